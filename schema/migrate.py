@@ -1,0 +1,106 @@
+"""Brings a database up to this code's schema, on plain PostgreSQL or on Citus."""
+
+from dataclasses import dataclass
+
+import psycopg
+import sqlalchemy
+from alembic import command
+from alembic.config import Config
+from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from psycopg.conninfo import conninfo_to_dict
+
+from schema.roles import Connection, create_roles, roles_of, share_passwords
+from schema.scripts import ROOT, run_scripts
+
+DEFAULT_TIME_ZONE = "America/Sao_Paulo"
+MIGRATION_LOCK = 0xB0150
+
+
+class MigrationError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Migrated:
+    was: str | None
+    now: str
+    citus: str | None
+
+
+def migrate(admin_url: str, service_url: str, time_zone: str | None = None) -> Migrated:
+    """Safe to repeat, and to run from several places at once."""
+    service = conninfo_to_dict(service_url)
+    login, password = str(service.get("user") or ""), str(service.get("password") or "") or None
+    config = Config()
+    config.set_main_option("script_location", str(ROOT).replace("%", "%%"))
+    revisions = [script.revision for script in ScriptDirectory.from_config(config).walk_revisions()]
+
+    with psycopg.connect(admin_url, connect_timeout=10) as admin:
+        citus = _check_server(admin, login)
+        admin.execute("SELECT pg_advisory_lock(%s)", [MIGRATION_LOCK])
+        admin.execute("SET search_path = public; SET lock_timeout = '5s'")
+        if citus:
+            # One connection to each node, so that all of the DDL can share a transaction.
+            admin.execute("SET citus.multi_shard_modify_mode = sequential")
+        admin.commit()
+
+        engine = sqlalchemy.create_engine("postgresql+psycopg://", creator=lambda: admin)
+        with engine.begin() as connection:
+            was = MigrationContext.configure(connection).get_current_revision()
+            if was and was not in revisions:
+                raise MigrationError(
+                    f"The database is at schema {was}, newer than this code's {revisions[0]}. "
+                    "Upgrade Bolso."
+                )
+            roles = roles_of(admin)
+            create_roles(admin, roles, login, password)
+            config.attributes.update(connection=connection, roles=roles)
+            command.upgrade(config, "head")
+            if not was:
+                admin.execute(
+                    "INSERT INTO ledger VALUES (gen_random_uuid(), %s, %s, %s)",
+                    [time_zone or DEFAULT_TIME_ZONE, roles.writer, roles.reader],
+                )
+            _check_time_zone(admin, time_zone)
+            while admin.execute("SELECT make_next_partition()").fetchall()[0][0]:
+                pass
+            if citus:
+                run_scripts(connection, "citus", roles)
+        if citus:
+            # After the commit, since the workers must already see the roles.
+            admin.autocommit = True
+            share_passwords(admin, roles, login, password)
+    return Migrated(was=was, now=revisions[0], citus=citus)
+
+
+def _check_server(admin: Connection, login: str) -> str | None:
+    """Returns the version of Citus, if the database has the extension."""
+    if admin.info.server_version < 150000:
+        raise MigrationError("Bolso needs PostgreSQL 15 or later.")
+    if admin.info.parameter_status("server_encoding") != "UTF8":
+        raise MigrationError("Bolso needs a database with the UTF8 encoding.")
+    owns = admin.execute(
+        "SELECT FROM pg_roles WHERE rolname = %s AND pg_has_role(oid, current_user, 'MEMBER')",
+        [login],
+    )
+    if not login or owns.rowcount:
+        raise MigrationError(
+            "BOLSO_DATABASE_URL must name a user of its own, neither a superuser nor the owner of "
+            "the schema. The migration creates that user if it is missing."
+        )
+    row = admin.execute(
+        "SELECT current_setting('citus.version') FROM pg_extension WHERE extname = 'citus'"
+    ).fetchone()
+    if row and int(row[0].split(".")[0]) < 13:
+        raise MigrationError(f"Bolso needs Citus 13 or later, and this is {row[0]}.")
+    return row[0] if row else None
+
+
+def _check_time_zone(admin: Connection, wanted: str | None) -> None:
+    stored = admin.execute("SELECT time_zone FROM ledger").fetchall()[0][0]
+    if wanted and wanted != stored:
+        raise MigrationError(
+            f"This ledger's months and days are those of {stored}, so BOLSO_TIME_ZONE "
+            f"can't become {wanted}."
+        )

@@ -1,0 +1,81 @@
+"""The roles that the service runs as.
+
+The login of BOLSO_DATABASE_URL is a member of both of the ledger's roles. It writes with the
+writer's rights, and becomes the reader for the length of a read.
+"""
+
+import secrets
+
+import psycopg
+from psycopg import sql
+from psycopg.rows import TupleRow
+
+from schema.scripts import Roles
+
+Connection = psycopg.Connection[TupleRow]
+
+
+def roles_of(connection: Connection) -> Roles:
+    """Roles belong to a server, so each ledger on it gets its own, named after its database."""
+    if connection.execute("SELECT WHERE to_regclass('ledger') IS NOT NULL").rowcount:
+        return Roles(
+            *connection.execute("SELECT writer_role, reader_role FROM ledger").fetchall()[0]
+        )
+    database = connection.info.dbname[:48]
+    return Roles(writer=f"{database}_writer", reader=f"{database}_reader")
+
+
+def create_roles(connection: Connection, roles: Roles, login: str, password: str | None) -> None:
+    """Makes the roles that are missing. An existing login keeps its password."""
+    for role in (roles.writer, roles.reader, login):
+        if not connection.execute("SELECT FROM pg_roles WHERE rolname = %s", [role]).rowcount:
+            connection.execute(sql.SQL("CREATE ROLE {}").format(sql.Identifier(role)))
+            if role == login:
+                _allow_login(connection, login, password)
+    connection.execute(
+        sql.SQL("GRANT {}, {} TO {}").format(
+            *map(sql.Identifier, (roles.writer, roles.reader, login))
+        )
+    )
+
+
+def share_passwords(connection: Connection, roles: Roles, login: str, password: str | None) -> None:
+    """Citus nodes connect to each other as the current role, so each needs that role's password."""
+    if not connection.execute(
+        "SELECT WHERE has_table_privilege('pg_dist_authinfo', 'INSERT')"
+    ).rowcount:
+        # Managed Citus, whose nodes know each other by certificate.
+        _allow_login(connection, roles.reader, None)
+        return
+    known = connection.execute(
+        "SELECT authinfo FROM pg_dist_authinfo WHERE nodeid = 0 AND rolename = %s", [roles.reader]
+    ).fetchone()
+    if known:
+        authinfo = {roles.reader: known[0]}
+    else:
+        # Only the nodes ever learn this one.
+        secret = secrets.token_hex(24)
+        _allow_login(connection, roles.reader, secret)
+        authinfo = {roles.reader: psycopg.conninfo.make_conninfo(password=secret)}
+    if password:
+        authinfo[login] = psycopg.conninfo.make_conninfo(password=password)
+    for role, info in authinfo.items():
+        upsert = sql.SQL(
+            "INSERT INTO pg_dist_authinfo VALUES (0, {}, {})"
+            " ON CONFLICT (nodeid, rolename) DO UPDATE SET authinfo = excluded.authinfo"
+        ).format(role, info)
+        connection.execute(upsert)
+        for host, port, done, message in connection.execute(
+            "SELECT * FROM run_command_on_workers(%s)", [upsert.as_string()]
+        ):
+            if not done:
+                raise psycopg.OperationalError(f"{host}:{port}: {message}")
+
+
+def _allow_login(connection: Connection, role: str, password: str | None) -> None:
+    statement = sql.SQL("ALTER ROLE {} LOGIN").format(sql.Identifier(role))
+    if password:
+        # Hashed here, so that the password is in no server log.
+        verifier = connection.pgconn.encrypt_password(password.encode(), role.encode())
+        statement += sql.SQL(" PASSWORD {}").format(verifier.decode())
+    connection.execute(statement)

@@ -1,0 +1,44 @@
+-- The program: which pockets exist and where they may be spent. A version never changes.
+CREATE TABLE programs (
+    program_version integer PRIMARY KEY,
+    fallback_pocket text NOT NULL,
+    created_at timestamptz NOT NULL DEFAULT now()
+);
+
+CREATE TABLE benefit_groups (
+    program_version integer NOT NULL,
+    pocket text NOT NULL CHECK (pocket ~ '^[a-z][a-z0-9_]*$'),
+    name text NOT NULL,
+    position smallint NOT NULL,
+    PRIMARY KEY (program_version, pocket)
+);
+
+CREATE TABLE benefit_mcc_configs (
+    program_version integer NOT NULL,
+    mcc text NOT NULL CHECK (mcc ~ '^[0-9]{4}$'),
+    pockets text[] NOT NULL,  -- In the order that a purchase draws on them.
+    PRIMARY KEY (program_version, mcc)
+);
+
+INSERT INTO programs (program_version, fallback_pocket) VALUES (1, 'free');
+
+INSERT INTO benefit_groups (program_version, pocket, name, position) VALUES
+    (1, 'meal', 'Refeição', 1),
+    (1, 'food', 'Alimentação', 2),
+    (1, 'mobility', 'Mobilidade', 3),
+    (1, 'health', 'Saúde', 4),
+    (1, 'free', 'Saldo livre', 5);
+
+INSERT INTO benefit_mcc_configs (program_version, mcc, pockets)
+SELECT
+    1 AS program_version,
+    unnest(routes.mccs::text[]) AS mcc,
+    routes.pockets::text[] AS pockets
+FROM (
+    VALUES
+        ('{meal}', '{5811,5812,5813,5814}'),
+        ('{meal,food}', '{5462}'),
+        ('{food}', '{5300,5411,5422,5441,5451,5499}'),
+        ('{mobility}', '{4111,4112,4121,4131,4784,5541,5542,7523}'),
+        ('{health}', '{5912,8011,8021,8043,8062,8071,8099}')
+) AS routes (pockets, mccs);

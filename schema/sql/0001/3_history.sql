@@ -1,0 +1,56 @@
+CREATE FUNCTION refuse_change() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE EXCEPTION 'history is append-only: % on % refused', TG_OP, TG_TABLE_NAME
+        USING ERRCODE = 'restrict_violation';
+END
+$$;
+
+-- A partition inherits its parent's row trigger, but needs a TRUNCATE trigger of its own.
+CREATE PROCEDURE keep_as_history(history regclass) LANGUAGE plpgsql AS $$
+BEGIN
+    IF NOT (SELECT relispartition FROM pg_class WHERE oid = history) THEN
+        EXECUTE format('CREATE TRIGGER no_change BEFORE UPDATE OR DELETE ON %s'
+            ' FOR EACH ROW EXECUTE FUNCTION refuse_change()', history);
+    END IF;
+    EXECUTE format('CREATE TRIGGER no_truncate BEFORE TRUNCATE ON %s'
+        ' EXECUTE FUNCTION refuse_change()', history);
+END
+$$;
+
+CALL keep_as_history('ledger_events');
+CALL keep_as_history('requests');
+CALL keep_as_history('funding_orders');
+CALL keep_as_history('programs');
+CALL keep_as_history('benefit_groups');
+CALL keep_as_history('benefit_mcc_configs');
+
+-- Makes the first missing month of the coming year and returns its name, or null if none is
+-- missing. One month at a time, and a short wait, because writers queue behind its lock.
+CREATE FUNCTION make_next_partition() RETURNS text
+LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = public, pg_temp
+SET lock_timeout = '250ms'
+AS $$
+DECLARE
+    zone text := (SELECT time_zone FROM ledger);
+    month timestamp;
+    partition_name text;
+BEGIN
+    PERFORM pg_advisory_xact_lock('ledger_events'::regclass::oid::bigint);
+    PERFORM set_config('citus.enable_unsafe_triggers', 'on', true);
+    FOR month IN
+        SELECT generate_series(
+            date_trunc('month', (now() - interval '1 hour') AT TIME ZONE zone),
+            (now() AT TIME ZONE zone) + interval '12 months',
+            interval '1 month')
+    LOOP
+        partition_name := 'ledger_events_' || to_char(month, 'YYYY_MM');
+        CONTINUE WHEN to_regclass(partition_name) IS NOT NULL;
+        EXECUTE format('CREATE TABLE %I PARTITION OF ledger_events FOR VALUES FROM (%L) TO (%L)',
+            partition_name, month AT TIME ZONE zone, (month + interval '1 month') AT TIME ZONE zone);
+        CALL keep_as_history(partition_name::regclass);
+        RETURN partition_name;
+    END LOOP;
+    RETURN NULL;
+END
+$$;
