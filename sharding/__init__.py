@@ -1,0 +1,1 @@
+"""Knows Citus, not money: the shard map, routing, batching and local clusters."""

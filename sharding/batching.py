@@ -1,0 +1,221 @@
+"""Gathers jobs into batches, one queue for each node, and keeps a failure from spreading.
+
+A batch is whatever queued while the last one ran, so an idle system never waits on a timer.
+A lane is a queue with a task that empties it. When a batch fails, its jobs move aside to
+narrower lanes, which have connections of their own:
+
+    node lane --fails--> shard lanes --fails--> key lanes --fails--> retried, or one job at a time
+
+A shard or key that failed keeps its lane for a second, so that new jobs for it stay out of the way.
+"""
+
+import asyncio
+from collections import defaultdict, deque
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any, Generic, NamedTuple, TypeVar
+from uuid import UUID
+
+import psycopg
+import structlog
+from psycopg import AsyncConnection
+
+from sharding.router import Router
+from sharding.shard_map import Node
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+BATCH_SIZE = 200
+SIDE_CONNECTIONS = 3
+SIDELINE_SECONDS = 1.0
+RETRY_SECONDS = 0.05
+# A batch gets this long even if its jobs are nearly out of time, so that a full queue still moves.
+MIN_BATCH_SECONDS = 1.0
+RACES_BEFORE_SIDELINE = 2
+
+log = structlog.get_logger()
+
+
+class UnavailableError(Exception):
+    """The job was refused, timed out or has an unknown outcome. It may be submitted again."""
+
+
+class Limits(NamedTuple):
+    # Jobs that may wait for one node.
+    queue_size: int
+    timeout_seconds: float
+
+
+class Width(IntEnum):
+    NODE = 0
+    SHARD = 1
+    KEY = 2
+
+
+class Lane(NamedTuple):
+    width: Width
+    node: Node | None
+    subject: int | UUID | None
+
+
+@dataclass(slots=True, eq=False)
+class Job(Generic[Item, Result]):
+    key: UUID
+    item: Item
+    deadline: float
+    future: asyncio.Future[Result]
+    races_lost: int = 0
+
+    def finish(self, outcome: Result | Exception) -> None:
+        if self.future.done():
+            return
+        if isinstance(outcome, Exception):
+            self.future.set_exception(outcome)
+        else:
+            self.future.set_result(outcome)
+
+
+# Finishes the jobs of a batch, except those that lost a race and should run again. The flag says
+# that the batch has one key, which has had trouble.
+Runner = Callable[[AsyncConnection, list[Job[Item, Result]], bool], Awaitable[None]]
+
+
+class Batcher(Generic[Item, Result]):
+    def __init__(self, router: Router, run: Runner[Item, Result], limits: Limits) -> None:
+        self._router = router
+        self._run = run
+        self._queue_size, self._timeout_seconds = limits
+        self._loop = asyncio.get_running_loop()
+        self._queues: dict[Lane, deque[Job[Item, Result]]] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._waiting: defaultdict[Node | None, int] = defaultdict(int)
+        self._sidelined: dict[int | UUID | None, asyncio.TimerHandle] = {}
+        self._side_connections: defaultdict[Any, asyncio.Semaphore] = defaultdict(
+            lambda: asyncio.Semaphore(SIDE_CONNECTIONS)
+        )
+
+    async def submit(self, key: UUID, item: Item, extra_seconds: float = 0) -> Result:
+        deadline = self._loop.time() + self._timeout_seconds + extra_seconds
+        job: Job[Item, Result] = Job(key, item, deadline, self._loop.create_future())
+        lane = self._lane_of(job)
+        # Each node has its own bound, so that a dead one can't crowd out the others.
+        if self._waiting[lane.node] >= self._queue_size:
+            raise UnavailableError("The queue is full.")
+        self._waiting[lane.node] += 1
+        try:
+            self._enqueue(lane, job)
+            return await job.future
+        finally:
+            self._waiting[lane.node] -= 1
+
+    def _lane_of(self, job: Job[Item, Result], at_least: Width = Width.NODE) -> Lane:
+        shard_id, node = self._router.shard_map.locate(job.key)
+        if at_least or self._sidelined:
+            if at_least == Width.KEY or job.key in self._sidelined:
+                return Lane(Width.KEY, node, job.key)
+            if at_least == Width.SHARD or shard_id in self._sidelined:
+                return Lane(Width.SHARD, node, shard_id)
+        return Lane(Width.NODE, node, None)
+
+    def _enqueue(self, lane: Lane, job: Job[Item, Result]) -> None:
+        if lane not in self._queues:
+            self._queues[lane] = deque()
+            task = self._loop.create_task(self._empty(lane))
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+        self._queues[lane].append(job)
+
+    def _sideline(self, subject: int | UUID | None) -> None:
+        if subject in self._sidelined:
+            self._sidelined[subject].cancel()
+        self._sidelined[subject] = self._loop.call_later(
+            SIDELINE_SECONDS, self._sidelined.pop, subject
+        )
+
+    async def _empty(self, lane: Lane) -> None:
+        queue = self._queues[lane]
+        turn: AbstractAsyncContextManager[Any] = (
+            self._side_connections[lane.width, lane.node] if lane.width else nullcontext()
+        )
+        try:
+            while queue:
+                async with turn:
+                    pause = await self._attempt(lane, queue)
+                if pause:
+                    await asyncio.sleep(RETRY_SECONDS)
+        finally:
+            del self._queues[lane]
+
+    def _take(self, queue: deque[Job[Item, Result]]) -> list[Job[Item, Result]]:
+        now = self._loop.time()
+        jobs: list[Job[Item, Result]] = []
+        while queue and len(jobs) < BATCH_SIZE:
+            job = queue.popleft()
+            if job.deadline <= now:
+                job.finish(UnavailableError("The shard did not answer in time."))
+            elif not job.future.done():
+                jobs.append(job)
+        return jobs
+
+    async def _attempt(self, lane: Lane, queue: deque[Job[Item, Result]]) -> bool:
+        """Runs one batch. Returns whether the lane should pause before its next."""
+        if not (jobs := self._take(queue)):
+            return False
+        seconds = max(max(job.deadline for job in jobs) - self._loop.time(), MIN_BATCH_SECONDS)
+        try:
+            async with self._router.connection(lane.node, seconds) as connection:
+                await self._run(connection, jobs, lane.width == Width.KEY)
+        except Exception as error:
+            return await self._recover(lane, jobs, error)
+        for job in jobs:
+            if not job.future.done():
+                job.races_lost += 1
+                if job.races_lost >= RACES_BEFORE_SIDELINE:
+                    self._sideline(job.key)
+                self._enqueue(self._lane_of(job), job)
+        return False
+
+    async def _recover(self, lane: Lane, jobs: list[Job[Item, Result]], error: Exception) -> bool:
+        state = getattr(error, "sqlstate", None) or ""
+        node_is_down = isinstance(error, psycopg.OperationalError) and state[:2] in ("", "08", "57")
+        if lane.width == Width.NODE or node_is_down:
+            log.warning(
+                "batch_failed", node=str(lane.node or "coordinator"), error=_headline(error)
+            )
+        if node_is_down:
+            # No split would help. The new lane may differ, since the map may have changed.
+            for job in jobs:
+                self._enqueue(self._lane_of(job, lane.width), job)
+            return True
+
+        if lane.width:
+            self._sideline(lane.subject)
+        if lane.width < Width.KEY or is_transient(error):
+            for job in jobs:
+                self._enqueue(self._lane_of(job, Width(min(lane.width + 1, Width.KEY))), job)
+            return lane.width == Width.KEY
+        if len(jobs) == 1:
+            jobs[0].finish(error)
+        else:
+            for job in jobs:
+                await self._attempt(lane, deque([job]))
+        return False
+
+
+def is_transient(error: Exception) -> bool:
+    """Lock waits, deadlocks, a lack of resources, and what a shard's move causes."""
+    return isinstance(
+        error,
+        psycopg.OperationalError
+        | psycopg.errors.UndefinedTable
+        | psycopg.errors.IdleInTransactionSessionTimeout
+        | psycopg.errors.ReadOnlySqlTransaction,
+    ) or "could not find valid entry for shard" in str(error)
+
+
+def _headline(error: Exception) -> str:
+    """The lines after the first can quote a row, and with it personal data."""
+    return f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"

@@ -1,0 +1,1 @@
+"""A PostgreSQL server or a Citus cluster on this machine, for development and tests."""

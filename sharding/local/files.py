@@ -1,0 +1,9 @@
+from pathlib import Path
+
+
+def write_private(path: Path, content: bytes) -> None:
+    """For a secret: only its owner can read the file, and nobody sees it half written."""
+    draft = path.with_suffix(".new")
+    draft.touch(mode=0o600)
+    draft.write_bytes(content)
+    draft.rename(path)

@@ -1,0 +1,135 @@
+"""One PostgreSQL server on loopback, with its data in a folder."""
+
+import os
+import pwd
+import shutil
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import psutil
+import psycopg
+
+from sharding.local.children import Children, is_running
+from sharding.local.installation import Installation, LocalClusterError
+
+HOST = "127.0.0.1"
+SUPERUSER = "postgres"
+START_SECONDS = 120
+
+# Durability is PostgreSQL's default. `wal_level` and the slots are for moving shards online.
+SETTINGS = {
+    "listen_addresses": HOST,
+    "unix_socket_directories": "",
+    "max_connections": 300,
+    "shared_buffers": "512MB",
+    "max_wal_size": "4GB",
+    "jit": "off",
+    "wal_level": "logical",
+    "max_replication_slots": 32,
+    "max_wal_senders": 32,
+    "max_worker_processes": 32,
+}
+CITUS_SETTINGS = {
+    "shared_preload_libraries": "citus",
+    "max_prepared_transactions": 600,
+    "citus.local_hostname": HOST,
+    # These nodes have no certificates, and no traffic of theirs leaves the machine.
+    "citus.node_conninfo": "sslmode=disable",
+    "citus.enable_statistics_collection": "off",
+}
+
+
+@dataclass
+class Server:
+    installation: Installation
+    folder: Path
+    port: int
+    password: str
+    citus: bool
+    process: subprocess.Popen[bytes] | None = field(default=None, init=False)
+
+    @property
+    def log(self) -> Path:
+        return self.folder.with_suffix(".log")
+
+    def url(self, database: str) -> str:
+        return f"postgresql://{SUPERUSER}:{self.password}@{HOST}:{self.port}/{database}"
+
+    def start(self, children: Children) -> None:
+        if not self.folder.exists():
+            self._initialize()
+        self._clear_dead_lock()
+        self.log.touch(mode=0o600)
+        with self._as_owner(self.folder) as (path, options), self.log.open("ab") as log:
+            command = [str(self.installation.bin / "postgres"), "-D", path, "-p", str(self.port)]
+            self.process = children.start(command, stdout=log, stderr=log, **options)
+
+    def wait_until_ready(self) -> None:
+        assert self.process
+        deadline = time.monotonic() + START_SECONDS
+        while self.process.poll() is None and time.monotonic() < deadline:
+            with suppress(psycopg.OperationalError):
+                psycopg.connect(self.url("postgres"), connect_timeout=2).close()
+                return
+            time.sleep(0.05)
+        ending = "\n".join(self.log.read_text(errors="replace").splitlines()[-5:])
+        raise LocalClusterError(f"PostgreSQL did not start. {self.log} ends with:\n{ending}")
+
+    def _initialize(self) -> None:
+        # Made under another name, so that an interrupted run leaves no half-made server.
+        draft = self.folder.with_suffix(".new")
+        shutil.rmtree(draft, ignore_errors=True)
+        draft.mkdir(mode=0o700)
+        (draft / "password").write_text(self.password)
+        with self._as_owner(draft) as (path, options):
+            if "user" in options:
+                for entry in (draft, draft / "password"):
+                    os.chown(entry, options["user"], options["group"])
+            result = subprocess.run(
+                [
+                    *(self.installation.bin / "initdb", "-D", f"{path}/data", "-U", SUPERUSER),
+                    *("--auth=scram-sha-256", f"--pwfile={path}/password"),
+                    *("--encoding=UTF8", "--locale=C"),
+                ],
+                capture_output=True,
+                text=True,
+                **options,
+            )
+        if result.returncode:
+            raise LocalClusterError(f"initdb failed: {result.stderr.strip()}")
+        with (draft / "data/postgresql.conf").open("a") as configuration:
+            for name, value in (SETTINGS | (CITUS_SETTINGS if self.citus else {})).items():
+                print(f"{name} = '{value}'", file=configuration)
+        (draft / "data").rename(self.folder)
+        shutil.rmtree(draft)
+
+    def _clear_dead_lock(self) -> None:
+        """PostgreSQL takes a killed server that nobody has reaped for a live one."""
+        lock = self.folder / "postmaster.pid"
+        with suppress(FileNotFoundError, psutil.NoSuchProcess, IndexError):
+            if not is_running(psutil.Process(int(lock.read_text().split()[0]))):
+                lock.unlink()
+
+    @contextmanager
+    def _as_owner(self, folder: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+        """The folder's path for a PostgreSQL program, and how to run that: never as root."""
+        if os.geteuid():
+            yield str(folder), {}
+            return
+        accounts = {account.pw_name: account for account in pwd.getpwall()}
+        owner = accounts.get("postgres") or accounts["nobody"]
+        options = {"user": owner.pw_uid, "group": owner.pw_gid, "extra_groups": [], "cwd": "/"}
+        if all(parent.stat().st_mode & 0o001 for parent in folder.parents):
+            yield str(folder), options
+            return
+        # Under /root, say. Handing over the open folder leaves its parents as private as they are.
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            yield f"/proc/self/fd/{descriptor}", {**options, "pass_fds": [descriptor]}
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,29 @@
+"""A time limit that holds even when the server is frozen or the network drops packets."""
+
+import asyncio
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from psycopg import AsyncConnection, OperationalError
+
+
+@contextmanager
+def time_limit(connection: AsyncConnection, seconds: float) -> Iterator[None]:
+    """Cuts the connection when time is up, so that the call in progress raises OperationalError.
+
+    Cancelling the task would not do: psycopg then waits for the server to confirm.
+    """
+    timer = asyncio.get_running_loop().call_later(seconds, _cut, connection)
+    try:
+        yield
+    finally:
+        timer.cancel()
+
+
+def _cut(connection: AsyncConnection) -> None:
+    with (
+        suppress(OSError, OperationalError),
+        socket.socket(fileno=socket.dup(connection.fileno())) as duplicate,
+    ):
+        duplicate.shutdown(socket.SHUT_RDWR)
