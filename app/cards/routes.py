@@ -1,0 +1,38 @@
+from fastapi import APIRouter, Response
+
+from app.cards import service
+from app.cards.rules import card_is_cancelled, card_taken, too_many_cards
+from app.cards.schemas import Card, CardChange, NewCard
+from app.fields import CardToken, WalletId
+from app.web.calls import AsEmployer, AsEmployerOrCardholder
+from app.web.openapi import refusals
+from app.web.responses import respond
+
+router = APIRouter(prefix="/v1", tags=["Cards"])
+
+
+@router.post(
+    "/wallets/{wallet_id}/cards",
+    status_code=201,
+    response_model=Card,
+    responses=refusals(card_taken(), too_many_cards()),
+)
+async def register_card(wallet_id: WalletId, body: NewCard, call: AsEmployer) -> Response:
+    """For the wallet's employer. Registering a card again leaves its status as it is."""
+    return respond(
+        await service.register_card(
+            call.services, call.origin, call.caller, wallet_id, body.card_token
+        )
+    )
+
+
+@router.patch(
+    "/cards/{card_token:path}", response_model=Card, responses=refusals(card_is_cancelled())
+)
+async def change_card(
+    card_token: CardToken, body: CardChange, call: AsEmployerOrCardholder
+) -> Response:
+    """For the wallet's employer. A cardholder may only block. It holds from the next request on."""
+    return respond(
+        await service.change_card(call.services, call.origin, call.caller, card_token, body.status)
+    )

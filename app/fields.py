@@ -1,0 +1,142 @@
+"""The field types that requests and answers share."""
+
+import re
+from collections.abc import Callable
+from typing import Annotated, Any, Generic, TypeVar
+from uuid import UUID
+
+import stdnum.br.cnpj
+import stdnum.br.cpf
+from pydantic import (
+    AfterValidator,
+    AwareDatetime,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    WithJsonSchema,
+)
+from pydantic_core import PydanticCustomError
+
+from app.ledger.ids import EMPLOYER, ORDER, WALLET, IdFormat
+
+MAX_AMOUNT = 10**13
+_NO_CONTROLS = r"^[^\x00-\x1f\x7f]*$"
+_looks_like_a_card_number = re.compile(r"[0-9]{13,19}").fullmatch
+
+Row = TypeVar("Row")
+
+
+class Body(BaseModel):
+    """An unknown field is refused: a misspelt one would change what happens to money."""
+
+    model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
+
+
+class Page(BaseModel, Generic[Row]):
+    data: list[Row]
+    next_cursor: str | None = Field(description="Null on the last page.")
+
+
+def _text(max_length: int, description: str, example: str) -> Any:
+    return Field(
+        min_length=1,
+        max_length=max_length,
+        pattern=_NO_CONTROLS,
+        description=description,
+        examples=[example],
+    )
+
+
+def _not_a_card_number(token: str) -> str:
+    if _looks_like_a_card_number(token):
+        raise ValueError("13 to 19 digits could be a card number: add a prefix to the token")
+    return token
+
+
+def _rfc_3339(text: str) -> str:
+    """Pydantic alone would take 20270103 for a count of seconds."""
+    if not re.match(r"[0-9]{4}-", text):
+        raise ValueError("write it as 2027-01-03T12:00:00-03:00")
+    # In a query string, a plus sign that was not escaped arrives as a space.
+    return re.sub(r" (?=[0-9]{2}:[0-9]{2}$)", "+", text)
+
+
+def _tax_id(name: str, validate: Callable[[str], str]) -> AfterValidator:
+    def check(number: str) -> str:
+        try:
+            return validate(number)
+        except ValueError:
+            raise ValueError(f"not a valid {name}") from None
+
+    return AfterValidator(check)
+
+
+class _Id:
+    """Makes a UUID field read and print as one kind of id."""
+
+    def __init__(self, kind: IdFormat) -> None:
+        self.kind = kind
+        example = kind.format(UUID("0194f3a2-7c1e-8b5d-9a40-3f6e2d1c8b77"))
+        self.validator = PlainValidator(self._parse)
+        self.serializer = PlainSerializer(kind.format, return_type=str)
+        self.schema = WithJsonSchema({"type": "string", "examples": [example]})
+
+    def _parse(self, value: object) -> UUID:
+        parsed = self.kind.parse(value) if isinstance(value, str) else value
+        if not isinstance(parsed, UUID):
+            raise PydanticCustomError("id", "not the id of any {thing}", {"thing": self.kind.thing})
+        return parsed
+
+
+_wallet, _employer, _order = _Id(WALLET), _Id(EMPLOYER), _Id(ORDER)
+WalletId = Annotated[UUID, _wallet.validator, _wallet.serializer, _wallet.schema]
+EmployerId = Annotated[UUID, _employer.validator, _employer.serializer, _employer.schema]
+OrderId = Annotated[UUID, _order.validator, _order.serializer, _order.schema]
+TransactionId = Annotated[str, Field(examples=["txn_0194f3a27c1e8b5d9a403f6e2d1c8b77_42"])]
+
+Instant = Annotated[AwareDatetime, BeforeValidator(_rfc_3339)]
+Centavos = Annotated[int, Field(description="Centavos.", examples=[3590])]
+Amount = Annotated[Centavos, Field(strict=True, ge=1, le=MAX_AMOUNT)]
+ExternalId = Annotated[
+    str, _text(128, "Your id for this request. A repeat gets the first answer.", "req-0001")
+]
+Name = Annotated[str, _text(200, "A name, as people write it.", "Exemplo")]
+MerchantId = Annotated[str, _text(128, "The processor's id for the merchant.", "merchant-17")]
+Mcc = Annotated[
+    str, Field(pattern=r"^[0-9]{4}$", description="Merchant category code.", examples=["5812"])
+]
+Pocket = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]{0,31}$", examples=["meal"])]
+CardToken = Annotated[
+    str,
+    Field(
+        pattern=r"^[!-~]{1,256}$",
+        description="The processor's token: visible ASCII, and never just 13 to 19 digits.",
+        examples=["tok_demo_1"],
+    ),
+    AfterValidator(_not_a_card_number),
+]
+Cpf = Annotated[
+    str,
+    Field(
+        pattern=r"^[0-9. -]{11,20}$",
+        description="Punctuation is optional.",
+        examples=["529.982.247-25"],
+    ),
+    _tax_id("CPF", stdnum.br.cpf.validate),
+]
+Cnpj = Annotated[
+    str,
+    Field(
+        pattern=r"^[0-9A-Za-z./ -]{14,24}$",
+        description="Numeric or alphanumeric. Punctuation is optional.",
+        examples=["11.222.333/0001-81"],
+    ),
+    _tax_id("CNPJ", stdnum.br.cnpj.validate),
+]
+
+
+class Posted(BaseModel):
+    transaction_id: TransactionId

@@ -1,0 +1,88 @@
+"""The worker's job: credits the items of accepted orders, a page at a time.
+
+A credit is keyed by its order and item, so a page may be run any number of times. The lease on a
+page only saves two workers from doing the same work.
+"""
+
+import asyncio
+from datetime import timedelta
+
+import structlog
+from sqlalchemy import ColumnElement, and_, func, select, update
+
+from app.funding.queries import SAME_ORDER, orders, pages
+from app.funding.rules import Credit
+from app.ledger.commands import Origin, Request, fingerprint
+from app.ledger.ids import ORDER
+from app.ledger.tables import AnyRow, funding_orders, funding_pages
+from app.services import Services
+
+LEASE = timedelta(seconds=5)
+PAGES_AT_ONCE = 2
+PAGES_PER_LOOK = 20
+
+log = structlog.get_logger()
+
+
+async def credit_due_pages(services: Services) -> bool:
+    """Returns whether there was anything to do."""
+    due = await services.database.run(
+        select(
+            pages.wallet_id, pages.order_id, pages.first_item, orders.actor, orders.correlation_id
+        )
+        .join_from(funding_pages, funding_orders, SAME_ORDER)
+        .where(pages.credited_at.is_(None), pages.due_at <= func.now())
+        .order_by(pages.due_at, pages.first_item)
+        .limit(PAGES_PER_LOOK)
+    )
+    remaining = iter(due)
+
+    async def work() -> None:
+        for page in remaining:
+            await _credit_page(services, page)
+
+    async with asyncio.TaskGroup() as group:
+        for _ in range(PAGES_AT_ONCE):
+            group.create_task(work())
+    return bool(due)
+
+
+async def _credit_page(services: Services, page: AnyRow) -> None:
+    unfinished = update(funding_pages).where(_is_unfinished(page))
+    leased = await services.database.run(
+        unfinished.where(pages.due_at <= func.now())
+        .values(due_at=func.now() + LEASE)
+        .returning(pages.wallet_ids, pages.pockets, pages.amounts)
+    )
+    if not leased:
+        return
+    order, origin = ORDER.format(page.order_id), Origin(page.actor, page.correlation_id)
+    credits_ = (
+        Credit(
+            wallet_id=wallet_id,
+            employer_id=page.wallet_id,
+            origin=origin,
+            request=Request("credit", f"{order}:{item}", fingerprint({pocket: amount})),
+            order_id=page.order_id,
+            pocket=pocket,
+            amount=amount,
+        )
+        for item, (wallet_id, pocket, amount) in enumerate(
+            zip(*leased[0], strict=True), page.first_item
+        )
+    )
+    outcomes = await asyncio.gather(*map(services.ledger.submit, credits_), return_exceptions=True)
+    if failures := [outcome for outcome in outcomes if isinstance(outcome, BaseException)]:
+        # The page comes round again when its lease ends.
+        log.warning("credits_postponed", order=order, count=len(failures), error=repr(failures[0]))
+    else:
+        await services.database.run(unfinished.values(credited_at=func.now()))
+
+
+def _is_unfinished(page: AnyRow) -> ColumnElement[bool]:
+    return and_(
+        pages.wallet_id == page.wallet_id,
+        pages.order_id == page.order_id,
+        pages.first_item == page.first_item,
+        pages.credited_at.is_(None),
+    )

@@ -1,0 +1,31 @@
+"""Batched, routed calls to a directory: a mapping whose rows are claimed once and never change."""
+
+from typing import Generic, TypeVar
+from uuid import UUID
+
+from psycopg import AsyncConnection
+
+from app.ledger.functions import SqlFunction
+from sharding.batching import Batcher, Job, Limits
+from sharding.router import Router
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class DirectoryCall(Generic[Item, Result]):
+    def __init__(self, router: Router, function: SqlFunction[list[Result]], limits: Limits) -> None:
+        self._function = function
+        self._batcher = Batcher(router, self._run, limits)
+
+    async def __call__(self, key: UUID, item: Item) -> Result:
+        return await self._batcher.submit(key, item)
+
+    async def _run(
+        self, connection: AsyncConnection, jobs: list[Job[Item, Result]], troubled: bool
+    ) -> None:
+        # In key order, so that two batches of claims rarely deadlock.
+        jobs = sorted(jobs, key=lambda job: job.key.int)
+        results = await self._function(connection, jobs[0].key, [job.item for job in jobs])
+        for job, result in zip(jobs, results, strict=True):
+            job.finish(result)

@@ -1,0 +1,62 @@
+"""A row of `ledger_events`, and the hash that chains it to the one before."""
+
+from datetime import datetime
+from hashlib import sha256
+from typing import Any
+from uuid import UUID
+
+import msgspec
+
+from app.ledger.accounts import Legs
+
+HASH_VERSION = 1
+# Hashes are kept in PostgreSQL's spelling of bytea.
+NO_HASH = "\\x"
+
+_canonical = msgspec.json.Encoder(order="sorted").encode
+
+
+class Particulars(msgspec.Struct, kw_only=True, omit_defaults=True):
+    type: str
+    # What was asked for, which a decline has too.
+    amount: int | None = None
+    expires_at: datetime | None = None
+    card_ref: UUID | None = None
+    original_external_id: str | None = None
+    mcc: str | None = None
+    merchant_id: str | None = None
+    merchant_name: str | None = None
+    reason: str | None = None
+    details: dict[str, Any] | None = None
+
+
+class Fact(Particulars, kw_only=True):
+    """What a rule decides. The wallet adds the rest to make it an event."""
+
+    legs: Legs = msgspec.field(default_factory=dict)
+
+
+class Event(Particulars, kw_only=True):
+    wallet_id: UUID
+    sequence: int
+    created_at: datetime
+    program_version: int
+    hash_version: int
+    actor: str
+    correlation_id: str
+    balances: dict[str, int]
+    leg_accounts: list[str]
+    leg_amounts: list[int]
+    employer_id: UUID | None = None
+    scope: str | None = None
+    external_id: str | None = None
+    fingerprint: UUID | None = None
+    hash: str | None = None
+
+    def seal(self, previous_hash: str) -> str:
+        """Version 1 hashes the previous hash and then every other column that is not null,
+        as compact JSON with sorted keys and times in UTC."""
+        self.hash = None
+        content = bytes.fromhex(previous_hash.removeprefix(NO_HASH)) + _canonical(self)
+        self.hash = NO_HASH + sha256(content).hexdigest()
+        return self.hash

@@ -1,0 +1,25 @@
+"""Calls the schema's SQL functions, which take one key to route by and then JSON."""
+
+from typing import Any, Generic, TypeVar
+from uuid import UUID
+
+import msgspec
+from psycopg import AsyncConnection, AsyncRawCursor
+
+Returned = TypeVar("Returned")
+
+_encode = msgspec.json.Encoder().encode
+
+
+class SqlFunction(Generic[Returned]):
+    def __init__(self, name: str, json_arguments: int, returns: type[Returned]) -> None:
+        # Citus sends a call on to the owning node only if it is a bare SELECT like this.
+        arguments = ", ".join(f"${n}" for n in range(1, json_arguments + 2))
+        self._query = f"SELECT {name}({arguments})".encode()
+        self._decode = msgspec.json.Decoder(returns).decode
+
+    async def __call__(self, connection: AsyncConnection, route: UUID, *arguments: Any) -> Returned:
+        cursor = AsyncRawCursor(connection)
+        await cursor.execute(self._query, [route, *(_encode(a).decode() for a in arguments)])
+        assert cursor.pgresult
+        return self._decode(cursor.pgresult.get_value(0, 0) or b"null")

@@ -1,0 +1,53 @@
+"""The columns that queries read. The migrations in `schema/` define the tables."""
+
+from typing import Any
+
+from sqlalchemy import BigInteger, Row, Text, Uuid, column, table
+from sqlalchemy.dialects.postgresql import ARRAY
+
+AnyRow = Row[*tuple[Any, ...]]
+
+wallets = table(
+    "wallets",
+    *map(column, ["wallet_id", "version", "updated_at", "employer_id", "kind", "name"]),
+    *map(column, ["balances", "cards"]),
+)
+
+ledger_events = table(
+    "ledger_events",
+    *map(column, ["wallet_id", "created_at", "type", "amount", "expires_at"]),
+    *map(column, ["card_ref", "program_version", "actor", "correlation_id", "external_id"]),
+    *map(column, ["original_external_id", "mcc", "merchant_id", "merchant_name", "reason"]),
+    *map(column, ["hash", "details", "balances"]),
+    column("sequence", BigInteger),
+    column("leg_accounts", ARRAY(Text)),
+    column("leg_amounts", ARRAY(BigInteger)),
+)
+
+ledger_entries = table("ledger_entries", *map(column, ["created_at", "account", "side", "amount"]))
+
+funding_orders = table(
+    "funding_orders",
+    *map(column, ["wallet_id", "order_id", "total", "created_at", "external_id", "actor"]),
+    column("correlation_id"),
+)
+
+funding_pages = table(
+    "funding_pages",
+    *map(column, ["wallet_id", "order_id", "first_item", "total", "due_at", "credited_at"]),
+    *map(column, ["wallet_ids", "pockets", "amounts"]),
+)
+
+employee_directory = table(
+    "employee_directory",
+    column("employer_id"),
+    column("wallet_id", Uuid),
+    column("cpf", Text),
+    column("name"),
+)
+
+programs = table("programs", *map(column, ["program_version", "fallback_pocket"]))
+benefit_groups = table("benefit_groups", *map(column, ["program_version", "pocket", "position"]))
+benefit_mcc_configs = table(
+    "benefit_mcc_configs", *map(column, ["program_version", "mcc", "pockets"])
+)

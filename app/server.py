@@ -1,0 +1,40 @@
+"""Runs the API under uvicorn."""
+
+import uvicorn
+
+from app.identity.keys import KeySet
+from app.logs import configure_logs
+from app.services import check_schema
+from app.settings import DatabaseSettings, VerifierSettings
+
+# On SIGTERM or SIGINT, requests that were accepted get this long to be answered.
+GRACE_SECONDS = 25
+
+
+def serve(host: str, port: int, processes: int) -> None:
+    # A wrong setting fails here, once and in plain words, and not in each process.
+    database, verifier = DatabaseSettings(), VerifierSettings()
+    check_schema(database)
+    if verifier.jwks_file:
+        KeySet(verifier).read()
+    configure_logs()
+    uvicorn.run(
+        "app.api:create_api",
+        factory=True,
+        host=host,
+        port=port,
+        workers=processes,
+        loop="uvloop",
+        http="httptools",
+        ws="none",
+        lifespan="on",
+        log_config=None,
+        # A path can hold a card token.
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        # Longer than a load balancer's, so that it never sends on a connection we are closing.
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=GRACE_SECONDS,
+        timeout_worker_healthcheck=30,
+    )

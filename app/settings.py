@@ -1,0 +1,60 @@
+"""The BOLSO_* environment variables."""
+
+from pathlib import Path
+from typing import Literal, Self
+from zoneinfo import available_timezones
+
+from pydantic import Field, HttpUrl, SecretStr, field_validator, model_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+
+class Environment(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="BOLSO_", env_ignore_empty=True)
+
+
+class DatabaseSettings(Environment):
+    database_url: SecretStr
+    route: Literal["direct", "coordinator"] = "direct"
+    queue_size: int = Field(2_000, ge=1)
+    timeout_seconds: float = Field(2.0, gt=0, le=60)
+    card_cache_size: int = Field(300_000, ge=0)
+
+
+class MigrationSettings(Environment):
+    admin_database_url: SecretStr
+    database_url: SecretStr
+    time_zone: str | None = None
+
+    @field_validator("time_zone")
+    @classmethod
+    def _known_zone(cls, zone: str | None) -> str | None:
+        if zone and zone not in available_timezones():
+            raise ValueError("not an IANA time zone, such as America/Sao_Paulo")
+        return zone
+
+
+class IssuerSettings(Environment):
+    jwt_issuer: str
+    jwt_audience: str
+
+
+class VerifierSettings(IssuerSettings):
+    jwks_url: HttpUrl | None = None
+    jwks_file: Path | None = None
+
+    @model_validator(mode="after")
+    def _one_safe_source(self) -> Self:
+        if (self.jwks_url is None) == (self.jwks_file is None):
+            raise ValueError("set one of BOLSO_JWKS_URL and BOLSO_JWKS_FILE")
+        url = self.jwks_url
+        if url and url.scheme != "https" and url.host not in ("localhost", "127.0.0.1", "[::1]"):
+            raise ValueError("BOLSO_JWKS_URL must use https, unless it is on loopback")
+        return self
+
+
+class SignerSettings(IssuerSettings):
+    signing_key_file: Path
+
+
+class ClientSettings(Environment):
+    api_url: HttpUrl

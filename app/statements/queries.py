@@ -1,0 +1,54 @@
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime, timedelta
+from typing import Any
+from uuid import UUID
+
+from sqlalchemy import Select, select
+
+from app.ledger import accounts
+from app.ledger.ids import transaction_id
+from app.ledger.tables import AnyRow, ledger_events
+from app.statements.schemas import Leg, PocketBalance, StatementLine, Transaction
+
+events = ledger_events.c
+
+
+def events_of(wallet_id: UUID) -> Select[*tuple[Any, ...]]:
+    # The bound spares the planner the months that are made ahead.
+    tomorrow = datetime.now(UTC) + timedelta(days=1)
+    return select(ledger_events).where(events.wallet_id == wallet_id, events.created_at < tomorrow)
+
+
+def pocket_balances(
+    balances: Mapping[str, int], pockets: Iterable[str]
+) -> dict[str, PocketBalance]:
+    return {
+        pocket: PocketBalance(
+            available=accounts.balance_of(balances, accounts.available(pocket)),
+            held=accounts.balance_of(balances, accounts.held(pocket)),
+            owed=accounts.balance_of(balances, accounts.owed(pocket)),
+        )
+        for pocket in pockets
+    }
+
+
+def as_line(row: AnyRow, pocket: str | None) -> StatementLine:
+    prefix = f"pocket:{pocket}:" if pocket else "pocket:"
+    spent = sum(
+        amount
+        for account, amount in zip(row.leg_accounts, row.leg_amounts, strict=True)
+        if account.startswith(prefix) and not account.endswith(":held")
+    )
+    return StatementLine.model_validate(_columns(row) | {"amount": -spent})
+
+
+def as_transaction(row: AnyRow) -> Transaction:
+    legs = [
+        Leg(account=account, side="debit" if amount > 0 else "credit", amount=abs(amount))
+        for account, amount in zip(row.leg_accounts, row.leg_amounts, strict=True)
+    ]
+    return Transaction.model_validate(_columns(row) | {"legs": legs, "hash": row.hash.hex()})
+
+
+def _columns(row: AnyRow) -> dict[str, Any]:
+    return row._asdict() | {"transaction_id": transaction_id(row.wallet_id, row.sequence)}

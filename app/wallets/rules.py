@@ -1,0 +1,17 @@
+from datetime import datetime
+
+from app.ledger.commands import Answer, Command, Decision
+from app.ledger.events import Fact
+from app.ledger.program import Program
+from app.ledger.wallet import Kind, Wallet
+from app.wallets.schemas import WalletCreated
+
+
+class OpenWallet(Command, kw_only=True):
+    kind: Kind = Kind.EMPLOYEE
+    opens: bool = True
+
+    def decide(self, wallet: Wallet, program: Program, now: datetime) -> Decision:
+        return Decision(
+            Answer.of(201, WalletCreated(id=wallet.wallet_id)), Fact(type="wallet_opened")
+        )

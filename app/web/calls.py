@@ -1,0 +1,65 @@
+"""What an endpoint knows about the call it serves, and which roles may make it."""
+
+from dataclasses import dataclass
+from typing import Annotated
+from uuid import UUID
+
+from fastapi import Depends, Request
+from fastapi.security import HTTPBearer
+from sqlalchemy import Executable, select
+
+from app.identity.callers import Caller, Role
+from app.ledger.commands import Origin
+from app.ledger.database import QUERY_SECONDS, Tenant
+from app.ledger.tables import AnyRow, wallets
+from app.ledger.wallet import Kind
+from app.problems import forbidden, not_found
+from app.services import Services
+
+# Only tells OpenAPI: the gateway has checked the token before any route runs.
+_bearer = HTTPBearer(bearerFormat="JWT", auto_error=False)
+
+
+@dataclass(slots=True)
+class Call:
+    caller: Caller
+    origin: Origin
+    services: Services
+
+    async def read(self, query: Executable, seconds: float = QUERY_SECONDS) -> list[AnyRow]:
+        """The database hides other tenants' rows, even from a query that forgets to."""
+        tenant: Tenant = self.caller.own_wallet or "all"
+        return list(await self.services.database.read(tenant, query, seconds))
+
+    async def read_wallet(self, wallet_id: UUID, kind: Kind) -> AnyRow:
+        self.caller.must_own(kind.thing, wallet_id)
+        rows = await self.read(
+            select(wallets).where(wallets.c.wallet_id == wallet_id, wallets.c.kind == kind)
+        )
+        if not rows:
+            raise not_found(kind.thing)
+        return rows[0]
+
+
+class Allow:
+    """A dependency that lets these roles through, and an admin always."""
+
+    def __init__(self, *roles: Role) -> None:
+        self.roles = (Role.ADMIN, *roles)
+
+    def check(self, call: Call) -> Call:
+        if call.caller.role not in self.roles:
+            raise forbidden(f"This needs one of these roles: {', '.join(self.roles)}.")
+        return call
+
+    async def __call__(self, request: Request, _: Annotated[object, Depends(_bearer)]) -> Call:
+        return self.check(request.state.call)
+
+
+AsAdmin = Annotated[Call, Depends(Allow())]
+AsAuditor = Annotated[Call, Depends(Allow(Role.AUDITOR))]
+AsProcessor = Annotated[Call, Depends(Allow(Role.PROCESSOR))]
+AsEmployer = Annotated[Call, Depends(Allow(Role.EMPLOYER))]
+AsEmployerOrAuditor = Annotated[Call, Depends(Allow(Role.EMPLOYER, Role.AUDITOR))]
+AsEmployerOrCardholder = Annotated[Call, Depends(Allow(Role.EMPLOYER, Role.CARDHOLDER))]
+AsCardholderOrAuditor = Annotated[Call, Depends(Allow(Role.CARDHOLDER, Role.AUDITOR))]

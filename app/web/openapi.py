@@ -1,0 +1,96 @@
+"""Completes the OpenAPI document with what the gateway does for every route."""
+
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import FastAPI
+from pydantic.json_schema import models_json_schema
+
+from app.problems import (
+    Problem,
+    RefusedError,
+    bad_field,
+    forbidden,
+    idempotency_conflict,
+    not_found,
+    unavailable,
+)
+from app.web.responses import PROBLEM_JSON
+
+DESCRIPTION = """
+The ledger and real-time authorizer for multi-benefit cards.
+
+- An amount is a whole number of centavos. Times are RFC 3339.
+- Every `/v1` call needs a bearer JWT. An `admin` may make any call; each one names its other roles.
+- Repeating a write with its `external_id` gets the first answer again, a decline too, with
+  `Idempotent-Replayed: true`. So after a 503 or a time-out, send the same request again.
+- An error is an RFC 9457 problem document with a stable `code`.
+"""
+
+_TEXT = {"type": "string"}
+_EVERYWHERE = [
+    bad_field("amount", "Input should be a valid integer"),
+    RefusedError(401, "unauthenticated", "Send a JWT as `Authorization: Bearer <token>`."),
+    forbidden("This needs one of these roles: admin."),
+    not_found("wallet"),
+    RefusedError(413, "body_too_large", "The body may have at most 65536 bytes."),
+    unavailable("The queue is full."),
+]
+
+
+def refusals(*examples: RefusedError) -> dict[int | str, dict[str, Any]]:
+    """For a route's `responses`."""
+    responses: dict[int | str, dict[str, Any]] = {}
+    for refusal in examples:
+        problem = refusal.problem
+        content = {"schema": {"$ref": "#/components/schemas/Problem"}, "examples": {}}
+        response = responses.setdefault(
+            str(problem.status),
+            {"description": HTTPStatus(problem.status).phrase, "content": {PROBLEM_JSON: content}},
+        )
+        example = {"value": problem.model_dump(exclude_none=True)}
+        response["content"][PROBLEM_JSON]["examples"][problem.code] = example
+        if refusal.headers:
+            response["headers"] = {name: {"schema": _TEXT} for name in refusal.headers}
+    return responses
+
+
+def idempotent(*examples: RefusedError) -> dict[int | str, dict[str, Any]]:
+    """For the `responses` of a write that takes an external id."""
+    return refusals(idempotency_conflict(), *examples)
+
+
+def complete_openapi(api: FastAPI) -> None:
+    document = api.openapi()
+    schemas = document["components"]["schemas"]
+    _, problem = models_json_schema(
+        [(Problem, "serialization")], ref_template="#/components/schemas/{model}"
+    )
+    schemas.update(problem["$defs"])
+    del schemas["HTTPValidationError"], schemas["ValidationError"]
+    for path, operations in document["paths"].items():
+        if path.startswith("/v1/"):
+            for operation in operations.values():
+                _complete(operation)
+
+
+def _complete(operation: dict[str, Any]) -> None:
+    responses = operation["responses"]
+    # FastAPI's own entry for a malformed request, which we answer with 400.
+    if PROBLEM_JSON not in responses.get("422", {}).get("content", {}):
+        responses.pop("422", None)
+    replays = "idempotency_conflict" in str(responses.get("409"))
+    responses = operation["responses"] = dict(sorted((refusals(*_EVERYWHERE) | responses).items()))
+    for status, response in responses.items():
+        headers = response.setdefault("headers", {})
+        headers["X-Correlation-ID"] = {"schema": _TEXT}
+        if replays and (status < "300" or status == "422"):
+            headers["Idempotent-Replayed"] = {"schema": _TEXT, "description": "`true` on a repeat."}
+    operation.setdefault("parameters", []).append(
+        {
+            "name": "X-Correlation-ID",
+            "in": "header",
+            "description": "Returned, and stored with the event. Made up if you send none.",
+            "schema": {**_TEXT, "pattern": "^[ -~]{0,128}$"},
+        }
+    )

@@ -1,0 +1,53 @@
+"""Keyset pages: a cursor names the last row seen, so none is skipped or repeated."""
+
+import base64
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Annotated, TypeVar
+
+import msgspec
+from fastapi import Depends, Query
+
+from app.fields import Page
+from app.ledger.tables import AnyRow
+from app.problems import bad_field
+
+Key = TypeVar("Key")
+Item = TypeVar("Item")
+
+
+@dataclass
+class PageRequest:
+    limit: int
+    cursor: str | None
+
+    def after(self, key_type: type[Key]) -> Key | None:
+        if self.cursor is None:
+            return None
+        try:
+            return msgspec.json.decode(base64.urlsafe_b64decode(self.cursor + "=="), type=key_type)
+        except ValueError:
+            raise bad_field("cursor", "not a cursor of this list") from None
+
+    def page(
+        self,
+        rows: Sequence[AnyRow],
+        item: Callable[[AnyRow], Item],
+        key: Callable[[AnyRow], object],
+    ) -> Page[Item]:
+        """`rows` were read with a limit of one more, which shows whether a page follows."""
+        cursor = None
+        if len(rows) > self.limit:
+            encoded = base64.urlsafe_b64encode(msgspec.json.encode(key(rows[self.limit - 1])))
+            cursor = encoded.decode().rstrip("=")
+        return Page(data=[item(row) for row in rows[: self.limit]], next_cursor=cursor)
+
+
+async def _page_request(
+    limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+    cursor: Annotated[str | None, Query(description="The last page's `next_cursor`.")] = None,
+) -> PageRequest:
+    return PageRequest(limit, cursor)
+
+
+Paging = Annotated[PageRequest, Depends(_page_request)]

@@ -1,0 +1,51 @@
+"""The background jobs. Several workers may run at once, and any may be killed at any point."""
+
+import asyncio
+import signal
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+import structlog
+from sqlalchemy import func, select
+
+from app.funding.crediting import credit_due_pages
+from app.services import Services, open_services
+from app.settings import DatabaseSettings
+
+FAILURE_PAUSE_SECONDS = 2.0
+
+log = structlog.get_logger()
+
+
+async def make_partition(services: Services) -> bool:
+    [(name,)] = await services.database.run(select(func.make_next_partition()))
+    if name:
+        log.info("partition_made", name=name)
+    return bool(name)
+
+
+# Each job says whether it found work. If not, it rests for this many seconds.
+JOBS: dict[Callable[[Services], Awaitable[bool]], float] = {
+    credit_due_pages: 0.5,
+    make_partition: 3600,
+}
+
+
+async def run_worker(settings: DatabaseSettings) -> None:
+    stopping = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+
+    async def repeat(job: Callable[[Services], Awaitable[bool]], rest_seconds: float) -> None:
+        while not stopping.is_set():
+            try:
+                pause = 0 if await job(services) else rest_seconds
+            except Exception:
+                log.exception("job_failed", job=job.__name__)
+                pause = FAILURE_PAUSE_SECONDS
+            with suppress(TimeoutError):
+                await asyncio.wait_for(stopping.wait(), pause)
+
+    async with open_services(settings) as services:
+        log.info("worker_started")
+        await asyncio.gather(*(repeat(job, rest) for job, rest in JOBS.items()))

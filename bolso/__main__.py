@@ -1,0 +1,3 @@
+from bolso.cli import main
+
+main()

@@ -1,0 +1,128 @@
+"""The commands. Each imports what it needs when it runs, so that `--help` is quick."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from bolso.load import load
+
+cli = typer.Typer(
+    help="Ledger and real-time authorizer for multi-benefit cards. Settings are BOLSO_* variables.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+cli.add_typer(load, name="load")
+
+Port = Annotated[int, typer.Option(min=1, max=65535, help="The API's port.")]
+Processes = Annotated[int, typer.Option(min=1, max=64, help="API processes.")]
+
+
+@cli.command()
+def dev(
+    folder: Annotated[Path, typer.Option("--dir", help="Where the data is kept.")] = Path(".bolso"),
+    port: Port = 8000,
+    workers: Annotated[
+        int | None,
+        typer.Option(
+            min=0, max=16, help="Citus workers: 2 where Citus is installed. 0 is plain PostgreSQL."
+        ),
+    ] = None,
+    spare: Annotated[int, typer.Option(min=0, max=16, help="Nodes outside the cluster.")] = 0,
+    processes: Processes = 1,
+    demo: Annotated[bool, typer.Option(help="Load an employer and three funded cards.")] = True,
+) -> None:
+    """Run database, API and worker on this machine, until Ctrl-C."""
+    from bolso.dev import run_dev
+
+    run_dev(folder, port, workers, spare, processes, demo)
+
+
+@cli.command()
+def migrate() -> None:
+    """Bring the database up to this release. Safe to repeat."""
+    from app.settings import MigrationSettings
+    from schema.migrate import migrate
+
+    settings = MigrationSettings()
+    done = migrate(
+        settings.admin_database_url.get_secret_value(),
+        settings.database_url.get_secret_value(),
+        settings.time_zone,
+    )
+    engine = f"Citus {done.citus}" if done.citus else "plain PostgreSQL"
+    print(
+        f"{'Already at' if done.was == done.now else 'Migrated to'} schema {done.now}, on {engine}."
+    )
+
+
+@cli.command()
+def serve(
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Port = 8000,
+    processes: Processes = 1,
+) -> None:
+    """Serve the HTTP API."""
+    from app.server import serve
+
+    serve(host, port, processes)
+
+
+@cli.command()
+def worker() -> None:
+    """Run the background jobs."""
+    import uvloop
+
+    from app.logs import configure_logs
+    from app.settings import DatabaseSettings
+    from app.worker import run_worker
+
+    configure_logs()
+    uvloop.run(run_worker(DatabaseSettings()))
+
+
+@cli.command()
+def token(
+    role: Annotated[
+        Literal["admin", "processor", "employer", "cardholder", "auditor"], typer.Option()
+    ],
+    subject: Annotated[str, typer.Option(help="Stored as the actor of what the token does.")],
+    employer: Annotated[str | None, typer.Option(help="For the employer role.")] = None,
+    wallet: Annotated[str | None, typer.Option(help="For the cardholder role.")] = None,
+    hours: Annotated[float, typer.Option(min=0, max=24 * 366, help="Until it expires.")] = 24,
+) -> None:
+    """Print a JWT, signed with the key in BOLSO_SIGNING_KEY_FILE."""
+    from app.identity.callers import Role
+    from app.identity.signer import sign_token
+    from app.settings import SignerSettings
+
+    settings = SignerSettings()
+    print(
+        sign_token(
+            settings, Role(role), subject, employer_id=employer, wallet_id=wallet, hours=hours
+        )
+    )
+
+
+@cli.command()
+def keys(
+    folder: Annotated[Path, typer.Argument(help="Gets signing-key.pem and jwks.json.")],
+) -> None:
+    """Make a signing key and its key set, for a trial that has no issuer. Keeps an existing key."""
+    from app.identity.signer import ensure_keys
+
+    folder.mkdir(parents=True, exist_ok=True)
+    signing_key, key_set = ensure_keys(folder)
+    print(f"BOLSO_SIGNING_KEY_FILE={signing_key}\nBOLSO_JWKS_FILE={key_set}")
+
+
+def main() -> None:
+    try:
+        cli(prog_name="bolso")
+    except Exception as error:
+        from bolso.failures import explain
+
+        sys.exit(f"bolso: {explain(error)}")

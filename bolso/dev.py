@@ -1,0 +1,125 @@
+"""`bolso dev`: database, API and worker on loopback."""
+
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+
+from app.identity.callers import Role
+from app.identity.signer import ensure_keys, sign_token
+from app.settings import SignerSettings
+from loadtests.demo import load_demo, sample_purchase
+from schema.migrate import migrate
+from sharding.local.cluster import LocalCluster, port_is_free
+from sharding.local.files import write_private
+from sharding.local.installation import LocalClusterError
+from sharding.local.server import HOST
+
+ISSUER, AUDIENCE = "bolso-dev", "bolso"
+
+
+class StoppedError(Exception):
+    pass
+
+
+def run_dev(
+    folder: Path, port: int, workers: int | None, spare: int, processes: int, demo: bool
+) -> None:
+    # A flag, since an exception from a second Ctrl-C would cut the clean-up short.
+    stop = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: stop.set())
+
+    cluster = LocalCluster(folder, workers, spare)
+    print(f"Starting, with data in {cluster.folder}", flush=True)
+    with suppress(StoppedError), cluster.running():
+        if not port_is_free(port):
+            raise LocalClusterError(f"Port {port} is in use. Choose another with --port.")
+        zone = os.environ.get("BOLSO_TIME_ZONE")
+        citus = migrate(cluster.admin_url, cluster.service_url, zone).citus
+        settings = _settings(cluster, port)
+        environment = {**os.environ, **settings, "BOLSO_JWKS_URL": ""}
+        if demo:
+            load_demo(cluster.service_url)
+        write_private(
+            cluster.folder / "env", "".join(f"{k}={v}\n" for k, v in settings.items()).encode()
+        )
+
+        bolso = [sys.executable, "-m", "bolso"]
+        serve = [*bolso, "serve", f"--port={port}", f"--processes={processes}"]
+        services = {
+            "worker": cluster.children.start([*bolso, "worker"], env=environment),
+            "API": cluster.children.start(serve, env=environment),
+        }
+        while not _is_ready(settings["BOLSO_API_URL"]):
+            _watch(services, stop, 0.1)
+        print(_greeting(cluster, settings, citus, demo), flush=True)
+        while True:
+            _watch(services, stop, 0.5)
+
+
+def _settings(cluster: LocalCluster, port: int) -> dict[str, str]:
+    signing_key, key_set = ensure_keys(cluster.folder)
+    return {
+        "BOLSO_API_URL": f"http://{HOST}:{port}",
+        "BOLSO_DATABASE_URL": cluster.service_url,
+        "BOLSO_ADMIN_DATABASE_URL": cluster.admin_url,
+        "BOLSO_SPARE_NODES": ",".join(cluster.spare_nodes()),
+        "BOLSO_JWT_ISSUER": ISSUER,
+        "BOLSO_JWT_AUDIENCE": AUDIENCE,
+        "BOLSO_JWKS_FILE": str(key_set),
+        "BOLSO_SIGNING_KEY_FILE": str(signing_key),
+    }
+
+
+def _watch(
+    services: dict[str, subprocess.Popen[bytes]], stop: threading.Event, seconds: float
+) -> None:
+    if stop.wait(seconds):
+        raise StoppedError
+    for name, process in services.items():
+        if process.poll() is not None:
+            raise LocalClusterError(f"The {name} stopped, with status {process.returncode}.")
+
+
+def _is_ready(url: str) -> bool:
+    try:
+        return httpx.get(f"{url}/readyz", trust_env=False).is_success
+    except httpx.TransportError:
+        return False
+
+
+def _greeting(
+    cluster: LocalCluster, settings: dict[str, str], citus: str | None, demo: bool
+) -> str:
+    url, workers = settings["BOLSO_API_URL"], cluster.layout.workers
+    if citus:
+        engine = f"Citus {citus}, with a coordinator and {workers} worker{'s' * (workers > 1)}"
+    else:
+        installed = cluster.servers[0].installation.has_citus
+        engine = "one plain PostgreSQL" + ("" if installed else " (Citus is not installed)")
+    lines = [
+        f"\nBolso is running on {engine}.\n",
+        f"  API       {url}",
+        f"  Docs      {url}/docs",
+        f"  Settings  set -a; . {shlex.quote(str(cluster.folder / 'env'))}; set +a",
+    ]
+    if demo:
+        signer = SignerSettings(
+            jwt_issuer=ISSUER,
+            jwt_audience=AUDIENCE,
+            signing_key_file=Path(settings["BOLSO_SIGNING_KEY_FILE"]),
+        )
+        token = sign_token(signer, Role.PROCESSOR, "demo-processor")
+        lines += [
+            "\nBuy a lunch for R$ 35,90:\n",
+            f"curl {url}/v1/authorizations -H 'Authorization: Bearer {token}' "
+            f"-H 'Content-Type: application/json' -d '{sample_purchase()}'",
+        ]
+    return "\n".join([*lines, "\nCtrl-C stops it. The data stays."])

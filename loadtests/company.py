@@ -1,0 +1,108 @@
+"""A made-up employer, enrolled and funded through the same write path as a real one."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from uuid import UUID
+
+import msgspec
+
+from app.cards.service import register_card
+from app.employers.schemas import NewDeposit, NewEmployer
+from app.employers.service import deposit, open_employer
+from app.funding.crediting import credit_due_pages
+from app.funding.queries import as_order, orders_of
+from app.funding.schemas import NewOrder
+from app.funding.service import place_order
+from app.identity.callers import Caller, Role
+from app.ledger.commands import Answer, Origin
+from app.ledger.ids import EMPLOYER, WALLET
+from app.services import Services
+from app.wallets.schemas import NewWallet
+from app.wallets.service import open_wallet
+from sharding.batching import UnavailableError
+
+AT_ONCE = 500
+TRIES = 5
+
+
+class Company:
+    """Employee N has the card `<name>-N`. Every step can be repeated."""
+
+    def __init__(self, services: Services, name: str) -> None:
+        self.id = EMPLOYER.derive(name)
+        self._name = name
+        self._services = services
+        self._origin = Origin(actor=name, correlation_id=name)
+        self._caller = Caller(sub=name, role=Role.ADMIN, exp=0)
+
+    async def open(self) -> None:
+        employer = NewEmployer(external_id=self._name, name=self._name, cnpj="11222333000181")
+        await _sure(lambda: open_employer(self._services, self._origin, employer))
+
+    async def enrol(self, numbers: Sequence[int]) -> None:
+        remaining = iter(numbers)
+
+        async def work() -> None:
+            for number in remaining:
+                await self._enrol(number)
+
+        async with asyncio.TaskGroup() as group:
+            for _ in range(AT_ONCE):
+                group.create_task(work())
+
+    async def fund(self, numbers: range, amounts: dict[str, int]) -> None:
+        """Places one order for these employees."""
+        external_id = f"{numbers[0]}-{numbers[-1]}"
+        money = NewDeposit(external_id=external_id, amount=len(numbers) * sum(amounts.values()))
+        items = [
+            {"wallet_id": wallet_id, "pocket": pocket, "amount": amount}
+            for wallet_id in map(self._wallet_id, numbers)
+            for pocket, amount in amounts.items()
+        ]
+        order = NewOrder.model_validate({"external_id": external_id, "items": items})
+        await _sure(lambda: deposit(self._services, self._origin, self.id, money))
+        await _sure(lambda: place_order(self._services, self._origin, self.id, order))
+
+    async def finish_orders(self, on_progress: Callable[[int], object] = lambda _: None) -> None:
+        """Does the worker's job, beside any worker that runs. Reports the centavos credited."""
+        while True:
+            busy = await credit_due_pages(self._services)
+            orders = list(map(as_order, await self._services.database.run(orders_of(self.id))))
+            on_progress(sum(order.credited for order in orders))
+            if all(order.status == "completed" for order in orders):
+                return
+            if not busy:
+                await asyncio.sleep(0.2)
+
+    async def _enrol(self, number: int) -> None:
+        card = f"{self._name}-{number}"
+        wallet = NewWallet(
+            external_id=card, employer_id=self.id, name=card, cpf=made_up_cpf(number)
+        )
+        await _sure(lambda: open_wallet(self._services, self._origin, wallet))
+        wallet_id = self._wallet_id(number)
+        await _sure(
+            lambda: register_card(self._services, self._origin, self._caller, wallet_id, card)
+        )
+
+    def _wallet_id(self, number: int) -> UUID:
+        return WALLET.derive(self.id, f"{self._name}-{number}")
+
+
+def made_up_cpf(number: int) -> str:
+    digits = [int(digit) for digit in f"{number:09d}"]
+    for _ in range(2):
+        weighted = sum(digit * weight for weight, digit in enumerate(reversed(digits), 2))
+        digits.append(weighted * 10 % 11 % 10)
+    return "".join(map(str, digits))
+
+
+async def _sure(step: Callable[[], Awaitable[Answer]], tries: int = TRIES) -> None:
+    try:
+        answer = await step()
+    except UnavailableError:
+        if tries == 1:
+            raise
+        return await _sure(step, tries - 1)
+    if answer.status >= 400:
+        raise RuntimeError(msgspec.json.decode(answer.body)["detail"])

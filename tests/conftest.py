@@ -1,0 +1,88 @@
+"""Most tests take `api` or `servers`, and so run once on plain PostgreSQL and once on Citus."""
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.client import Client
+from tests.support.clusters import local_servers, machine_has_citus
+from tests.support.deployment import Deployment
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+NO_CITUS = "Citus is not installed here and Docker does not run"
+
+
+@pytest.fixture(scope="session")
+def postgres_servers(tmp_path_factory):
+    with local_servers(tmp_path_factory.mktemp("postgres"), workers=0) as servers:
+        yield servers
+
+
+@pytest.fixture(scope="session")
+def citus_servers(tmp_path_factory):
+    if not machine_has_citus():
+        pytest.skip(NO_CITUS)
+    with local_servers(tmp_path_factory.mktemp("citus"), workers=2) as servers:
+        yield servers
+
+
+@pytest.fixture(params=["postgres", "citus"])
+def engine(request):
+    return request.param
+
+
+@pytest.fixture
+def servers(request, engine):
+    return request.getfixturevalue(f"{engine}_servers")
+
+
+def _shared(servers, tmp_path_factory):
+    deployment = Deployment(servers.new_database(), tmp_path_factory.mktemp("deployment"))
+    try:
+        yield Client(deployment.with_two_apis_and_a_worker())
+    finally:
+        deployment.stop()
+
+
+@pytest.fixture(scope="session")
+def postgres_api(postgres_servers, tmp_path_factory):
+    yield from _shared(postgres_servers, tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def citus_api(citus_servers, tmp_path_factory):
+    yield from _shared(citus_servers, tmp_path_factory)
+
+
+@pytest.fixture
+def api(request, engine):
+    """Two API processes and a worker, on a ledger that the tests share."""
+    return request.getfixturevalue(f"{engine}_api")
+
+
+@pytest.fixture
+def deploy(tmp_path_factory):
+    """Makes a ledger of the test's own on the given servers, with no process started."""
+    deployments = []
+
+    def make(servers):
+        deployments.append(Deployment(servers.new_database(), tmp_path_factory.mktemp("own")))
+        return deployments[-1]
+
+    yield make
+    for deployment in deployments:
+        deployment.stop()
+
+
+def pytest_terminal_summary(terminalreporter):
+    skipped = [r for r in terminalreporter.stats.get("skipped", []) if NO_CITUS in str(r.longrepr)]
+    if skipped:
+        terminalreporter.section("SHARDING WAS NOT TESTED", sep="!", red=True, bold=True)
+        terminalreporter.line(f"{len(skipped)} tests were skipped: {NO_CITUS}.", red=True)

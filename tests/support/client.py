@@ -1,0 +1,106 @@
+"""A client that takes turns among the API processes, with shortcuts for setting a scene."""
+
+import itertools
+import secrets
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import httpx
+
+from loadtests.company import made_up_cpf
+from tests.support.deployment import eventually
+
+_employees = itertools.count(1)
+
+
+def new_id():
+    return f"t-{secrets.token_hex(8)}"
+
+
+def expect(response, status):
+    assert response.status_code == status, response.text
+    return response.json()
+
+
+def at_once(calls):
+    with ThreadPoolExecutor(len(calls)) as threads:
+        return list(threads.map(lambda call: call(), calls))
+
+
+@dataclass
+class Holder:
+    employer: str
+    wallet: str
+    card: str
+    cpf: str
+
+    @property
+    def uuid(self):
+        return self.wallet.removeprefix("wal_")
+
+
+class Client:
+    def __init__(self, deployment, urls=None):
+        self.deployment = deployment
+        self.database = deployment.database
+        self.admin = deployment.token("admin")
+        self.http = httpx.Client(timeout=60, trust_env=False, limits=httpx.Limits())
+        self._urls = itertools.cycle(urls or deployment.api_urls)
+
+    def request(self, method, path, *, token=None, headers=None, **options):
+        headers = {"Authorization": f"Bearer {token or self.admin}", **(headers or {})}
+        return self.http.request(method, next(self._urls) + path, headers=headers, **options)
+
+    def get(self, path, token=None, **query):
+        return self.request("GET", path, token=token, params=query)
+
+    def post(self, path, token=None, **body):
+        return self.request("POST", path, token=token, json=body)
+
+    def set_card(self, card, status, token=None):
+        return self.request("PATCH", f"/v1/cards/{card}", token=token, json={"status": status})
+
+    def employer(self, prefunded=0):
+        body = {"external_id": new_id(), "name": "Exemplo Ltda", "cnpj": "11.222.333/0001-81"}
+        employer = expect(self.post("/v1/employers", **body), 201)["id"]
+        if prefunded:
+            self.deposit(employer, prefunded)
+        return employer
+
+    def deposit(self, employer, amount):
+        path = f"/v1/employers/{employer}/deposits"
+        return expect(self.post(path, external_id=new_id(), amount=amount), 201)
+
+    def holder(self, employer=None, **pockets):
+        """A wallet with a card, and with these centavos in its pockets."""
+        employer, cpf, card = employer or self.employer(), made_up_cpf(next(_employees)), new_id()
+        body = {"external_id": new_id(), "employer_id": employer, "name": "Titular", "cpf": cpf}
+        wallet = expect(self.post("/v1/wallets", **body), 201)["id"]
+        expect(self.post(f"/v1/wallets/{wallet}/cards", card_token=card), 201)
+        holder = Holder(employer, wallet, card, cpf)
+        if pockets:
+            self.fund(holder, **pockets)
+        return holder
+
+    def order(self, employer, items, external_id=None, token=None):
+        path = f"/v1/employers/{employer}/funding-orders"
+        return self.post(path, token, external_id=external_id or new_id(), items=items)
+
+    def completed(self, employer, order):
+        path = f"/v1/employers/{employer}/funding-orders/{order}"
+        eventually(lambda: expect(self.get(path), 200)["status"] == "completed")
+        return self.get(path).json()
+
+    def fund(self, holder, **pockets):
+        self.deposit(holder.employer, sum(pockets.values()))
+        items = [{"wallet_id": holder.wallet, "pocket": p, "amount": a} for p, a in pockets.items()]
+        self.completed(holder.employer, expect(self.order(holder.employer, items), 202)["id"])
+
+    def buy(self, card, amount, mcc="5812", token=None, **more):
+        body = {"external_id": new_id(), "card_token": card, "amount": amount, "mcc": mcc}
+        return self.post("/v1/authorizations", token, **{**body, "merchant_id": "shop", **more})
+
+    def balances(self, holder, part="available"):
+        """Only those that are not zero."""
+        pockets = expect(self.get(f"/v1/wallets/{holder.wallet}/balances"), 200)["pockets"]
+        return {name: pocket[part] for name, pocket in pockets.items() if pocket[part]}
