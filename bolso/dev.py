@@ -5,7 +5,7 @@ import shlex
 import signal
 import subprocess
 import sys
-import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,10 +16,10 @@ from app.identity.signer import ensure_keys, sign_token
 from app.settings import SignerSettings
 from loadtests.demo import load_demo, sample_purchase
 from schema.migrate import migrate
-from sharding.local.cluster import LocalCluster, port_is_free
+from sharding.local.cluster import LocalCluster
 from sharding.local.files import write_private
 from sharding.local.installation import LocalClusterError
-from sharding.local.server import HOST
+from sharding.local.ports import HOST, port_is_free
 
 ISSUER, AUDIENCE = "bolso-dev", "bolso"
 
@@ -28,19 +28,34 @@ class StoppedError(Exception):
     pass
 
 
+class StopRequest:
+    """Only notes a signal, since an exception from a second Ctrl-C would cut the clean-up short."""
+
+    def __init__(self) -> None:
+        self._made = False
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, self._note)
+
+    def check(self) -> None:
+        if self._made:
+            raise StoppedError
+
+    def _note(self, *_: object) -> None:
+        self._made = True
+
+
 def run_dev(
     folder: Path, port: int, workers: int | None, spare: int, processes: int, demo: bool
 ) -> None:
-    # A flag, since an exception from a second Ctrl-C would cut the clean-up short.
-    stop = threading.Event()
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda *_: stop.set())
-
+    stop = StopRequest()
     cluster = LocalCluster(folder, workers, spare)
-    print(f"Starting, with data in {cluster.folder}", flush=True)
-    with suppress(StoppedError), cluster.running():
+    with suppress(StoppedError), cluster.children.owned():
+        # Only now, because the API of a killed run may have held the port.
         if not port_is_free(port):
             raise LocalClusterError(f"Port {port} is in use. Choose another with --port.")
+        print(f"Starting, with data in {cluster.folder}", flush=True)
+        cluster.start()
+        stop.check()
         zone = os.environ.get("BOLSO_TIME_ZONE")
         citus = migrate(cluster.admin_url, cluster.service_url, zone).citus
         settings = _settings(cluster, port)
@@ -51,6 +66,7 @@ def run_dev(
             cluster.folder / "env", "".join(f"{k}={v}\n" for k, v in settings.items()).encode()
         )
 
+        stop.check()
         bolso = [sys.executable, "-m", "bolso"]
         serve = [*bolso, "serve", f"--port={port}", f"--processes={processes}"]
         services = {
@@ -58,10 +74,10 @@ def run_dev(
             "API": cluster.children.start(serve, env=environment),
         }
         while not _is_ready(settings["BOLSO_API_URL"]):
-            _watch(services, stop, 0.1)
+            _watch(services, stop)
         print(_greeting(cluster, settings, citus, demo), flush=True)
         while True:
-            _watch(services, stop, 0.5)
+            _watch(services, stop)
 
 
 def _settings(cluster: LocalCluster, port: int) -> dict[str, str]:
@@ -78,11 +94,9 @@ def _settings(cluster: LocalCluster, port: int) -> dict[str, str]:
     }
 
 
-def _watch(
-    services: dict[str, subprocess.Popen[bytes]], stop: threading.Event, seconds: float
-) -> None:
-    if stop.wait(seconds):
-        raise StoppedError
+def _watch(services: dict[str, subprocess.Popen[bytes]], stop: StopRequest) -> None:
+    time.sleep(0.1)
+    stop.check()
     for name, process in services.items():
         if process.poll() is not None:
             raise LocalClusterError(f"The {name} stopped, with status {process.returncode}.")
@@ -93,6 +107,13 @@ def _is_ready(url: str) -> bool:
         return httpx.get(f"{url}/readyz", trust_env=False).is_success
     except httpx.TransportError:
         return False
+
+
+def _export_command(env: Path) -> str:
+    if (quoted := shlex.quote(str(env))) == str(env):
+        return f"set -a; . {env}; set +a"
+    # The file's values are unquoted, and some hold this path, so a shell can't source it.
+    return f'while read -r line; do export "$line"; done < {quoted}'
 
 
 def _greeting(
@@ -108,7 +129,7 @@ def _greeting(
         f"\nBolso is running on {engine}.\n",
         f"  API       {url}",
         f"  Docs      {url}/docs",
-        f"  Settings  set -a; . {shlex.quote(str(cluster.folder / 'env'))}; set +a",
+        f"  Settings  {_export_command(cluster.folder / 'env')}",
     ]
     if demo:
         signer = SignerSettings(

@@ -1,21 +1,52 @@
 """Puts a failure into words, without a traceback and without a setting's value."""
 
+import os
+import re
+
 import psycopg
+from psycopg.conninfo import conninfo_to_dict
 from pydantic import ValidationError
 from sqlalchemy.exc import DBAPIError
 
+_PASSWORD = re.compile(r"(://[^\s:/@]*:)\S+(?=@)|(password=)(?:'[^']*'|[^\s&]+)")
+
 
 def explain(error: BaseException) -> str:
+    return _PASSWORD.sub(r"\1\2***", _describe(error))
+
+
+def _describe(error: BaseException) -> str:
     match error:
         case BaseExceptionGroup():
-            return explain(error.exceptions[0])
+            return _describe(error.exceptions[0])
         case DBAPIError() if error.orig:
-            return explain(error.orig)
+            return _describe(error.orig)
         case psycopg.Error():
-            return f"PostgreSQL: {str(error).strip()}"
+            return _explain_bad_url() or f"PostgreSQL: {str(error).strip()}"
         case ValidationError():
             return _explain_fields(error)
     return str(error) or type(error).__name__
+
+
+def _explain_bad_url() -> str | None:
+    """libpq quotes the part of a URL that it stumbled on, and that is often the password."""
+    for name, url in sorted(os.environ.items()):
+        if re.fullmatch(r"BOLSO_\w*DATABASE_URL", name) and not _is_well_formed(url):
+            return (
+                f"{name} is not of the form postgresql://USER@HOST:PORT/DATABASE. "
+                "In a password, write @ as %40, / as %2F, % as %25 and a space as %20."
+            )
+    return None
+
+
+def _is_well_formed(url: str) -> bool:
+    try:
+        parts = conninfo_to_dict(url)
+    except (psycopg.Error, UnicodeError):
+        return False
+    # An unescaped @ or / moves the rest of the password into one of these.
+    host, port, database = (str(parts.get(name, "")) for name in ("host", "port", "dbname"))
+    return "@" not in host[1:] + database and bool(re.fullmatch(r"[\d,]*", port))
 
 
 def _explain_fields(error: ValidationError) -> str:

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import signal
 import subprocess
 import time
@@ -15,6 +16,8 @@ import psutil
 from sharding.local.installation import LocalClusterError
 
 STOP_SECONDS = 30
+# A child's id, when it started, and the signal that stops it.
+_ENTRY = re.compile(r"^(\d+) ([\d.]+) (\d+)\n", re.MULTILINE)
 
 
 class Children:
@@ -26,6 +29,7 @@ class Children:
     @contextmanager
     def owned(self) -> Iterator[None]:
         """Holds the folder for this process alone. Stops the children at the end, last first."""
+        self._folder.mkdir(parents=True, exist_ok=True)
         with self._record.open("a+") as record:
             try:
                 fcntl.flock(record, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -41,7 +45,9 @@ class Children:
                 for child in self._started:
                     child.wait()
 
-    def start(self, command: Sequence[str | Path], **options: Any) -> subprocess.Popen[bytes]:
+    def start(
+        self, command: Sequence[str | Path], stop_signal: int = signal.SIGTERM, **options: Any
+    ) -> subprocess.Popen[bytes]:
         # In a session of its own, so that Ctrl-C reaches only us and we choose the order.
         child = subprocess.Popen(
             command,
@@ -51,20 +57,19 @@ class Children:
         )
         self._started.append(child)
         with self._record.open("a") as record:
-            print(child.pid, psutil.Process(child.pid).create_time(), file=record)
+            record.write(f"{child.pid} {psutil.Process(child.pid).create_time()} {stop_signal:d}\n")
         return child
 
     def _end_recorded(self) -> None:
-        for line in reversed(self._record.read_text().splitlines()):
-            pid, started = line.split()
+        for pid, started, stop_signal in reversed(_ENTRY.findall(self._record.read_text())):
             with suppress(psutil.NoSuchProcess):
                 leader = psutil.Process(int(pid))
-                # Otherwise the id has passed to a stranger.
-                if abs(leader.create_time() - float(started)) < 2:
-                    end([leader])
-            end(
-                [process for process in psutil.process_iter() if self._is_orphan(process, int(pid))]
-            )
+                if abs(leader.create_time() - float(started)) > 2:
+                    # The id has passed to a stranger.
+                    continue
+                end([leader], int(stop_signal))
+            orphans = [p for p in psutil.process_iter() if self._is_orphan(p, int(pid))]
+            end(orphans, signal.SIGTERM)
         self._record.write_text("")
 
     def _is_orphan(self, process: psutil.Process, session: int) -> bool:
@@ -74,9 +79,9 @@ class Children:
             return False
 
 
-def end(processes: list[psutil.Process]) -> None:
-    """SIGINT is PostgreSQL's fast shutdown, and Bolso's graceful one."""
-    for number in (signal.SIGINT, signal.SIGKILL):
+def end(processes: list[psutil.Process], stop_signal: int = signal.SIGINT) -> None:
+    """Asks first, and kills what is still there after a while."""
+    for number in (stop_signal, signal.SIGKILL):
         for process in processes:
             with suppress(psutil.NoSuchProcess):
                 process.send_signal(number)

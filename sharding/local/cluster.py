@@ -1,8 +1,6 @@
 """A coordinator with its workers and spare nodes, or one plain server, kept in a folder."""
 
-import random
 import secrets
-import socket
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -15,7 +13,8 @@ from psycopg import sql
 from sharding.local.children import Children
 from sharding.local.files import write_private
 from sharding.local.installation import LocalClusterError, find_installation
-from sharding.local.server import HOST, SUPERUSER, Server
+from sharding.local.ports import HOST, free_port
+from sharding.local.server import SUPERUSER, Server
 
 DATABASE = "bolso"
 DEFAULT_WORKERS = 2
@@ -43,19 +42,22 @@ class LocalCluster:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        self.folder.mkdir(parents=True, exist_ok=True)
         with self.children.owned():
-            self.layout = self._plan(*self._wanted)
-            installation, citus = find_installation(self.layout.major), self.layout.workers > 0
-            self.servers = [
-                Server(installation, self.folder / f"node-{n}", port, self.layout.password, citus)
-                for n, port in enumerate(self.layout.ports)
-            ]
-            with ThreadPoolExecutor() as threads:
-                list(threads.map(self._bring_up, self.servers))
-            if citus and not self.layout.joined:
-                self._join()
+            self.start()
             yield
+
+    def start(self) -> None:
+        """Within `children.owned()`, which stops the servers."""
+        self.layout = self._plan(*self._wanted)
+        installation, citus = find_installation(self.layout.major), self.layout.workers > 0
+        self.servers = [
+            Server(installation, self.folder / f"node-{n}", port, self.layout.password, citus)
+            for n, port in enumerate(self.layout.ports)
+        ]
+        with ThreadPoolExecutor() as threads:
+            list(threads.map(self._bring_up, self.servers))
+        if citus and not self.layout.joined:
+            self._join()
 
     @property
     def admin_url(self) -> str:
@@ -130,18 +132,3 @@ class LocalCluster:
                 connection.execute("SELECT citus_add_node(%s, %s::integer)", [HOST, port])
         self.layout.joined = True
         self._save(self.layout)
-
-
-def free_port() -> int:
-    """Below the range that outgoing connections use, so that it is still free at the next start."""
-    while True:
-        if port_is_free(port := random.SystemRandom().randrange(20_000, 32_000)):
-            return port
-
-
-def port_is_free(port: int) -> bool:
-    try:
-        socket.create_server((HOST, port)).close()
-    except OSError:
-        return False
-    return True

@@ -3,6 +3,7 @@
 import os
 import pwd
 import shutil
+import signal
 import subprocess
 import time
 from collections.abc import Iterator
@@ -14,10 +15,10 @@ from typing import Any
 import psutil
 import psycopg
 
-from sharding.local.children import Children, is_running
+from sharding.local.children import Children, end
 from sharding.local.installation import Installation, LocalClusterError
+from sharding.local.ports import HOST, port_is_free
 
-HOST = "127.0.0.1"
 SUPERUSER = "postgres"
 START_SECONDS = 120
 
@@ -61,13 +62,19 @@ class Server:
         return f"postgresql://{SUPERUSER}:{self.password}@{HOST}:{self.port}/{database}"
 
     def start(self, children: Children) -> None:
-        if not self.folder.exists():
-            self._initialize()
-        self._clear_dead_lock()
         self.log.touch(mode=0o600)
+        if not self.folder.exists():
+            self._initialize(children)
+        self._end_remains()
+        if not port_is_free(self.port):
+            raise LocalClusterError(
+                f"Port {self.port} is in use, and {self.folder} was made for it. "
+                "Stop what listens there."
+            )
         with self._as_owner(self.folder) as (path, options), self.log.open("ab") as log:
             command = [str(self.installation.bin / "postgres"), "-D", path, "-p", str(self.port)]
-            self.process = children.start(command, stdout=log, stderr=log, **options)
+            # SIGINT is the fast shutdown, which waits for no client.
+            self.process = children.start(command, signal.SIGINT, stdout=log, stderr=log, **options)
 
     def wait_until_ready(self) -> None:
         assert self.process
@@ -77,43 +84,49 @@ class Server:
                 psycopg.connect(self.url("postgres"), connect_timeout=2).close()
                 return
             time.sleep(0.05)
-        ending = "\n".join(self.log.read_text(errors="replace").splitlines()[-5:])
-        raise LocalClusterError(f"PostgreSQL did not start. {self.log} ends with:\n{ending}")
+        raise self._failure("PostgreSQL did not start")
 
-    def _initialize(self) -> None:
+    def _failure(self, what: str) -> LocalClusterError:
+        ending = "\n".join(self.log.read_text(errors="replace").splitlines()[-5:])
+        return LocalClusterError(f"{what}. {self.log} ends with:\n{ending}")
+
+    def _initialize(self, children: Children) -> None:
         # Made under another name, so that an interrupted run leaves no half-made server.
         draft = self.folder.with_suffix(".new")
         shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir(mode=0o700)
         (draft / "password").write_text(self.password)
-        with self._as_owner(draft) as (path, options):
+        with self._as_owner(draft) as (path, options), self.log.open("ab") as log:
             if "user" in options:
                 for entry in (draft, draft / "password"):
                     os.chown(entry, options["user"], options["group"])
-            result = subprocess.run(
-                [
-                    *(self.installation.bin / "initdb", "-D", f"{path}/data", "-U", SUPERUSER),
-                    *("--auth=scram-sha-256", f"--pwfile={path}/password"),
-                    *("--encoding=UTF8", "--locale=C"),
-                ],
-                capture_output=True,
-                text=True,
-                **options,
-            )
-        if result.returncode:
-            raise LocalClusterError(f"initdb failed: {result.stderr.strip()}")
+            command = [
+                *(str(self.installation.bin / "initdb"), "-D", f"{path}/data", "-U", SUPERUSER),
+                *("--auth=scram-sha-256", f"--pwfile={path}/password"),
+                *("--encoding=UTF8", "--locale=C"),
+            ]
+            if children.start(command, stdout=log, stderr=log, **options).wait():
+                raise self._failure("initdb failed")
         with (draft / "data/postgresql.conf").open("a") as configuration:
             for name, value in (SETTINGS | (CITUS_SETTINGS if self.citus else {})).items():
                 print(f"{name} = '{value}'", file=configuration)
         (draft / "data").rename(self.folder)
         shutil.rmtree(draft)
 
-    def _clear_dead_lock(self) -> None:
-        """PostgreSQL takes a killed server that nobody has reaped for a live one."""
+    def _end_remains(self) -> None:
+        """Clears what a killed server left, since PostgreSQL would not start beside it."""
         lock = self.folder / "postmaster.pid"
-        with suppress(FileNotFoundError, psutil.NoSuchProcess, IndexError):
-            if not is_running(psutil.Process(int(lock.read_text().split()[0]))):
-                lock.unlink()
+        if not lock.exists():
+            return
+        # Every process of a server works in its data folder. A busy backend outlives the rest.
+        remains = [
+            process
+            for process in psutil.process_iter(["name", "cwd"])
+            if (process.info["name"], process.info["cwd"]) == ("postgres", str(self.folder))
+        ]
+        end(remains, signal.SIGQUIT)
+        # It may name a process that nobody has reaped, or after a reboot a stranger.
+        lock.unlink(missing_ok=True)
 
     @contextmanager
     def _as_owner(self, folder: Path) -> Iterator[tuple[str, dict[str, Any]]]:
