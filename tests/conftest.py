@@ -5,6 +5,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.support.client import Client
 from tests.support.clusters import local_servers, machine_has_citus
+from tests.support.containers import container_servers, why_no_containers
 from tests.support.deployment import Deployment
 
 settings.register_profile(
@@ -16,7 +17,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-NO_CITUS = "Citus is not installed here and Docker does not run"
+NO_CITUS = "Citus is not installed here"
 
 
 @pytest.fixture(scope="session")
@@ -27,9 +28,13 @@ def postgres_servers(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def citus_servers(tmp_path_factory):
-    if not machine_has_citus():
-        pytest.skip(NO_CITUS)
-    with local_servers(tmp_path_factory.mktemp("citus"), workers=2) as servers:
+    if machine_has_citus():
+        running = local_servers(tmp_path_factory.mktemp("citus"), workers=2)
+    elif obstacle := why_no_containers():
+        pytest.skip(f"{NO_CITUS}, and {obstacle}")
+    else:
+        running = container_servers(workers=2)
+    with running as servers:
         yield servers
 
 
@@ -84,5 +89,6 @@ def deploy(tmp_path_factory):
 def pytest_terminal_summary(terminalreporter):
     skipped = [r for r in terminalreporter.stats.get("skipped", []) if NO_CITUS in str(r.longrepr)]
     if skipped:
+        reason = skipped[0].longrepr[2].removeprefix("Skipped: ")
         terminalreporter.section("SHARDING WAS NOT TESTED", sep="!", red=True, bold=True)
-        terminalreporter.line(f"{len(skipped)} tests were skipped: {NO_CITUS}.", red=True)
+        terminalreporter.line(f"{len(skipped)} tests were skipped: {reason}.", red=True)

@@ -104,3 +104,18 @@ class Client:
         """Only those that are not zero."""
         pockets = expect(self.get(f"/v1/wallets/{holder.wallet}/balances"), 200)["pockets"]
         return {name: pocket[part] for name, pocket in pockets.items() if pocket[part]}
+
+
+def faulty_fields(response):
+    """The fields that a 400 names."""
+    return [fault["field"] for fault in expect(response, 400)["errors"]]
+
+
+def every_row(api, path, token=None, **query):
+    """Follows a list's cursors to its end."""
+    while True:
+        page = expect(api.get(path, token, **query), 200)
+        yield from page["data"]
+        if page["next_cursor"] is None:
+            return
+        query["cursor"] = page["next_cursor"]

@@ -12,7 +12,7 @@ from app.identity.callers import Role
 from app.identity.signer import ensure_keys, sign_token
 from app.settings import SignerSettings
 from schema.migrate import migrate
-from sharding.local.cluster import free_port
+from sharding.local.ports import free_port
 
 BOLSO = [sys.executable, "-m", "bolso"]
 

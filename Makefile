@@ -1,0 +1,42 @@
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+EXTRAS = import tomllib; \
+	print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["optional-dependencies"], sep=",")
+
+.PHONY: run install check test up constraints
+
+# Options go in ARGS: make run ARGS="--port 8080"
+run: install
+	@exec $(BIN)/bolso dev $(ARGS)
+
+install: $(INSTALLED)
+	@$(BIN)/python scripts/install_postgresql.py
+
+check: $(INSTALLED)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/sqlfluff lint schema
+
+test: install check
+	$(BIN)/pytest $(ARGS)
+
+up: .env
+	docker compose up --build --detach
+
+# Pins the newest releases, in one file that suits each supported Python and system.
+constraints: $(INSTALLED)
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 \
+		--upgrade --no-header --no-annotate --quiet --output-file constraints.txt
+
+$(INSTALLED): pyproject.toml constraints.txt
+	@sh scripts/make_venv.sh
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt \
+		--editable ".[$$($(BIN)/python -c '$(EXTRAS)')]"
+	@touch $@
+
+.env:
+	umask 077; for name in POSTGRES_PASSWORD SERVICE_PASSWORD; do \
+		echo "$$name=$$(od -An -N24 -tx1 /dev/urandom | tr -d ' \n')"; done > $@
