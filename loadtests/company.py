@@ -1,16 +1,18 @@
 """A made-up employer, enrolled and funded through the same write path as a real one."""
 
 import asyncio
+import re
 from collections.abc import Awaitable, Callable, Sequence
 from uuid import UUID
 
 import msgspec
+from sqlalchemy import select
 
 from app.cards.service import register_card
 from app.employers.schemas import NewDeposit, NewEmployer
 from app.employers.service import deposit, open_employer
 from app.funding.crediting import credit_due_pages
-from app.funding.queries import as_order, orders_of
+from app.funding.queries import as_order, orders, orders_of
 from app.funding.schemas import NewOrder
 from app.funding.service import place_order
 from app.identity.callers import Caller, Role
@@ -24,6 +26,8 @@ from sharding.batching import UnavailableError
 AT_ONCE = 500
 TRIES = 5
 
+_order_name = re.compile(r"\d+-(\d+)").fullmatch
+
 
 class Company:
     """Employee N has the card `<name>-N`. Every step can be repeated."""
@@ -34,6 +38,9 @@ class Company:
         self._services = services
         self._origin = Origin(actor=name, correlation_id=name)
         self._caller = Caller(sub=name, role=Role.ADMIN, exp=0)
+
+    def wallet_id(self, number: int) -> UUID:
+        return WALLET.derive(self.id, f"{self._name}-{number}")
 
     async def open(self) -> None:
         employer = NewEmployer(external_id=self._name, name=self._name, cnpj="11222333000181")
@@ -56,20 +63,27 @@ class Company:
         money = NewDeposit(external_id=external_id, amount=len(numbers) * sum(amounts.values()))
         items = [
             {"wallet_id": wallet_id, "pocket": pocket, "amount": amount}
-            for wallet_id in map(self._wallet_id, numbers)
+            for wallet_id in map(self.wallet_id, numbers)
             for pocket, amount in amounts.items()
         ]
         order = NewOrder.model_validate({"external_id": external_id, "items": items})
         await _sure(lambda: deposit(self._services, self._origin, self.id, money))
         await _sure(lambda: place_order(self._services, self._origin, self.id, order))
 
+    async def last_funded(self) -> int:
+        """The highest number that `fund` has placed an order for, or 0."""
+        rows = await self._services.database.run(
+            select(orders.external_id).where(orders.wallet_id == self.id)
+        )
+        return max((int(m[1]) for (name,) in rows if (m := _order_name(name))), default=0)
+
     async def finish_orders(self, on_progress: Callable[[int], object] = lambda _: None) -> None:
         """Does the worker's job, beside any worker that runs. Reports the centavos credited."""
         while True:
             busy = await credit_due_pages(self._services)
-            orders = list(map(as_order, await self._services.database.run(orders_of(self.id))))
-            on_progress(sum(order.credited for order in orders))
-            if all(order.status == "completed" for order in orders):
+            placed = list(map(as_order, await self._services.database.run(orders_of(self.id))))
+            on_progress(sum(order.credited for order in placed))
+            if all(order.status == "completed" for order in placed):
                 return
             if not busy:
                 await asyncio.sleep(0.2)
@@ -80,13 +94,10 @@ class Company:
             external_id=card, employer_id=self.id, name=card, cpf=made_up_cpf(number)
         )
         await _sure(lambda: open_wallet(self._services, self._origin, wallet))
-        wallet_id = self._wallet_id(number)
+        wallet_id = self.wallet_id(number)
         await _sure(
             lambda: register_card(self._services, self._origin, self._caller, wallet_id, card)
         )
-
-    def _wallet_id(self, number: int) -> UUID:
-        return WALLET.derive(self.id, f"{self._name}-{number}")
 
 
 def made_up_cpf(number: int) -> str:

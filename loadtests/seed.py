@@ -2,13 +2,14 @@
 
 import gc
 import time
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
 
 import uvloop
 from rich.console import Console
 from rich.progress import Progress
-from sqlalchemy import func, select
+from sqlalchemy import select
 
-from app.funding.queries import orders
 from app.ledger.ids import EMPLOYER
 from app.ledger.tables import wallets
 from app.ledger.wallet import Kind
@@ -19,43 +20,57 @@ from loadtests import demo
 from loadtests.company import Company
 
 NAME = "load"
+# The employer of the wallets that `bolso load reads` makes.
+READS_NAME = "reads"
 POCKET_CENTAVOS = 1_000_000_00
 WALLETS_PER_ORDER = 5_000
+
+Result = TypeVar("Result")
 
 
 class SeedError(Exception):
     pass
 
 
-def seed_wallets(count: int) -> float:
-    """Returns the seconds it took."""
+def on_made_up_ledger(work: Callable[[Services], Awaitable[Result]]) -> Result:
+    """Runs `work`, unless the ledger has real cardholders."""
 
-    async def run() -> None:
+    async def run() -> Result:
         async with open_services(DatabaseSettings(timeout_seconds=20)) as services:
             await _refuse_real_wallets(services)
-            with Progress(console=Console(stderr=True), transient=True) as progress:
-                await _seed(services, count, progress)
+            return await work(services)
 
-    started = time.monotonic()
     configure_logs()
+    return uvloop.run(run())
+
+
+def seed_wallets(count: int) -> float:
+    """Returns the seconds it took."""
+    started, console = time.monotonic(), Console(stderr=True)
     gc.set_threshold(50_000)
-    uvloop.run(run())
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+        on_made_up_ledger(lambda services: _seed(services, count, progress))
     return time.monotonic() - started
 
 
-async def seeded_wallets(services: Services) -> int:
-    """How many have an order. Orders are placed in turn, so these are load-1 and up."""
-    [(total,)] = await services.database.run(
-        select(func.sum(orders.total)).where(orders.wallet_id == EMPLOYER.derive(NAME))
-    )
-    return int(total or 0) // (POCKET_CENTAVOS * len(services.ledger.program.pockets))
+def funded_cards() -> int:
+    """How many can spend. Orders are placed in turn, so these are load-1 and up."""
+
+    async def count(services: Services) -> int:
+        company = Company(services, NAME)
+        await company.finish_orders()
+        return await company.last_funded()
+
+    if cards := on_made_up_ledger(count):
+        return cards
+    raise SeedError("This ledger has no seeded cards. Run `bolso load seed` first.")
 
 
 async def _seed(services: Services, count: int, progress: Progress) -> None:
     company = Company(services, NAME)
     amounts = dict.fromkeys(services.ledger.program.pockets, POCKET_CENTAVOS)
     await company.open()
-    done = await seeded_wallets(services)
+    done = await company.last_funded()
     enrolling = progress.add_task("Enrolling", total=count, completed=done)
     crediting = progress.add_task("Crediting", total=count * sum(amounts.values()))
     for first in range(done + 1, count + 1, WALLETS_PER_ORDER):
@@ -67,7 +82,7 @@ async def _seed(services: Services, count: int, progress: Progress) -> None:
 
 
 async def _refuse_real_wallets(services: Services) -> None:
-    made_up = [EMPLOYER.derive(NAME), EMPLOYER.derive(demo.NAME)]
+    made_up = [EMPLOYER.derive(name) for name in (NAME, READS_NAME, demo.NAME)]
     others = select(wallets.c.wallet_id).where(
         wallets.c.kind == Kind.EMPLOYEE, wallets.c.employer_id.not_in(made_up)
     )

@@ -1,0 +1,70 @@
+"""The API under test: the one at BOLSO_API_URL, or one of the benchmark's own."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import httpx
+import psutil
+from pydantic import HttpUrl
+
+from app.identity.callers import Role
+from app.identity.signer import sign_token
+from app.ledger.ids import EMPLOYER
+from app.settings import ClientSettings, SignerSettings
+from loadtests.workload import BenchmarkError
+from sharding.local.children import end
+from sharding.local.ports import HOST, free_port
+
+START_SECONDS = 60
+
+
+def named_api(company: str) -> HttpUrl:
+    """Asks it first with a read, since a purchase would stay in the wrong ledger for good."""
+    api = ClientSettings().api_url
+    if api.scheme != "http" or api.path != "/":
+        raise BenchmarkError("A benchmark needs a BOLSO_API_URL of the form http://host:port.")
+    token = sign_token(SignerSettings(), Role.AUDITOR, "load-auditor")
+    try:
+        answer = httpx.get(
+            f"{api}v1/employers/{EMPLOYER.format(EMPLOYER.derive(company))}",
+            headers={"Authorization": f"Bearer {token}"},
+            timeout=START_SECONDS,
+            trust_env=False,
+        )
+    except httpx.TransportError as error:
+        raise BenchmarkError(f"The API at {api} does not answer: {error}") from None
+    if not answer.is_success:
+        raise BenchmarkError(
+            f"The API at {api} must serve the ledger of BOLSO_DATABASE_URL and trust the key in "
+            f"BOLSO_SIGNING_KEY_FILE. It answered {answer.status_code} {answer.text}"
+        )
+    return api
+
+
+@contextmanager
+def own_api(**settings: str) -> Iterator[HttpUrl]:
+    """One `bolso serve` on loopback, with these variables on top of ours."""
+    port = free_port()
+    command = [sys.executable, "-m", "bolso", "serve", f"--host={HOST}", f"--port={port}"]
+    with subprocess.Popen(command, env=os.environ | settings, stdout=sys.stderr) as server:
+        process, api = psutil.Process(server.pid), HttpUrl(f"http://{HOST}:{port}")
+        try:
+            deadline = time.monotonic() + START_SECONDS
+            while not is_ready(str(api)):
+                if server.poll() is not None or time.monotonic() > deadline:
+                    raise BenchmarkError("The benchmark's own `bolso serve` did not start.")
+                time.sleep(0.1)
+            yield api
+        finally:
+            end([process])
+
+
+def is_ready(url: str) -> bool:
+    try:
+        return httpx.get(f"{url.rstrip('/')}/readyz", trust_env=False).is_success
+    except httpx.TransportError:
+        return False

@@ -1,0 +1,175 @@
+"""`bolso load compare`: Bolso against pgledger, and against itself in harder conditions."""
+
+from collections.abc import Callable, Collection
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import partial
+from statistics import median
+
+import msgspec
+from pydantic import HttpUrl
+
+from loadtests import seed
+from loadtests.api import named_api, own_api
+from loadtests.books import check_books
+from loadtests.generator import send_all, send_paced
+from loadtests.nodes import citus_version, connect_to_ledger, require_durable_commits
+from loadtests.percentiles import Percentiles
+from loadtests.pgledger import Pgledger
+from loadtests.scenarios import Scenario
+from loadtests.workload import BenchmarkError, Tally, require_program
+from loadtests.wrk import run_wrk
+
+SWEEP_SECONDS = 3
+# Timers alone make a request up to a millisecond late.
+BEHIND_MS = 5
+
+
+class Rates(msgspec.Struct):
+    runs: list[int]
+    median: float
+    # Bolso's even rate over pgledger's. For the others, their rate over the even rate.
+    ratio: float
+
+
+class PacedRun(msgspec.Struct):
+    per_second: int
+    latency: Percentiles
+    # How late requests left. This is part of their latency.
+    generator_lag: Percentiles
+
+
+class Latency(msgspec.Struct):
+    runs: list[PacedRun]
+    per_second: float
+    # The offered rate over the even rate.
+    ratio: float
+    p50_ms: float
+    p99_ms: float
+    generator_fell_behind: bool
+
+
+class Comparison(msgspec.Struct):
+    engine: str
+    wallets: int
+    seconds: int
+    connections: int
+    rates: dict[Scenario, Rates] = {}
+    latency: Latency | None = None
+    pgledger_clients: int | None = None
+    pgledger_sweep: dict[int, int] = {}
+    skipped: dict[Scenario, str] = {}
+    approvals_checked: int = 0
+
+
+@dataclass
+class _Purchases:
+    """Keeps every run's tally, for the check of the books."""
+
+    plan: Comparison
+    tallies: list[Tally] = field(default_factory=list)
+
+    def warm_up(self, api: HttpUrl, cards: int) -> None:
+        self.tallies.append(send_all(api, seed.NAME, range(1, cards + 1)))
+
+    def at_full_rate(self, api: HttpUrl, cards: int) -> float:
+        rate, tally = run_wrk(api, cards, self.plan.seconds, self.plan.connections)
+        self.tallies.append(tally)
+        return rate
+
+    def at_rate(self, api: HttpUrl, rate: float) -> PacedRun:
+        timings = send_paced(api, seed.NAME, self.plan.wallets, rate, self.plan.seconds)
+        self.tallies.append(timings.tally)
+        return PacedRun(
+            round(rate), Percentiles.of(timings.until_answered), Percentiles.of(timings.until_sent)
+        )
+
+
+def compare(
+    scenarios: Collection[Scenario],
+    pgledger_url: str | None,
+    rounds: int,
+    seconds: int,
+    connections: int,
+    say: Callable[[str], None],
+) -> Comparison:
+    if Scenario.PGLEDGER in scenarios and not pgledger_url:
+        raise BenchmarkError(
+            "Name a database that has pgledger, with --pgledger-url or BOLSO_PGLEDGER_URL, "
+            "or pick other scenarios with --scenario."
+        )
+    require_program("wrk")
+    wallets, api = seed.funded_cards(), named_api(seed.NAME)
+    with connect_to_ledger() as ledger:
+        require_durable_commits(ledger, "Bolso")
+        citus = citus_version(ledger)
+    engine = f"Citus {citus}" if citus else "plain PostgreSQL"
+    result = Comparison(engine, wallets, seconds, connections)
+    purchases = _Purchases(result)
+
+    with ExitStack() as servers:
+        runners = {Scenario.EVEN: partial(purchases.at_full_rate, api, wallets)}
+        if pgledger_url and Scenario.PGLEDGER in scenarios:
+            runners[Scenario.PGLEDGER] = _best_of_pgledger(pgledger_url, result, say)
+        if Scenario.ONE_WALLET in scenarios:
+            runners[Scenario.ONE_WALLET] = partial(purchases.at_full_rate, api, 1)
+        say(f"Warming up, with a purchase on each of {wallets:,} cards")
+        if Scenario.COORDINATOR in scenarios and not citus:
+            result.skipped[Scenario.COORDINATOR] = "plain PostgreSQL has no coordinator"
+        elif Scenario.COORDINATOR in scenarios:
+            routed = servers.enter_context(own_api(BOLSO_ROUTE="coordinator"))
+            purchases.warm_up(routed, wallets)
+            runners[Scenario.COORDINATOR] = partial(purchases.at_full_rate, routed, wallets)
+        if Scenario.COLD_CACHE in scenarios:
+            cold = servers.enter_context(own_api(BOLSO_CARD_CACHE_SIZE="0"))
+            # No cache to fill, but its connections and their plans should be as warm as the rest.
+            purchases.warm_up(cold, min(wallets, 5_000))
+            runners[Scenario.COLD_CACHE] = partial(purchases.at_full_rate, cold, wallets)
+        purchases.warm_up(api, wallets)
+
+        rates: dict[Scenario, list[int]] = {scenario: [] for scenario in runners}
+        paced = []
+        for number in range(1, rounds + 1):
+            for scenario, run in runners.items():
+                rates[scenario].append(round(run()))
+                say(f"Round {number}, {scenario}: {rates[scenario][-1]:,} a second")
+            if Scenario.LATENCY in scenarios:
+                paced.append(purchases.at_rate(api, median(rates[Scenario.EVEN]) / 2))
+                say(f"Round {number}, {Scenario.LATENCY}: p99 of {paced[-1].latency.p99_ms} ms")
+
+    say("Checking the books")
+    with connect_to_ledger() as ledger:
+        check_books(ledger, purchases.tallies)
+    even = median(rates[Scenario.EVEN])
+    result.rates = {scenario: _rates(scenario, runs, even) for scenario, runs in rates.items()}
+    result.latency = _latency(paced, even) if paced else None
+    result.approvals_checked = sum(tally.approved for tally in purchases.tallies)
+    return result
+
+
+def _best_of_pgledger(url: str, result: Comparison, say: Callable[[str], None]) -> partial[float]:
+    pgledger = Pgledger(url, result.wallets)
+    say(f"Funding {result.wallets:,} wallets in pgledger")
+    pgledger.open_accounts()
+    sweep = result.pgledger_sweep = pgledger.sweep(min(result.seconds, SWEEP_SECONDS), say)
+    result.pgledger_clients = max(sweep, key=sweep.__getitem__)
+    pgledger.tidy()
+    return partial(pgledger.run, result.pgledger_clients, result.seconds)
+
+
+def _rates(scenario: Scenario, runs: list[int], even: float) -> Rates:
+    middle = median(runs)
+    ratio = even / middle if scenario == Scenario.PGLEDGER else middle / even
+    return Rates(runs, middle, round(ratio, 2))
+
+
+def _latency(runs: list[PacedRun], even: float) -> Latency:
+    offered = median(run.per_second for run in runs)
+    return Latency(
+        runs=runs,
+        per_second=offered,
+        ratio=round(offered / even, 2),
+        p50_ms=round(median(run.latency.p50_ms for run in runs), 2),
+        p99_ms=round(median(run.latency.p99_ms for run in runs), 2),
+        generator_fell_behind=any(run.generator_lag.p99_ms > BEHIND_MS for run in runs),
+    )

@@ -1,0 +1,67 @@
+"""The purchases that every generator sends, and what it remembers of the answers."""
+
+import json
+import secrets
+import shutil
+from dataclasses import dataclass, field
+from itertools import accumulate
+
+from pydantic import HttpUrl
+
+from app.identity.callers import Role
+from app.identity.signer import sign_token
+from app.settings import SignerSettings
+
+MERCHANTS = 1_000
+MERCHANT_SKEW = 1.1
+# Merchant k is picked in proportion to 1 / k^skew.
+MERCHANT_CUMULATIVE_WEIGHTS = list(accumulate(k**-MERCHANT_SKEW for k in range(1, MERCHANTS + 1)))
+# So small that one wallet can take all the load for hours.
+CENTAVOS = 1
+# Longer than any run.
+TOKEN_HOURS = 48
+
+
+class BenchmarkError(Exception):
+    pass
+
+
+@dataclass
+class Tally:
+    """What a generator was told in one run. Purchase N has the external id `<run>-N`."""
+
+    run: str = field(default_factory=lambda: secrets.token_hex(6))
+    approved: int = 0
+    # In flight at the cut-off, so the ledger may have them or not.
+    unanswered: list[str] = field(default_factory=list)
+
+
+def purchase_template(api: HttpUrl, company: str, tally: Tally) -> tuple[str, str]:
+    """Formats for Lua and Python alike: the head, and the body.
+
+    The head takes (purchase, body length), and the body (purchase, card, merchant). The API
+    echoes the correlation id, which tells a generator what an answer is for.
+    """
+    token = sign_token(SignerSettings(), Role.PROCESSOR, "load-processor", hours=TOKEN_HOURS)
+    head = [
+        "POST /v1/authorizations HTTP/1.1",
+        f"Host: {api.host}:{api.port}",
+        f"Authorization: Bearer {token}",
+        f"X-Correlation-ID: {tally.run}-%d",
+        "Content-Type: application/json",
+        "Content-Length: %d",
+    ]
+    body = {
+        "external_id": f"{tally.run}-%d",
+        "card_token": f"{company}-%d",
+        "amount": CENTAVOS,
+        "mcc": "5812",
+        "merchant_id": "merchant-%d",
+    }
+    return "\r\n".join([*head, "", ""]), json.dumps(body)
+
+
+def require_program(name: str) -> str:
+    if path := shutil.which(name):
+        return path
+    raise BenchmarkError(f"`{name}` is not on the PATH. Install it to run this benchmark.")
