@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from datetime import UTC, datetime
 from typing import Annotated, Any, Generic, TypeVar
 from uuid import UUID
 
@@ -37,7 +38,7 @@ class Body(BaseModel):
 
 class Page(BaseModel, Generic[Row]):
     data: list[Row]
-    next_cursor: str | None = Field(description="Null on the last page.")
+    next_cursor: str | None = Field(description="Null on the last page.", examples=[None])
 
 
 def _text(max_length: int, description: str, example: str) -> Any:
@@ -56,12 +57,29 @@ def _not_a_card_number(token: str) -> str:
     return token
 
 
-def _rfc_3339(text: str) -> str:
+def _rfc_3339(text: object) -> str:
     """Pydantic alone would take 20270103 for a count of seconds."""
-    if not re.match(r"[0-9]{4}-", text):
+    if not isinstance(text, str) or not re.match(r"[0-9]{4}-", text):
         raise ValueError("write it as 2027-01-03T12:00:00-03:00")
     # In a query string, a plus sign that was not escaped arrives as a space.
     return re.sub(r" (?=[0-9]{2}:[0-9]{2}$)", "+", text)
+
+
+def _in_utc(instant: datetime) -> datetime:
+    """PostgreSQL refuses an offset beyond 15:59, which RFC 3339 allows."""
+    try:
+        return instant.astimezone(UTC)
+    except OverflowError:
+        # Within a day of the calendar's first or last, where a few hours change no answer.
+        return instant.replace(tzinfo=UTC)
+
+
+def _cpf(number: str) -> str:
+    digits = stdnum.br.cpf.validate(number)
+    # These pass the check digits, but are never issued: they are what people type for "none".
+    if len(set(digits)) == 1:
+        raise ValueError
+    return digits
 
 
 def _tax_id(name: str, validate: Callable[[str], str]) -> AfterValidator:
@@ -97,7 +115,14 @@ EmployerId = Annotated[UUID, _employer.validator, _employer.serializer, _employe
 OrderId = Annotated[UUID, _order.validator, _order.serializer, _order.schema]
 TransactionId = Annotated[str, Field(examples=["txn_0194f3a27c1e8b5d9a403f6e2d1c8b77_42"])]
 
-Instant = Annotated[AwareDatetime, BeforeValidator(_rfc_3339)]
+Instant = Annotated[
+    AwareDatetime,
+    BeforeValidator(_rfc_3339),
+    AfterValidator(_in_utc),
+    Field(examples=["2027-01-03T12:00:00-03:00"]),
+]
+# In answers. Always UTC, whatever the time zone of the database's session.
+Timestamp = Annotated[datetime, AfterValidator(_in_utc), Field(examples=["2027-01-03T15:00:00Z"])]
 Centavos = Annotated[int, Field(description="Centavos.", examples=[3590])]
 Amount = Annotated[Centavos, Field(strict=True, ge=1, le=MAX_AMOUNT)]
 ExternalId = Annotated[
@@ -125,7 +150,7 @@ Cpf = Annotated[
         description="Punctuation is optional.",
         examples=["529.982.247-25"],
     ),
-    _tax_id("CPF", stdnum.br.cpf.validate),
+    _tax_id("CPF", _cpf),
 ]
 Cnpj = Annotated[
     str,

@@ -1,24 +1,33 @@
 """Refusals, as RFC 9457 problem documents."""
 
+import re
+from collections.abc import Sequence
 from http import HTTPStatus
 
 from pydantic import BaseModel, Field
 
 MAX_FAULTS = 100
+MAX_FIELD_CHARACTERS = 200
 
 
 class Fault(BaseModel):
-    field: str = Field(description="The path to the field, such as `items.3.amount`.")
-    message: str
+    field: str = Field(description="The path to the field.", examples=["items.3.amount"])
+    message: str = Field(examples=["Input should be a valid integer"])
 
 
 class Problem(BaseModel):
-    type: str = "about:blank"
-    title: str
-    status: int
-    code: str = Field(description="Stable: programs should branch on this.")
-    detail: str = Field(description="For people. It may be reworded.")
-    response_code: str | None = Field(None, description="ISO 8583, on a declined card message.")
+    type: str = Field("about:blank", examples=["about:blank"])
+    title: str = Field(examples=["Unprocessable Entity"])
+    status: int = Field(examples=[422])
+    code: str = Field(
+        description="Stable: programs should branch on this.", examples=["card_blocked"]
+    )
+    detail: str = Field(
+        description="For people. It may be reworded.", examples=["The card is blocked."]
+    )
+    response_code: str | None = Field(
+        None, description="ISO 8583, on a declined card message.", examples=["62"]
+    )
     errors: list[Fault] | None = Field(None, description=f"The first {MAX_FAULTS} faulty fields.")
 
 
@@ -39,14 +48,25 @@ class RefusedError(Exception):
             title=HTTPStatus(status).phrase,
             status=status,
             code=code,
-            detail=detail,
+            detail=_printable(detail),
             response_code=response_code,
             errors=errors,
         )
 
 
+def fault_at(path: Sequence[str | int], message: str) -> Fault:
+    """An unknown field's name is the caller's own text, so it could be a card number, or huge."""
+    field = re.sub(r"[0-9]{13,}", "***", ".".join(map(str, path)))[:MAX_FIELD_CHARACTERS]
+    return Fault(field=_printable(field), message=message.removeprefix("Value error, "))
+
+
+def _printable(text: str) -> str:
+    """JSON can spell half of a surrogate pair, which UTF-8 can't."""
+    return text.encode(errors="replace").decode()
+
+
 def malformed(faults: list[Fault]) -> RefusedError:
-    more = f" (and {len(faults) - 1} more)" if len(faults) > 1 else ""
+    more = " (and more: see `errors`)" if len(faults) > 1 else ""
     detail = f"{faults[0].field}: {faults[0].message}{more}"
     return RefusedError(400, "invalid_request", detail, errors=faults[:MAX_FAULTS])
 

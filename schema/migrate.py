@@ -16,6 +16,20 @@ from schema.scripts import ROOT, run_scripts
 DEFAULT_TIME_ZONE = "America/Sao_Paulo"
 MIGRATION_LOCK = 0xB0150
 
+# A superuser is a member of every role. Before PostgreSQL 16, CREATEROLE can join nearly any.
+_CAN_DROP_GUARDS = """
+    SELECT rolcreaterole OR EXISTS (
+        SELECT FROM (
+            SELECT oid FROM pg_roles WHERE rolname = current_user OR rolsuper
+            UNION SELECT datdba FROM pg_database WHERE datname = current_database()
+            UNION SELECT nspowner FROM pg_namespace WHERE nspname = 'public'
+            UNION SELECT relowner FROM pg_class WHERE oid = to_regclass('ledger')
+        ) AS owners
+        WHERE pg_has_role(login.oid, owners.oid, 'MEMBER')
+    )
+    FROM pg_roles AS login WHERE rolname = %s
+"""
+
 
 class MigrationError(Exception):
     pass
@@ -37,9 +51,10 @@ def migrate(admin_url: str, service_url: str, time_zone: str | None = None) -> M
     revisions = [script.revision for script in ScriptDirectory.from_config(config).walk_revisions()]
 
     with psycopg.connect(admin_url, connect_timeout=10) as admin:
-        citus = _check_server(admin, login)
+        citus = _check_server(admin)
         admin.execute("SELECT pg_advisory_lock(%s)", [MIGRATION_LOCK])
         admin.execute("SET search_path = public; SET lock_timeout = '5s'")
+        _check_login(admin, login, service_url)
         if citus:
             # One connection to each node, so that all of the DDL can share a transaction.
             admin.execute("SET citus.multi_shard_modify_mode = sequential")
@@ -74,27 +89,40 @@ def migrate(admin_url: str, service_url: str, time_zone: str | None = None) -> M
     return Migrated(was=was, now=revisions[0], citus=citus)
 
 
-def _check_server(admin: Connection, login: str) -> str | None:
+def _check_server(admin: Connection) -> str | None:
     """Returns the version of Citus, if the database has the extension."""
     if admin.info.server_version < 150000:
         raise MigrationError("Bolso needs PostgreSQL 15 or later.")
     if admin.info.parameter_status("server_encoding") != "UTF8":
         raise MigrationError("Bolso needs a database with the UTF8 encoding.")
-    owns = admin.execute(
-        "SELECT FROM pg_roles WHERE rolname = %s AND pg_has_role(oid, current_user, 'MEMBER')",
-        [login],
-    )
-    if not login or owns.rowcount:
-        raise MigrationError(
-            "BOLSO_DATABASE_URL must name a user of its own, neither a superuser nor the owner of "
-            "the schema. The migration creates that user if it is missing."
-        )
     row = admin.execute(
         "SELECT current_setting('citus.version') FROM pg_extension WHERE extname = 'citus'"
     ).fetchone()
     if row and int(row[0].split(".")[0]) < 13:
         raise MigrationError(f"Bolso needs Citus 13 or later, and this is {row[0]}.")
     return row[0] if row else None
+
+
+def _check_login(admin: Connection, login: str, service_url: str) -> None:
+    existing = admin.execute(_CAN_DROP_GUARDS, [login]).fetchone()
+    if not login or (existing and existing[0]):
+        raise MigrationError(
+            "BOLSO_DATABASE_URL must name a user of its own: not a superuser, not one that can "
+            "create roles, and not an owner of the database or its schema. The migration creates "
+            "that user if it is missing."
+        )
+    if not existing:
+        return
+    # Citus nodes are about to learn this password, and a wrong one would stop a running service.
+    try:
+        psycopg.connect(service_url, connect_timeout=10).close()
+    except psycopg.OperationalError as error:
+        # Any other failure may only mean that the service connects from somewhere else.
+        if "password authentication failed" in str(error):
+            raise MigrationError(
+                f"The user {login} exists, and the password in BOLSO_DATABASE_URL is not its "
+                "password. To change it, run ALTER ROLE first."
+            ) from None
 
 
 def _check_time_zone(admin: Connection, wanted: str | None) -> None:

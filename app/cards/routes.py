@@ -4,7 +4,7 @@ from app.cards import service
 from app.cards.rules import card_is_cancelled, card_taken, too_many_cards
 from app.cards.schemas import Card, CardChange, NewCard
 from app.fields import CardToken, WalletId
-from app.web.calls import AsEmployer, AsEmployerOrCardholder
+from app.web.calls import AsAnyReader, AsEmployer, AsEmployerOrCardholder
 from app.web.openapi import refusals
 from app.web.responses import respond
 
@@ -24,6 +24,12 @@ async def register_card(wallet_id: WalletId, body: NewCard, call: AsEmployer) ->
             call.services, call.origin, call.caller, wallet_id, body.card_token
         )
     )
+
+
+@router.get("/cards/{card_token:path}", response_model=Card)
+async def get_card(card_token: CardToken, call: AsAnyReader) -> Response:
+    """For the wallet's employer, the cardholder, and auditors. Finds a card's wallet."""
+    return respond(await service.show_card(call.services, call.origin, call.caller, card_token))
 
 
 @router.patch(

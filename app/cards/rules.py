@@ -65,15 +65,29 @@ class CloseStray(CardCommand, kw_only=True):
         return Decision(DONE, None if closed else self._set("card_registered", CardStatus.ACTIVE))
 
 
-class ChangeCard(CardCommand, kw_only=True):
+class OwnCardCommand(CardCommand, kw_only=True):
     caller: Caller
+
+    def _status(self, wallet: Wallet) -> CardStatus:
+        self.caller.must_own("card", wallet.wallet_id, wallet.employer_id)
+        if self.card_ref not in wallet.cards:
+            raise not_found("card")
+        return wallet.cards[self.card_ref]
+
+
+class ShowCard(OwnCardCommand):
+    """Not a query: row-level security hides from an employer the row that has the balances."""
+
+    def decide(self, wallet: Wallet, program: Program, now: datetime) -> Decision:
+        card = Card(wallet_id=wallet.wallet_id, status=self._status(wallet))
+        return Decision(Answer.of(200, card))
+
+
+class ChangeCard(OwnCardCommand, kw_only=True):
     status: CardStatus
 
     def decide(self, wallet: Wallet, program: Program, now: datetime) -> Decision:
-        self.caller.must_own("card", wallet.wallet_id, wallet.employer_id)
-        current = wallet.cards.get(self.card_ref)
-        if current is None:
-            raise not_found("card")
+        current = self._status(wallet)
         if self.caller.role == Role.CARDHOLDER and self.status != CardStatus.BLOCKED:
             raise forbidden("A cardholder can only block a card.")
         answer = Answer.of(200, Card(wallet_id=wallet.wallet_id, status=self.status))

@@ -14,4 +14,4 @@ class CardChange(Body):
 
 class Card(BaseModel):
     wallet_id: WalletId
-    status: CardStatus
+    status: CardStatus = Field(examples=["active"])

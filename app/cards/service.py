@@ -1,6 +1,6 @@
 from uuid import UUID
 
-from app.cards.rules import ChangeCard, CheckNewCard, CloseStray, RegisterCard, card_taken
+from app.cards.rules import ChangeCard, CheckNewCard, CloseStray, RegisterCard, ShowCard, card_taken
 from app.identity.callers import Caller
 from app.ledger.commands import Answer, Origin
 from app.ledger.ids import CARD
@@ -23,18 +23,28 @@ async def register_card(
     return await submit(RegisterCard(wallet_id=wallet_id, origin=origin, card_ref=card_ref))
 
 
+async def show_card(services: Services, origin: Origin, caller: Caller, card_token: str) -> Answer:
+    card_ref = CARD.derive(card_token)
+    wallet_id = await _wallet_of(services, card_ref)
+    return await services.ledger.submit(
+        ShowCard(wallet_id=wallet_id, origin=origin, card_ref=card_ref, caller=caller)
+    )
+
+
 async def change_card(
     services: Services, origin: Origin, caller: Caller, card_token: str, status: CardStatus
 ) -> Answer:
-    entry = await services.cards.find(CARD.derive(card_token))
-    if not entry or not entry.wallet_id:
-        raise not_found("card")
+    card_ref = CARD.derive(card_token)
+    wallet_id = await _wallet_of(services, card_ref)
     return await services.ledger.submit(
         ChangeCard(
-            wallet_id=entry.wallet_id,
-            origin=origin,
-            card_ref=entry.card_ref,
-            caller=caller,
-            status=status,
+            wallet_id=wallet_id, origin=origin, card_ref=card_ref, caller=caller, status=status
         )
     )
+
+
+async def _wallet_of(services: Services, card_ref: UUID) -> UUID:
+    entry = await services.cards.find(card_ref)
+    if not entry or not entry.wallet_id:
+        raise not_found("card")
+    return entry.wallet_id

@@ -57,7 +57,7 @@ async def _credit_page(services: Services, page: AnyRow) -> None:
     if not leased:
         return
     order, origin = ORDER.format(page.order_id), Origin(page.actor, page.correlation_id)
-    credits_ = (
+    credits_ = [
         Credit(
             wallet_id=wallet_id,
             employer_id=page.wallet_id,
@@ -70,13 +70,25 @@ async def _credit_page(services: Services, page: AnyRow) -> None:
         for item, (wallet_id, pocket, amount) in enumerate(
             zip(*leased[0], strict=True), page.first_item
         )
-    )
-    outcomes = await asyncio.gather(*map(services.ledger.submit, credits_), return_exceptions=True)
-    if failures := [outcome for outcome in outcomes if isinstance(outcome, BaseException)]:
+    ]
+    if failures := await _submit_all(services, credits_):
         # The page comes round again when its lease ends.
         log.warning("credits_postponed", order=order, count=len(failures), error=repr(failures[0]))
     else:
         await services.database.run(unfinished.values(credited_at=func.now()))
+
+
+async def _submit_all(services: Services, credits_: list[Credit]) -> list[BaseException]:
+    """Goes on while some succeed: a queue shorter than a page refuses the same ones each time."""
+    outcomes = await asyncio.gather(*map(services.ledger.submit, credits_), return_exceptions=True)
+    failed = [
+        (credit, outcome)
+        for credit, outcome in zip(credits_, outcomes, strict=True)
+        if isinstance(outcome, BaseException)
+    ]
+    if 0 < len(failed) < len(credits_):
+        return await _submit_all(services, [credit for credit, _ in failed])
+    return [failure for _, failure in failed]
 
 
 def _is_unfinished(page: AnyRow) -> ColumnElement[bool]:

@@ -23,4 +23,6 @@ def as_order(row: AnyRow) -> Order:
         status="completed" if row.credited == row.total else "pending",
         total=row.total,
         credited=row.credited or 0,
+        external_id=row.external_id,
+        created_at=row.created_at,
     )

@@ -12,7 +12,7 @@ from app.ledger.events import Fact
 from app.ledger.ids import ORDER
 from app.ledger.program import Program
 from app.ledger.wallet import Kind, Wallet
-from app.problems import Fault, RefusedError, malformed
+from app.problems import MAX_FAULTS, Fault, RefusedError, malformed
 
 PAGE_ITEMS = 500
 
@@ -61,8 +61,10 @@ class PlaceOrder(Command, kw_only=True):
         )
 
     def _faults(self, program: Program, total: int) -> list[Fault]:
-        faults = []
+        faults: list[Fault] = []
         for index, share in enumerate(self.shares):
+            if len(faults) >= MAX_FAULTS:
+                break
             if share.wallet_id is None:
                 field = f"items.{index}.{share.named_by}"
                 faults.append(Fault(field=field, message="not an employee of this employer"))

@@ -3,7 +3,7 @@ from typing import Annotated, Literal, NotRequired
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, with_config
 from typing_extensions import TypedDict
 
-from app.fields import Amount, Body, Centavos, Cpf, ExternalId, OrderId, Pocket, WalletId
+from app.fields import Amount, Body, Centavos, Cpf, ExternalId, OrderId, Pocket, Timestamp, WalletId
 
 MAX_ITEMS = 100_000
 
@@ -26,9 +26,12 @@ def _names_one_employee(item: Item) -> Item:
     return item
 
 
+CheckedItem = Annotated[Item, AfterValidator(_names_one_employee)]
+
+
 class NewOrder(Body):
     external_id: ExternalId
-    items: list[Annotated[Item, AfterValidator(_names_one_employee)]] = Field(
+    items: list[CheckedItem] = Field(
         min_length=1,
         max_length=MAX_ITEMS,
         examples=[[{"cpf": "529.982.247-25", "pocket": "meal", "amount": 80000}]],
@@ -37,9 +40,11 @@ class NewOrder(Body):
 
 class OrderAccepted(BaseModel):
     id: OrderId
-    status: Literal["pending", "completed"]
+    status: Literal["pending", "completed"] = Field(examples=["pending"])
     total: Centavos
 
 
 class Order(OrderAccepted):
     credited: Centavos = Field(description="Centavos of the total that have reached wallets.")
+    external_id: str = Field(examples=["req-0001"])
+    created_at: Timestamp

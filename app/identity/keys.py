@@ -57,16 +57,21 @@ class KeySet:
         else:
             url = str(self._settings.jwks_url)
             key_set = jwt.PyJWKClient(url, timeout=FETCH_SECONDS).get_jwk_set()
-        return {
+        keys = {
             key.key_id: key
             for key in key_set.keys
             if key.public_key_use in ("sig", None) and key.algorithm_name in ALGORITHMS
         }
+        if not keys:
+            raise jwt.PyJWKSetError("The key set has no public key for signatures.")
+        # OpenID Connect lets an issuer with one key leave `kid` out of its tokens.
+        return keys | {None: next(iter(keys.values()))} if len(keys) == 1 else keys
 
     async def _refresh(self) -> None:
         try:
-            self._keys = await asyncio.to_thread(self.read)
+            async with asyncio.timeout(2 * FETCH_SECONDS):
+                self._keys = await asyncio.to_thread(self.read)
             self._failed = False
-        except (jwt.PyJWTError, OSError, ValueError) as error:
+        except Exception as error:  # An issuer in trouble can answer anything.
             self._failed = True
-            log.warning("keys_not_refreshed", error=str(error))
+            log.warning("keys_not_refreshed", error=repr(error))

@@ -44,6 +44,7 @@ employee_directory = table(
     column("wallet_id", Uuid),
     column("cpf", Text),
     column("name"),
+    column("external_id"),
 )
 
 programs = table("programs", *map(column, ["program_version", "fallback_pocket"]))

@@ -2,8 +2,8 @@
 
 from typing import Annotated, Any
 
-import msgspec
 from fastapi import APIRouter, Query
+from pydantic import Field
 from sqlalchemy import func
 
 from app.fields import Instant, Page, Pocket, TransactionId, WalletId
@@ -16,7 +16,7 @@ from app.statements.schemas import Balances, MovementType, StatementLine, Transa
 from app.web.calls import AsCardholderOrAuditor
 from app.web.paging import Paging
 
-_Sequence: Any = Annotated[int, msgspec.Meta(ge=1, le=10**18)]
+_Sequence: Any = Annotated[int, Field(strict=True, ge=1, le=10**18)]
 
 router = APIRouter(prefix="/v1", tags=["Balances and statements"])
 
@@ -42,7 +42,7 @@ async def get_statement(
     call: AsCardholderOrAuditor,
     paging: Paging,
     pocket: Annotated[Pocket | None, Query(description="Count only this pocket's part.")] = None,
-    movement: Annotated[MovementType | None, Query(alias="type")] = None,
+    movement: Annotated[MovementType | None, Query(alias="type", examples=["purchase"])] = None,
     start: Annotated[Instant | None, Query(alias="from", description="Inclusive.")] = None,
     end: Annotated[Instant | None, Query(alias="to", description="Exclusive.")] = None,
 ) -> Page[StatementLine]:
@@ -69,7 +69,9 @@ async def get_events(
     wallet_id: WalletId,
     call: AsCardholderOrAuditor,
     paging: Paging,
-    after: Annotated[int, Query(ge=0, lt=10**18, description="The last sequence you have.")] = 0,
+    after: Annotated[
+        int, Query(ge=0, lt=10**18, description="The last sequence you have.", examples=[0])
+    ] = 0,
 ) -> Page[Transaction]:
     """For the cardholder, and auditors. Everything that happened, declines too, oldest first."""
     await call.read_wallet(wallet_id, Kind.EMPLOYEE)

@@ -1,10 +1,9 @@
-from datetime import datetime
 from enum import StrEnum
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from app.fields import Centavos, Pocket, TransactionId, WalletId
+from app.fields import Centavos, Pocket, Timestamp, TransactionId, WalletId
 
 
 class PocketBalance(BaseModel):
@@ -38,7 +37,7 @@ class Entry(BaseModel):
     sequence: int = Field(examples=[42])
     type: str = Field(examples=["purchase"])
     external_id: str | None = Field(examples=["req-0001"])
-    created_at: datetime
+    created_at: Timestamp
     mcc: str | None = Field(examples=["5812"])
     merchant_id: str | None = Field(examples=["merchant-17"])
     merchant_name: str | None = Field(examples=["Exemplo"])
@@ -50,7 +49,7 @@ class StatementLine(Entry):
 
 class Leg(BaseModel):
     account: str = Field(examples=["pocket:meal:available"])
-    side: Literal["debit", "credit"]
+    side: Literal["debit", "credit"] = Field(examples=["debit"])
     amount: Centavos
 
 
@@ -59,9 +58,11 @@ class Transaction(Entry):
     reason: str | None = Field(description="Why it was declined or corrected.", examples=[None])
     legs: list[Leg]
     original_external_id: str | None = Field(examples=[None])
-    expires_at: datetime | None = Field(examples=[None])
+    expires_at: Timestamp | None = Field(examples=[None])
     details: dict[str, Any] | None = Field(examples=[None])
     actor: str = Field(examples=["processor-1"])
     correlation_id: str = Field(examples=["9f2c41d07be35a18"])
     program_version: int = Field(examples=[1])
-    hash: str = Field(description="SHA-256, chained to the wallet's previous event.")
+    hash: str = Field(
+        description="SHA-256, chained to the wallet's previous event.", examples=["5d1c" * 16]
+    )

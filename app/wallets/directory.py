@@ -17,6 +17,7 @@ class Employee(msgspec.Struct):
     fingerprint: UUID
     cpf: str
     name: str
+    external_id: str
 
 
 def cpf_taken() -> RefusedError:

@@ -1,4 +1,4 @@
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from app.fields import Body, Cpf, EmployerId, ExternalId, Name, WalletId
 
@@ -12,3 +12,13 @@ class NewWallet(Body):
 
 class WalletCreated(BaseModel):
     id: WalletId
+
+
+class Wallet(BaseModel):
+    """Whose wallet it is. Never what it holds, which an employer may not know."""
+
+    id: WalletId
+    employer_id: EmployerId
+    external_id: str = Field(description="The id it was created with.", examples=["req-0001"])
+    name: Name
+    cpf: str = Field(description="Digits only.", examples=["52998224725"])

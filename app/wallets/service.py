@@ -14,7 +14,9 @@ async def open_wallet(services: Services, origin: Origin, wallet: NewWallet) -> 
     request = Request("wallet", wallet.external_id, fingerprint(wallet))
     await services.ledger.submit(Find(wallet_id=employer_id, kind=Kind.EMPLOYER, origin=origin))
     await services.employees.claim(
-        Employee(employer_id, wallet_id, request.fingerprint, wallet.cpf, wallet.name)
+        Employee(
+            employer_id, wallet_id, request.fingerprint, wallet.cpf, wallet.name, wallet.external_id
+        )
     )
     return await services.ledger.submit(
         OpenWallet(wallet_id=wallet_id, employer_id=employer_id, origin=origin, request=request)

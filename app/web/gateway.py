@@ -3,8 +3,10 @@
 import re
 import secrets
 from collections.abc import Awaitable
+from http import HTTPMethod
 
 from starlette.requests import ClientDisconnect
+from starlette.routing import Match
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from app.identity.verifier import Verifier
@@ -15,8 +17,11 @@ from app.web.lean import LeanRoute
 from app.web.responses import respond_to_error
 
 MAX_BODY_BYTES = 64 * 1024
-# By the end of the path.
-LARGE_BODY_BYTES = {"/funding-orders": 16 * 1024 * 1024}
+# By a pattern for the whole path.
+LARGE_BODY_BYTES = {
+    r"/v1/employers/[^/]+/funding-orders": 16 * 1024 * 1024,
+    r"/v1/program": 1024 * 1024,
+}
 
 _valid_correlation_id = re.compile(rb"[ -~]{1,128}").fullmatch
 
@@ -61,6 +66,8 @@ class Gateway:
             return None
         except Exception as error:
             response = respond_to_error(error, correlation_id)
+            if response.status_code == 405:
+                response.headers["Allow"] = _methods_at(scope)
         await response(scope, receive, send_with_id)
 
     async def _route(
@@ -76,14 +83,36 @@ class Gateway:
 
 
 async def _read_body(scope: Scope, headers: dict[bytes, bytes], receive: Receive) -> bytes:
-    limit = LARGE_BODY_BYTES.get(scope["path"][scope["path"].rfind("/") :], MAX_BODY_BYTES)
+    # Before reading, so that a client that waits for "100 Continue" sends nothing.
+    _check_size(scope["path"], int(headers.get(b"content-length", 0)))
     chunks, size = [], 0
-    while max(size, int(headers.get(b"content-length", 0))) <= limit:
+    while True:
         message = await receive()
         if message["type"] == "http.disconnect":
             raise ClientDisconnect
         chunks.append(message["body"])
         size += len(message["body"])
-        if size <= limit and not message.get("more_body"):
+        _check_size(scope["path"], size)
+        if not message.get("more_body"):
             return b"".join(chunks)
-    raise RefusedError(413, "body_too_large", f"The body may have at most {limit} bytes.")
+
+
+def _check_size(path: str, size: int) -> None:
+    if size <= MAX_BODY_BYTES:
+        return
+    larger = (most for pattern, most in LARGE_BODY_BYTES.items() if re.fullmatch(pattern, path))
+    if size > (limit := next(larger, MAX_BODY_BYTES)):
+        raise RefusedError(413, "body_too_large", f"The body may have at most {limit} bytes.")
+
+
+def _methods_at(scope: Scope) -> str:
+    """The router names only the methods of the first route that has the path."""
+    routes = scope["app"].routes
+    return ", ".join(
+        method
+        for method in HTTPMethod
+        if any(
+            route.matches({**scope, "method": method.replace("HEAD", "GET")})[0] == Match.FULL
+            for route in routes
+        )
+    )

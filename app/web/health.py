@@ -1,5 +1,5 @@
 from fastapi import APIRouter, Request
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from app.problems import unavailable
 from app.services import Services
@@ -9,7 +9,7 @@ router = APIRouter(tags=["Health"])
 
 
 class Health(BaseModel):
-    status: str = "ok"
+    status: str = Field(default="ok", examples=["ok"])
 
 
 @router.get("/healthz")

@@ -4,6 +4,7 @@ from http import HTTPStatus
 from typing import Any
 
 from fastapi import FastAPI
+from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
 from app.problems import (
@@ -27,10 +28,16 @@ The ledger and real-time authorizer for multi-benefit cards.
 - An error is an RFC 9457 problem document with a stable `code`.
 """
 
+_SCHEMA_REF = "#/components/schemas/{model}"
 _TEXT = {"type": "string"}
 _EVERYWHERE = [
     bad_field("amount", "Input should be a valid integer"),
-    RefusedError(401, "unauthenticated", "Send a JWT as `Authorization: Bearer <token>`."),
+    RefusedError(
+        401,
+        "unauthenticated",
+        "Send a JWT as `Authorization: Bearer <token>`.",
+        headers={"WWW-Authenticate": "Bearer"},
+    ),
     forbidden("This needs one of these roles: admin."),
     not_found("wallet"),
     RefusedError(413, "body_too_large", "The body may have at most 65536 bytes."),
@@ -60,18 +67,24 @@ def idempotent(*examples: RefusedError) -> dict[int | str, dict[str, Any]]:
     return refusals(idempotency_conflict(), *examples)
 
 
+def json_body(model: type[BaseModel]) -> dict[str, Any]:
+    """For the `openapi_extra` of a route that parses its body itself."""
+    schema = model.model_json_schema(ref_template=_SCHEMA_REF)
+    return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
+
+
 def complete_openapi(api: FastAPI) -> None:
     document = api.openapi()
     schemas = document["components"]["schemas"]
-    _, problem = models_json_schema(
-        [(Problem, "serialization")], ref_template="#/components/schemas/{model}"
-    )
+    _, problem = models_json_schema([(Problem, "serialization")], ref_template=_SCHEMA_REF)
     schemas.update(problem["$defs"])
     del schemas["HTTPValidationError"], schemas["ValidationError"]
     for path, operations in document["paths"].items():
         if path.startswith("/v1/"):
             for operation in operations.values():
                 _complete(operation)
+                for body in operation.get("requestBody", {}).get("content", {}).values():
+                    schemas.update(body["schema"].pop("$defs", {}))
 
 
 def _complete(operation: dict[str, Any]) -> None:
@@ -91,6 +104,6 @@ def _complete(operation: dict[str, Any]) -> None:
             "name": "X-Correlation-ID",
             "in": "header",
             "description": "Returned, and stored with the event. Made up if you send none.",
-            "schema": {**_TEXT, "pattern": "^[ -~]{0,128}$"},
+            "schema": {**_TEXT, "pattern": "^[ -~]{0,128}$", "examples": ["9f2c41d07be35a18"]},
         }
     )

@@ -3,10 +3,12 @@
 import base64
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Annotated, TypeVar
+from functools import cache
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 from fastapi import Depends, Query
+from pydantic import TypeAdapter
 
 from app.fields import Page
 from app.ledger.tables import AnyRow
@@ -14,6 +16,8 @@ from app.problems import bad_field
 
 Key = TypeVar("Key")
 Item = TypeVar("Item")
+
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 @dataclass
@@ -25,9 +29,12 @@ class PageRequest:
         if self.cursor is None:
             return None
         try:
-            return msgspec.json.decode(base64.urlsafe_b64decode(self.cursor + "=="), type=key_type)
+            key: Key = _adapter(key_type).validate_json(
+                base64.urlsafe_b64decode(self.cursor + "==")
+            )
         except ValueError:
             raise bad_field("cursor", "not a cursor of this list") from None
+        return key
 
     def page(
         self,
@@ -44,8 +51,12 @@ class PageRequest:
 
 
 async def _page_request(
-    limit: Annotated[int, Query(ge=1, le=1000)] = 100,
-    cursor: Annotated[str | None, Query(description="The last page's `next_cursor`.")] = None,
+    limit: Annotated[
+        int, Query(ge=1, le=1000, description="Rows on a page.", examples=[100])
+    ] = 100,
+    cursor: Annotated[
+        str | None, Query(description="The last page's `next_cursor`.", examples=["NDI"])
+    ] = None,
 ) -> PageRequest:
     return PageRequest(limit, cursor)
 

@@ -12,7 +12,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from app.ledger.commands import Answer
-from app.problems import Fault, RefusedError, bad_field, malformed, not_found, unavailable
+from app.problems import RefusedError, bad_field, fault_at, malformed, not_found, unavailable
 from sharding.batching import UnavailableError, is_transient
 
 PROBLEM_JSON = "application/problem+json"
@@ -36,6 +36,15 @@ def respond_to_error(error: Exception, correlation_id: str) -> Response:
         log.error("request_failed", correlation_id=correlation_id, exc_info=error)
         refusal = RefusedError(
             500, "internal_error", "Bolso failed. Repeating the request is safe."
+        )
+    else:
+        # Neither the path nor the detail, which can hold a card token or the caller's own text.
+        problem = refusal.problem
+        log.info(
+            "request_refused",
+            correlation_id=correlation_id,
+            status=problem.status,
+            code=problem.code,
         )
     return respond(Answer.refusing(refusal), refusal.headers)
 
@@ -72,7 +81,5 @@ def _invalid(errors: Sequence[Any]) -> RefusedError:
             return not_found(error["ctx"]["thing"])
         if error["type"] == "json_invalid":
             return bad_field("body", "not valid JSON")
-        field = ".".join(map(str, path)) or place
-        field = field.encode(errors="replace").decode()
-        faults.append(Fault(field=field, message=error["msg"].removeprefix("Value error, ")))
+        faults.append(fault_at(path or [place], error["msg"]))
     return malformed(faults)

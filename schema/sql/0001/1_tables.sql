@@ -104,6 +104,7 @@ CREATE TABLE funding_orders (
     correlation_id text NOT NULL,
     PRIMARY KEY (wallet_id, order_id)
 );
+CREATE INDEX funding_orders_by_time ON funding_orders (wallet_id, created_at, order_id);
 
 -- A page of an order's items, as parallel arrays: the unit that a worker takes and finishes.
 CREATE TABLE funding_pages (
@@ -135,6 +136,7 @@ CREATE TABLE employee_directory (
     fingerprint uuid NOT NULL,
     cpf text COLLATE "C" NOT NULL,
     name text NOT NULL,
+    external_id text NOT NULL,
     PRIMARY KEY (employer_id, cpf),
     UNIQUE (employer_id, wallet_id)
 );

@@ -55,7 +55,9 @@ BEGIN
     PERFORM avoid_plan_leak();
     FOR claim IN SELECT * FROM json_populate_recordset(NULL::employee_directory, batch) LOOP
         INSERT INTO employee_directory
-        VALUES (claim.employer_id, claim.wallet_id, claim.fingerprint, claim.cpf, claim.name)
+        VALUES (
+            claim.employer_id, claim.wallet_id, claim.fingerprint, claim.cpf, claim.name,
+            claim.external_id)
         ON CONFLICT DO NOTHING;
         IF NOT FOUND THEN
             SELECT fingerprint INTO claim.fingerprint FROM employee_directory

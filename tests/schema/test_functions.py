@@ -1,0 +1,71 @@
+import asyncio
+from datetime import timedelta
+from uuid import UUID
+
+import pytest
+
+from app.ledger.batch import Batch
+from app.ledger.commands import DONE, Command, Decision, Origin
+from app.ledger.events import Fact
+from app.ledger.wallet import Kind
+from app.services import open_services
+from app.settings import DatabaseSettings
+from tests.schema.statements import rolled_back
+
+
+@pytest.mark.parametrize("seconds", [-60, 60])
+def test_an_event_stamped_far_from_the_clock_is_not_stored(ledger, monkeypatch, seconds):
+    wallet_id = UUID(ledger.holders[1].uuid)
+    stamps = []
+    start_batch = Batch.__init__
+
+    def with_a_wrong_clock_once(batch, loaded, *arguments):
+        if not stamps:
+            loaded.now += timedelta(seconds=seconds)
+            for wallet in loaded.wallets:
+                wallet.updated_at = loaded.now
+        start_batch(batch, loaded, *arguments)
+
+    class Note(Command):
+        def decide(self, wallet, program, now):
+            stamps.append(now)
+            return Decision(DONE, Fact(type="note", reason=str(seconds)))
+
+    async def write():
+        settings = DatabaseSettings(database_url=ledger.database.service_url, timeout_seconds=60)
+        async with open_services(settings) as services:
+            note = Note(wallet_id=wallet_id, kind=Kind.EMPLOYEE, origin=Origin("test", "test"))
+            await services.ledger.submit(note)
+
+    monkeypatch.setattr(Batch, "__init__", with_a_wrong_clock_once)
+    asyncio.run(write())
+
+    stored = "SELECT created_at FROM ledger_events WHERE wallet_id = %s AND reason = %s"
+    assert len(stamps) > 1
+    assert ledger.database.rows(stored, [wallet_id, str(seconds)]) == [(stamps[-1],)]
+
+
+def test_only_releases_known_not_to_leak_count_as_safe(postgres_ledger):
+    safe = [None, "13.0.0", "13.0.5", "13.1.1", "13.2.0"]
+    leaking = ["12.1.12", "13.2.1", "13.2.2", "14.0.0", "14.0.1"]
+    untried = ["13.0.6", "13.1.10", "13.2.10", "15.0.0", "13.2.0devel"]
+    verdicts = postgres_ledger.database.rows(
+        "SELECT version FROM unnest(%s::text[]) version WHERE NOT plans_may_leak(version)",
+        [safe + leaking + untried],
+    )
+    assert [version for (version,) in verdicts] == safe
+
+
+@pytest.mark.parametrize(
+    ("version", "cache_plans", "mode"),
+    [("13.2.0", "", "auto"), ("13.2.2", "", "force_custom_plan"), ("13.2.2", "on", "auto")],
+)
+def test_a_leaking_release_caches_no_plans_unless_told_to(
+    postgres_ledger, version, cache_plans, mode
+):
+    # Without the extension, citus.version is a setting like any other.
+    with rolled_back(postgres_ledger.database.service_url) as connection:
+        connection.execute(f"SET citus.version = '{version}'")
+        connection.execute(f"SET bolso.cache_plans = '{cache_plans}'")
+        connection.execute("SELECT lock_wallet(gen_random_uuid())")
+        assert connection.execute("SHOW plan_cache_mode").fetchone() == (mode,)

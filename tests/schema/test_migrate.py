@@ -1,0 +1,126 @@
+from functools import partial
+
+import psycopg
+import pytest
+from alembic.script import ScriptDirectory
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+
+from schema import REVISION
+from schema.migrate import MigrationError, migrate
+from schema.scripts import ROOT
+from sharding.local.ports import free_port
+from tests.schema.statements import partitions
+from tests.support.client import at_once
+from tests.support.clusters import rows
+
+CONTENTS = """
+    SELECT oid, relname::text FROM pg_class WHERE relnamespace = 'public'::regnamespace
+    UNION ALL SELECT oid, tgname FROM pg_trigger
+    UNION ALL SELECT 0, ledger::text FROM ledger
+    UNION ALL SELECT oid, rolpassword FROM pg_authid WHERE starts_with(rolname, current_database())
+    ORDER BY 1, 2
+"""
+
+
+def read_as_reader(database):
+    """On Citus this needs the nodes to know the passwords of both the login and the reader."""
+    reader = database.value("SELECT reader_role FROM ledger")
+    with psycopg.connect(database.service_url) as connection:
+        connection.execute("TABLE wallets")
+        connection.commit()
+        connection.execute(f'SET ROLE "{reader}"')
+        return connection.execute("TABLE wallets").fetchall()
+
+
+def test_the_revision_that_the_service_checks_is_the_head():
+    assert ScriptDirectory(str(ROOT)).get_heads() == [REVISION]
+
+
+def test_a_repeat_changes_nothing(ledger):
+    database = ledger.database
+    before = database.rows(CONTENTS)
+    done = migrate(database.admin_url, database.service_url)
+    assert (done.was, done.now, bool(done.citus)) == (REVISION, REVISION, database.is_citus)
+    assert database.rows(CONTENTS) == before
+    assert read_as_reader(database) == []
+
+
+def test_of_three_migrations_at_once_one_does_the_work(servers):
+    database = servers.new_database()
+    database.service_url = make_conninfo(database.service_url, password="it's 100% \\ a :secret")
+    done = at_once([partial(migrate, database.admin_url, database.service_url)] * 3)
+    assert sorted(d.was or "" for d in done) == ["", REVISION, REVISION]
+    assert read_as_reader(database) == []
+
+
+def test_a_wrong_password_is_refused_before_the_nodes_learn_it(ledger):
+    database = ledger.database
+    with pytest.raises(MigrationError, match="password"):
+        migrate(database.admin_url, make_conninfo(database.service_url, password="mistyped"))
+    assert read_as_reader(database) == []
+
+
+def test_a_newer_database_is_refused(deploy, postgres_servers):
+    deployment = deploy(postgres_servers)
+    deployment.database.rows("UPDATE alembic_version SET version_num = '9999'")
+    result = deployment.run("migrate")
+    assert result.returncode == 1
+    assert "schema 9999, newer than" in result.stderr
+
+
+def test_the_time_zone_is_chosen_once(postgres_servers):
+    database = postgres_servers.new_database()
+    migrate(database.admin_url, database.service_url, "America/Manaus")
+    with pytest.raises(MigrationError, match="America/Manaus"):
+        migrate(database.admin_url, database.service_url, "America/Sao_Paulo")
+    migrate(database.admin_url, database.service_url)
+    assert {f"{start - start.utcoffset():%d %T}" for _, start, _ in partitions(database)} == {
+        "01 04:00:00"
+    }
+
+
+@pytest.mark.parametrize(
+    "empower",
+    [
+        "ALTER ROLE {login} SUPERUSER",
+        "ALTER ROLE {login} CREATEROLE",
+        "GRANT {admin} TO {login}",
+        "ALTER DATABASE {name} OWNER TO {login}",
+        "ALTER SCHEMA public OWNER TO {login}",
+    ],
+)
+def test_a_login_that_could_drop_the_guards_is_refused(postgres_servers, empower):
+    database = postgres_servers.new_database()
+    admin, service = conninfo_to_dict(database.admin_url), conninfo_to_dict(database.service_url)
+    database.rows(f"CREATE ROLE {service['user']} LOGIN PASSWORD '{service['password']}'")
+    database.rows(empower.format(login=service["user"], admin=admin["user"], name=admin["dbname"]))
+    with pytest.raises(MigrationError, match="a user of its own"):
+        migrate(database.admin_url, database.service_url)
+    assert database.value("SELECT to_regclass('ledger')") is None
+
+
+def test_an_owner_that_is_no_superuser_can_migrate_but_not_serve(postgres_servers):
+    database = postgres_servers.new_database()
+    name = conninfo_to_dict(database.admin_url)["dbname"]
+    database.rows(f"CREATE ROLE {name}_owner LOGIN CREATEROLE PASSWORD 'owner'")
+    database.rows(f"ALTER DATABASE {name} OWNER TO {name}_owner")
+    owner_url = make_conninfo(database.admin_url, user=f"{name}_owner", password="owner")
+
+    with pytest.raises(MigrationError, match="a user of its own"):
+        migrate(owner_url, owner_url)
+    assert [migrate(owner_url, database.service_url).was for _ in range(2)] == [None, REVISION]
+    database.rows(f"DROP TABLE {(last := partitions(database)[-1][0])}")
+    assert rows(database.service_url, "SELECT make_next_partition()") == [(last,)]
+    assert read_as_reader(database) == []
+
+
+@pytest.mark.parametrize(
+    "undo", ["DROP TABLE alembic_version", "UPDATE alembic_version SET version_num = '0000'"]
+)
+def test_serve_refuses_a_database_that_is_not_migrated(deploy, postgres_servers, undo):
+    deployment = deploy(postgres_servers)
+    deployment.database.rows(undo)
+    process = deployment.start("serve", f"--port={free_port()}")
+    assert process.wait(120) == 1
+    assert "Run `bolso migrate`" in process.log.read_text()
+    assert "Traceback" not in process.log.read_text()

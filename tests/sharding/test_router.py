@@ -1,0 +1,117 @@
+import asyncio
+import socket
+from contextlib import asynccontextmanager
+from uuid import uuid4
+
+import pytest
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+
+from schema.migrate import migrate
+from sharding import router
+from tests.sharding.scene import add, balance, new_keys, services_of, soon
+from tests.support.clusters import rows
+
+pytestmark = pytest.mark.anyio
+
+
+async def port_written_to(services, wallet_id):
+    ports, connection = [], services.router.connection
+
+    @asynccontextmanager
+    async def watched(node, seconds):
+        async with connection(node, seconds) as opened:
+            if node:
+                ports.append(opened.info.port)
+            yield opened
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(services.router, "connection", watched)
+        await add(services, wallet_id)
+    return ports[-1]
+
+
+async def until_written_to(services, wallet_id, port):
+    async with asyncio.timeout(60):
+        while await port_written_to(services, wallet_id) != port:  # noqa: ASYNC110
+            await asyncio.sleep(0.05)
+
+
+@pytest.fixture
+def divert(monkeypatch):
+    """Makes the workers' addresses lead to another port for us, but not for the coordinator."""
+
+    def to_port(port):
+        def diverted(url, **changes):
+            return make_conninfo(url, **{**changes, "port": port})
+
+        monkeypatch.setattr(router, "make_conninfo", diverted)
+
+    return to_port
+
+
+@pytest.mark.parametrize("route", ["direct", "coordinator"])
+async def test_a_write_goes_to_its_worker_unless_told_otherwise(cluster, route):
+    async with services_of(cluster.database, route=route) as services:
+        coordinator, *workers = (server.port for server in cluster.local.servers)
+        for port in workers:
+            [wallet] = new_keys(services, 1, node=("127.0.0.1", port))
+            await until_written_to(services, wallet, port if route == "direct" else coordinator)
+
+
+@pytest.mark.parametrize("silent", [False, True], ids=["refused", "silent"])
+async def test_the_coordinator_stands_in_until_workers_can_be_reached(
+    cluster, divert, monkeypatch, silent
+):
+    with socket.socket() as dead_end:
+        dead_end.bind(("127.0.0.1", 0))
+        if silent:
+            dead_end.listen()
+        divert(dead_end.getsockname()[1])
+        async with services_of(cluster.database) as services:
+            wallet = uuid4()
+            assert await port_written_to(services, wallet) == cluster.local.servers[0].port
+            assert balance(cluster.database, wallet) == 1
+            monkeypatch.undo()
+            await until_written_to(services, wallet, cluster.place_of(wallet)[1])
+
+
+async def test_an_address_that_leads_to_another_ledger_is_not_used(
+    cluster, postgres_servers, divert
+):
+    login = conninfo_to_dict(cluster.database.service_url)
+    rows(postgres_servers.urls[0], f"DROP DATABASE IF EXISTS {login['dbname']}")
+    rows(postgres_servers.urls[0], f"CREATE DATABASE {login['dbname']}")
+    twin = make_conninfo(postgres_servers.urls[0], dbname=login["dbname"])
+    migrate(twin, make_conninfo(twin, user=login["user"], password=login["password"]))
+
+    divert(conninfo_to_dict(twin)["port"])
+    async with services_of(cluster.database) as services:
+        await add(services, wallet := uuid4())
+    assert balance(cluster.database, wallet) == 1
+    assert rows(twin, "TABLE wallets") == []
+
+
+async def test_a_move_under_load_fails_no_write_with_a_fresh_map_or_a_stale_one(
+    cluster, monkeypatch
+):
+    database = cluster.database
+    async with services_of(database) as fresh, services_of(database) as stale:
+        monkeypatch.setattr(stale.router, "refresh", lambda: asyncio.sleep(0))
+        shard = fresh.router.shard_map.locate(uuid4())
+        # Neighbours share batches with the wallets that leave, so those batches span two nodes.
+        wallets = new_keys(fresh, 3, shard_id=shard.shard_id) + new_keys(fresh, 3, node=shard.node)
+        move = asyncio.create_task(asyncio.to_thread(cluster.move, wallets[0]))
+
+        rounds = rounds_after = 0
+        while rounds_after < 10:
+            rounds_after += move.done()
+            await asyncio.gather(*(add(s, wallet) for s in (fresh, stale) for wallet in wallets))
+            rounds += 1
+            await asyncio.sleep(0.02)
+
+        assert rounds > rounds_after
+        assert {balance(database, wallet) for wallet in wallets} == {2 * rounds}
+        target = await move
+        await soon(lambda: fresh.router.shard_map.locate(wallets[0]).node.port == target)
+        await until_written_to(fresh, wallets[0], target)
+        await until_written_to(stale, wallets[0], shard.node.port)
