@@ -1,5 +1,8 @@
 """The OpenAPI document is complete, and true."""
 
+import subprocess
+import sys
+
 import pytest
 
 from tests.support.client import Client, expect
