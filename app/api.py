@@ -11,10 +11,12 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from app.cards.routes import router as cards
+from app.corrections.routes import router as corrections
 from app.employers.routes import router as employers
 from app.funding.routes import router as funding
 from app.identity.verifier import Verifier
 from app.logs import configure_logs
+from app.program.routes import router as program
 from app.purchases.routes import router as purchases
 from app.reports.routes import router as reports
 from app.services import open_services
@@ -41,7 +43,8 @@ def create_api() -> FastAPI:
         # Its spans would carry paths, and a path can hold a card token.
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
-    for router in (purchases, employers, wallets, cards, funding, statements, reports, health):
+    setup = (employers, wallets, cards, funding, program)
+    for router in (purchases, *setup, statements, corrections, reports, health):
         api.include_router(router)
     api.add_middleware(Gateway, verifier=Verifier(VerifierSettings()), lean=lean_routes(purchases))
     complete_openapi(api)

@@ -125,10 +125,12 @@ Instant = Annotated[
 Timestamp = Annotated[datetime, AfterValidator(_in_utc), Field(examples=["2027-01-03T15:00:00Z"])]
 Centavos = Annotated[int, Field(description="Centavos.", examples=[3590])]
 Amount = Annotated[Centavos, Field(strict=True, ge=1, le=MAX_AMOUNT)]
+Flag = Annotated[bool, Field(strict=True)]
 ExternalId = Annotated[
     str, _text(128, "Your id for this request. A repeat gets the first answer.", "req-0001")
 ]
 Name = Annotated[str, _text(200, "A name, as people write it.", "Exemplo")]
+Reason = Annotated[str, _text(500, "Why, for the auditors.", "Charged twice: ticket 4711")]
 MerchantId = Annotated[str, _text(128, "The processor's id for the merchant.", "merchant-17")]
 Mcc = Annotated[
     str, Field(pattern=r"^[0-9]{4}$", description="Merchant category code.", examples=["5812"])

@@ -5,7 +5,7 @@ import uvicorn
 from app.identity.keys import KeySet
 from app.logs import configure_logs
 from app.services import check_schema
-from app.settings import DatabaseSettings, VerifierSettings
+from app.settings import DatabaseSettings, ScorerSettings, VerifierSettings
 
 # On SIGTERM or SIGINT, requests that were accepted get this long to be answered.
 GRACE_SECONDS = 25
@@ -14,6 +14,7 @@ GRACE_SECONDS = 25
 def serve(host: str, port: int, processes: int) -> None:
     # A wrong setting fails here, once and in plain words, and not in each process.
     database, verifier = DatabaseSettings(), VerifierSettings()
+    ScorerSettings()
     check_schema(database)
     if verifier.jwks_file:
         KeySet(verifier).read()

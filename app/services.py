@@ -3,14 +3,15 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from zoneinfo import ZoneInfo
 
 import psycopg
 
 from app.cards.directory import CardDirectory
 from app.ledger.database import Database
 from app.ledger.write_path import WritePath
-from app.program.queries import latest_program
-from app.settings import DatabaseSettings
+from app.risk.scorer import Scorer, open_scorer
+from app.settings import DatabaseSettings, ScorerSettings
 from app.wallets.directory import EmployeeDirectory
 from schema import REVISION
 from sharding.batching import Limits
@@ -28,44 +29,47 @@ class Services:
     database: Database
     cards: CardDirectory
     employees: EmployeeDirectory
+    scorer: Scorer | None
 
 
-def check_schema(settings: DatabaseSettings) -> str:
-    """Returns the name of the reader's role.
+def check_schema(settings: DatabaseSettings) -> tuple[str, ZoneInfo]:
+    """Returns the name of the reader's role, and the ledger's time zone.
 
     A newer schema is accepted, since old code keeps running while a release rolls out.
     """
     url = settings.database_url.get_secret_value()
     with psycopg.connect(url, **CONNECTION_OPTIONS) as connection:
         try:
-            query = "SELECT version_num, reader_role FROM alembic_version, ledger"
-            [(revision, reader_role)] = connection.execute(query)
+            query = "SELECT version_num, reader_role, time_zone FROM alembic_version, ledger"
+            [(revision, reader_role, zone)] = connection.execute(query)
         except psycopg.errors.UndefinedTable:
             revision = ""
     if revision < REVISION:
         raise NotMigratedError("The database is not migrated to this release. Run `bolso migrate`.")
-    return str(reader_role)
+    return reader_role, ZoneInfo(zone)
 
 
 @asynccontextmanager
 async def open_services(settings: DatabaseSettings) -> AsyncIterator[Services]:
     url = settings.database_url.get_secret_value()
-    database = Database(url, check_schema(settings), settings.timeout_seconds)
+    reader_role, zone = check_schema(settings)
     router = Router(
         url,
         table="wallets",
         identity="SELECT ledger_id FROM ledger",
         direct=settings.route == "direct",
     )
+    database = Database(url, router, reader_role, settings.timeout_seconds)
     limits = Limits(settings.queue_size, settings.timeout_seconds)
     try:
-        async with router.running():
+        async with router.running(), open_scorer(ScorerSettings()) as scorer:
             yield Services(
                 router=router,
-                ledger=WritePath(router, await latest_program(database), limits),
+                ledger=WritePath(router, zone, limits),
                 database=database,
                 cards=CardDirectory(router, limits, settings.card_cache_size),
                 employees=EmployeeDirectory(router, limits),
+                scorer=scorer,
             )
     finally:
         await database.engine.dispose()

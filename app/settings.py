@@ -1,11 +1,20 @@
 """The BOLSO_* environment variables."""
 
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 from zoneinfo import available_timezones
 
-from pydantic import Field, HttpUrl, SecretStr, field_validator, model_validator
+from pydantic import AfterValidator, Field, HttpUrl, SecretStr, field_validator, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
+
+
+def _is_safe(url: HttpUrl) -> HttpUrl:
+    if url.scheme != "https" and url.host not in ("localhost", "127.0.0.1", "[::1]"):
+        raise ValueError("must use https, unless it is on loopback")
+    return url
+
+
+SafeUrl = Annotated[HttpUrl, AfterValidator(_is_safe)]
 
 
 class Environment(BaseSettings):
@@ -39,17 +48,21 @@ class IssuerSettings(Environment):
 
 
 class VerifierSettings(IssuerSettings):
-    jwks_url: HttpUrl | None = None
+    jwks_url: SafeUrl | None = None
     jwks_file: Path | None = None
 
     @model_validator(mode="after")
-    def _one_safe_source(self) -> Self:
+    def _one_source(self) -> Self:
         if (self.jwks_url is None) == (self.jwks_file is None):
             raise ValueError("set one of BOLSO_JWKS_URL and BOLSO_JWKS_FILE")
-        url = self.jwks_url
-        if url and url.scheme != "https" and url.host not in ("localhost", "127.0.0.1", "[::1]"):
-            raise ValueError("BOLSO_JWKS_URL must use https, unless it is on loopback")
         return self
+
+
+class ScorerSettings(Environment):
+    fraud_url: SafeUrl | None = None
+    fraud_token: SecretStr | None = None
+    fraud_deadline_ms: int = Field(200, ge=1, le=10_000)
+    fraud_on_failure: Literal["approve", "decline"] = "approve"
 
 
 class SignerSettings(IssuerSettings):

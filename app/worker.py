@@ -8,7 +8,9 @@ from contextlib import suppress
 import structlog
 from sqlalchemy import func, select
 
+from app.corrections.service import return_reversed_funding
 from app.funding.crediting import credit_due_pages
+from app.purchases.expiry import release_expired_holds
 from app.services import Services, open_services
 from app.settings import DatabaseSettings
 
@@ -27,6 +29,8 @@ async def make_partition(services: Services) -> bool:
 # Each job says whether it found work. If not, it rests for this many seconds.
 JOBS: dict[Callable[[Services], Awaitable[bool]], float] = {
     credit_due_pages: 0.5,
+    release_expired_holds: 2,
+    return_reversed_funding: 5,
     make_partition: 3600,
 }
 

@@ -68,7 +68,8 @@ def funded_cards() -> int:
 
 async def _seed(services: Services, count: int, progress: Progress) -> None:
     company = Company(services, NAME)
-    amounts = dict.fromkeys(services.ledger.program.pockets, POCKET_CENTAVOS)
+    program = await services.ledger.recent_program(company.id)
+    amounts = dict.fromkeys(program.pockets, POCKET_CENTAVOS)
     await company.open()
     done = await company.last_funded()
     enrolling = progress.add_task("Enrolling", total=count, completed=done)

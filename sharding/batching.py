@@ -149,25 +149,23 @@ class Batcher(Generic[Item, Result]):
         finally:
             del self._queues[lane]
 
-    def _take(self, queue: deque[Job[Item, Result]]) -> list[Job[Item, Result]]:
+    def _still_wanted(self, jobs: list[Job[Item, Result]]) -> list[Job[Item, Result]]:
         now = self._loop.time()
-        jobs: list[Job[Item, Result]] = []
-        while queue and len(jobs) < BATCH_SIZE:
-            job = queue.popleft()
+        for job in jobs:
             if job.deadline <= now:
                 job.finish(UnavailableError("The shard did not answer in time."))
-            elif not job.future.done():
-                jobs.append(job)
-        return jobs
+        return [job for job in jobs if not job.future.done()]
 
     async def _attempt(self, lane: Lane, queue: deque[Job[Item, Result]]) -> bool:
         """Runs one batch. Returns whether the lane should pause before its next."""
-        if not (jobs := self._take(queue)):
+        jobs = self._still_wanted([queue.popleft() for _ in range(min(len(queue), BATCH_SIZE))])
+        if not jobs:
             return False
         seconds = max(max(job.deadline for job in jobs) - self._loop.time(), MIN_BATCH_SECONDS)
         try:
             async with self._router.connection(lane.node, seconds) as connection:
-                await self._run(connection, jobs, lane.width == Width.KEY)
+                if jobs := self._still_wanted(jobs):
+                    await self._run(connection, jobs, lane.width == Width.KEY)
         except Exception as error:
             return await self._recover(lane, jobs, error)
         for job in jobs:
@@ -207,6 +205,9 @@ class Batcher(Generic[Item, Result]):
 
 def is_transient(error: Exception) -> bool:
     """Lock waits, deadlocks, a lack of resources, and what a shard's move causes."""
+    if (getattr(error, "sqlstate", None) or "").startswith("54"):
+        # Past a fixed limit of PostgreSQL, which psycopg counts as operational.
+        return False
     return isinstance(
         error,
         psycopg.OperationalError

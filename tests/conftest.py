@@ -72,6 +72,27 @@ def api(request, engine):
     return request.getfixturevalue(f"{engine}_api")
 
 
+@pytest.fixture(scope="session")
+def postgres_own_api(postgres_servers, tmp_path_factory):
+    yield from _shared(postgres_servers, tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def citus_own_api(citus_servers, tmp_path_factory):
+    yield from _shared(citus_servers, tmp_path_factory)
+
+
+@pytest.fixture
+def issuer(request, engine):
+    """Like `api`, for tests that change the program. Each starts from the default rules."""
+    api = request.getfixturevalue(f"{engine}_own_api")
+    program = api.get("/v1/program").json()
+    yield api
+    assert api.set_program(
+        **program | {"pockets": api.get("/v1/program").json()["pockets"]}
+    ).is_success
+
+
 @pytest.fixture
 def deploy(tmp_path_factory):
     """Makes a ledger of the test's own on the given servers, with no process started."""

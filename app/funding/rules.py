@@ -6,7 +6,7 @@ from uuid import UUID
 
 from app.fields import MAX_AMOUNT
 from app.funding.schemas import OrderAccepted
-from app.ledger.accounts import PREFUNDED, in_transit, move
+from app.ledger.accounts import PREFUNDED, SUSPENSE, in_transit, move
 from app.ledger.commands import DONE, Answer, Command, Decision
 from app.ledger.events import Fact
 from app.ledger.ids import ORDER
@@ -102,5 +102,10 @@ class Credit(Command, kw_only=True):
     amount: int
 
     def decide(self, wallet: Wallet, program: Program, now: datetime) -> Decision:
-        legs = wallet.pay_in(self.pocket, self.amount, source=in_transit(self.order_id))
+        legs = {in_transit(self.order_id): self.amount}
+        if self.pocket in program.pockets:
+            legs |= wallet.debit(self.pocket, -self.amount)
+        else:
+            # The pocket was removed just as the order was placed.
+            legs[SUSPENSE] = -self.amount
         return Decision(DONE, Fact(type="funding", amount=self.amount, legs=legs))

@@ -7,7 +7,13 @@ from uuid import UUID
 from app.ledger.ids import ORDER
 
 BANK = "bank"
+FEES = "fees"
+SUSPENSE = "suspense"
 PREFUNDED = "employer:prefunded"
+# Carries an admin's correction from one wallet to another.
+CORRECTIONS = "corrections"
+# Stands in for the merchant of a chargeback whose purchase has not come yet.
+UNMATCHED = "unmatched_chargebacks"
 
 # An account's amount is positive for a debit and negative for a credit.
 Legs = dict[str, int]
@@ -38,6 +44,10 @@ def move(legs: Legs, amount: int, *, debit: str, credit: str) -> Legs:
     legs[debit] = legs.get(debit, 0) + amount
     legs[credit] = legs.get(credit, 0) - amount
     return legs
+
+
+def pocket_of(account: str) -> str | None:
+    return account.split(":")[1] if account.startswith("pocket:") else None
 
 
 @lru_cache(maxsize=4096)

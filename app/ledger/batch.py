@@ -14,15 +14,23 @@ from app.ledger.program import Program
 from app.ledger.wallet import Wallet
 from app.problems import idempotency_conflict, not_found
 
+_NULL = msgspec.Raw(b"null")
 
-class StoredRequest(msgspec.Struct):
+Key = tuple[UUID, str, str]
+
+
+class StoredRequest(msgspec.Struct, gc=False):
+    """An id's first answer, the position that goes by that id, or both."""
+
     wallet_id: UUID
     scope: str
     external_id: str
-    fingerprint: UUID
-    sequence: int
-    status: int
-    body: str
+    fingerprint: UUID | None = None
+    sequence: int | None = None
+    status: int | None = None
+    body: str | None = None
+    position: msgspec.Raw = _NULL
+    due_at: datetime | None = None
 
 
 class Loaded(msgspec.Struct):
@@ -30,6 +38,8 @@ class Loaded(msgspec.Struct):
     now: datetime
     wallets: list[Wallet]
     requests: list[StoredRequest]
+    # Only if it is newer than ours.
+    program: dict[str, Any] | None
 
 
 class Batch:
@@ -37,11 +47,12 @@ class Batch:
         self._now = loaded.now.astimezone(UTC)
         self._program = program
         self._wallets = {wallet.wallet_id: wallet for wallet in loaded.wallets}
-        self._answered = {(r.wallet_id, r.scope, r.external_id): r for r in loaded.requests}
+        self._requests = {(r.wallet_id, r.scope, r.external_id): r for r in loaded.requests}
         for wallet in loaded.wallets:
             wallet.stored_version = wallet.version
         self.events: list[Event] = []
-        self.requests: list[StoredRequest] = []
+        self.new_requests: dict[Key, StoredRequest] = {}
+        self.changed_requests: dict[Key, StoredRequest] = {}
         self.attachments: defaultdict[str, list[dict[str, Any]]] = defaultdict(list)
 
     @property
@@ -51,43 +62,57 @@ class Batch:
     def decide(self, command: Command) -> Answer:
         """The answer holds only once the command's wallet is committed."""
         wallet = self._wallet_of(command)
-        request = command.request
+        request, subject = command.request, command.subject
         if request:
             key = (wallet.wallet_id, request.scope, request.external_id)
-            if first := self._answered.get(key):
+            first = self._requests.get(key)
+            if first and first.status:
                 if first.fingerprint != request.fingerprint:
                     raise idempotency_conflict()
-                return Answer(first.status, first.body, replayed=True)
+                return Answer(first.status, first.body or "", replayed=True)
+        kept = self._requests.get((wallet.wallet_id, *subject)) if subject else None
+        position = kept.position if kept and kept.position != _NULL else None
 
         # Time never goes backwards within a wallet, even after a move to a slower clock.
         now = self._now if self._now >= wallet.updated_at else wallet.updated_at.astimezone(UTC)
-        answer, fact, attachments = command.decide(wallet, self._program, now)
+        decision = command.decide_on(position, wallet, self._program, now)
+        answer, fact = decision.answer, decision.fact
         if fact is None:
             return answer
 
         event = self._event(command, wallet, fact, now)
-        wallet.apply(event)
+        wallet.apply(event, self._program)
         self.events.append(event)
         if request:
-            self._answered[key] = StoredRequest(
-                wallet.wallet_id, *request, event.sequence, answer.status, answer.body
-            )
-            self.requests.append(self._answered[key])
-        for table, rows in (attachments or {}).items():
+            row = self._row_to_store(key)
+            row.fingerprint, row.sequence = request.fingerprint, event.sequence
+            row.status, row.body = answer.status, answer.body
+        if subject and decision.position:
+            row = self._row_to_store((wallet.wallet_id, *subject))
+            row.position, row.due_at = msgspec.Raw(decision.position), decision.due_at
+        for table, rows in (decision.attachments or {}).items():
             self.attachments[table] += rows
         return answer
 
+    def _row_to_store(self, key: Key) -> StoredRequest:
+        if (row := self._requests.get(key)) is None:
+            row = self._requests[key] = self.new_requests[key] = StoredRequest(*key)
+        elif key not in self.new_requests:
+            self.changed_requests[key] = row
+        return row
+
     def _wallet_of(self, command: Command) -> Wallet:
         wallet = self._wallets.get(command.wallet_id)
-        if wallet is None and command.opens:
+        if wallet is None and command.opens and command.kind:
             wallet = self._wallets[command.wallet_id] = Wallet(
                 wallet_id=command.wallet_id,
                 kind=command.kind,
                 employer_id=command.employer_id,
                 updated_at=self._now,
             )
-        if wallet is None or wallet.kind != command.kind or not (wallet.version or command.opens):
-            raise not_found(command.kind.thing)
+        exists = wallet and (wallet.version or command.opens)
+        if not wallet or not exists or command.kind not in (wallet.kind, None):
+            raise not_found(command.kind.thing if command.kind else "wallet")
         return wallet
 
     def _event(self, command: Command, wallet: Wallet, fact: Fact, now: datetime) -> Event:

@@ -21,12 +21,22 @@ class Origin(NamedTuple):
     correlation_id: str
 
 
+WORKER = Origin(actor="bolso", correlation_id="worker")
+
+
 class Request(NamedTuple):
     """What makes a command idempotent. Each endpoint and job has a scope of its own."""
 
     scope: str
     external_id: str
     fingerprint: UUID
+
+
+class Subject(NamedTuple):
+    """Names a position: what a wallet keeps about one purchase or one correction."""
+
+    scope: str
+    external_id: str
 
 
 def fingerprint(content: BaseModel | dict[str, Any]) -> UUID:
@@ -58,13 +68,18 @@ class Decision(NamedTuple):
     fact: Fact | None = None
     # Further rows of the same wallet, by table, to store with the event.
     attachments: dict[str, list[dict[str, Any]]] | None = None
+    # The subject's new position as JSON, and when the worker should next look at it.
+    position: bytes | None = None
+    due_at: datetime | None = None
 
 
 class Command(msgspec.Struct, kw_only=True):
     wallet_id: UUID
-    kind: Kind
+    # None for a wallet of any kind.
+    kind: Kind | None
     origin: Origin
     request: Request | None = None
+    subject: Subject | None = None
     # Whether a wallet that does not exist yet is opened, and then for which employer.
     opens: bool = False
     employer_id: UUID | None = None
@@ -76,6 +91,12 @@ class Command(msgspec.Struct, kw_only=True):
         which is recorded and uses up the request's id.
         """
         raise NotImplementedError
+
+    def decide_on(
+        self, stored: msgspec.Raw | None, wallet: Wallet, program: Program, now: datetime
+    ) -> Decision:
+        """A command with a subject has this instead of `decide`. `stored` is its position."""
+        return self.decide(wallet, program, now)
 
 
 class Find(Command):

@@ -1,16 +1,22 @@
-"""Queries through the coordinator: the API's reads, and the worker's bookkeeping."""
+"""Queries outside the write path: the API's reads, and the worker's bookkeeping."""
 
+import asyncio
+from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, Literal
 from uuid import UUID
 
 import psycopg
-from sqlalchemy import Executable, text
+from psycopg import sql
+from psycopg.rows import namedtuple_row
+from sqlalchemy import Executable, Select
 from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
 
 from app.ledger.tables import AnyRow
-from sharding.router import CONNECTION_OPTIONS
+from sharding.batching import UnavailableError
+from sharding.router import CONNECTION_OPTIONS, Router
+from sharding.shard_map import Node
 from sharding.watchdog import time_limit
 
 # Whose rows a read may see: those of one wallet, or everyone's.
@@ -18,16 +24,24 @@ Tenant = UUID | Literal["all"]
 
 QUERY_SECONDS = 10
 CONNECTIONS = 8
+# Of the connections to a node, which reads share with the write path.
+READS_PER_NODE = 4
 _OPTIONS: dict[str, Any] = {**CONNECTION_OPTIONS, "autocommit": False}
 
-_BECOME_READER = text(
-    "SELECT set_config('role', :role, true), set_config('statement_timeout', :timeout, true),"
-    " set_config('citus.propagate_set_commands', 'local', true)"
+# Citus passes SET LOCAL on to other nodes, but not set_config().
+_BECOME_READER = sql.SQL(
+    "SET LOCAL ROLE {}; SET LOCAL statement_timeout = {};"
+    " SET LOCAL citus.propagate_set_commands = 'local'; SET LOCAL bolso.tenant = {}"
 )
 
 
 class Database:
-    def __init__(self, url: str, reader_role: str, wait_seconds: float) -> None:
+    def __init__(self, url: str, router: Router, reader_role: str, wait_seconds: float) -> None:
+        self._router = router
+        self._wait_seconds = wait_seconds
+        self._turns: defaultdict[Node | None, asyncio.Semaphore] = defaultdict(
+            lambda: asyncio.Semaphore(READS_PER_NODE)
+        )
         self._reader_role = reader_role
         self.engine = create_async_engine(
             "postgresql+psycopg://",
@@ -42,25 +56,44 @@ class Database:
     async def read(
         self, tenant: Tenant, query: Executable, seconds: float = QUERY_SECONDS
     ) -> Sequence[AnyRow]:
-        """As the reader, under row-level security."""
-        async with self._transaction(seconds + 1) as connection:
-            timeout = f"{seconds}s"
-            await connection.execute(
-                _BECOME_READER, {"role": self._reader_role, "timeout": timeout}
-            )
-            # Citus passes SET LOCAL on to its workers, but not set_config().
-            setting = psycopg.sql.SQL("SET LOCAL bolso.tenant = {}").format(str(tenant))
-            await connection.exec_driver_sql(setting.as_string())
+        """Through the coordinator, as the reader, under row-level security."""
+        async with self.transaction(seconds + 1) as connection:
+            await connection.exec_driver_sql(self._become_reader(tenant, seconds))
             return (await connection.execute(query)).all()
+
+    async def read_shard(
+        self, tenant: Tenant, wallet_id: UUID, query: Select[*tuple[Any, ...]]
+    ) -> list[AnyRow]:
+        """The same for one wallet's tables, in one round trip to the node that has them."""
+        node = self._router.shard_map.locate(wallet_id).node
+        compiled = query.compile(self.engine.sync_engine)
+        script = f"BEGIN; {self._become_reader(tenant, QUERY_SECONDS)}; {compiled}; COMMIT"
+        try:
+            await asyncio.wait_for(self._turns[node].acquire(), self._wait_seconds)
+        except TimeoutError:
+            raise UnavailableError("Too many reads are waiting.") from None
+        try:
+            async with self._router.connection(node, QUERY_SECONDS + 1) as connection:
+                cursor = psycopg.AsyncClientCursor(connection, row_factory=namedtuple_row)
+                await cursor.execute(script, compiled.params)
+                rows: list[Any] = await (await cursor.set_result(-2)).fetchall()
+                return rows
+        finally:
+            self._turns[node].release()
+
+    def _become_reader(self, tenant: Tenant, seconds: float) -> str:
+        role = sql.Identifier(self._reader_role)
+        statements = _BECOME_READER.format(role, f"{seconds}s", str(tenant)).as_string()
+        return statements.replace("%", "%%")
 
     async def run(self, query: Executable, seconds: float = QUERY_SECONDS) -> Sequence[AnyRow]:
         """As the writer, which sees every row."""
-        async with self._transaction(seconds) as connection:
+        async with self.transaction(seconds) as connection:
             result = await connection.execute(query)
             return result.all() if result.returns_rows else []
 
     @asynccontextmanager
-    async def _transaction(self, seconds: float) -> AsyncIterator[AsyncConnection]:
+    async def transaction(self, seconds: float = QUERY_SECONDS) -> AsyncIterator[AsyncConnection]:
         async with self.engine.connect() as connection:
             driver = (await connection.get_raw_connection()).driver_connection
             assert driver

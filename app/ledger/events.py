@@ -53,6 +53,11 @@ class Event(Particulars, kw_only=True):
     fingerprint: UUID | None = None
     hash: str | None = None
 
+    @property
+    def purchase(self) -> str:
+        """The external id that all messages about the same purchase name."""
+        return self.original_external_id or self.external_id or ""
+
     def seal(self, previous_hash: str) -> str:
         """Version 1 hashes the previous hash and then every other column that is not null,
         as compact JSON with sorted keys and times in UTC."""

@@ -1,15 +1,145 @@
-"""The program: which pockets exist and where they may be spent."""
+"""The program: which pockets exist, where they may be spent, and within which limits."""
 
-from dataclasses import dataclass
+from datetime import datetime
+from typing import Annotated, Any, Literal
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+from pydantic import Field
+
+from app.fields import Amount, Body, EmployerId, Mcc, MerchantId, Name, Pocket
+
+FREE = "free"
+DAY_SECONDS = 86_400
+# How many of its latest purchases a wallet remembers for the fraud rules.
+MAX_RECENT = 100
+
+Fallback = Annotated[
+    Literal["split", "whole", "none"],
+    Field(
+        description="When an MCC's pockets hold too little, `free` pays the rest (`split`), "
+        "the whole purchase (`whole`), or nothing (`none`)."
+    ),
+]
+Count = Annotated[int, Field(strict=True, ge=1, le=10**9, examples=[10])]
+HoldSeconds = Annotated[int, Field(strict=True, ge=1, le=366 * DAY_SECONDS, examples=[604_800])]
+Window = Annotated[int, Field(strict=True, ge=1, le=DAY_SECONDS, examples=[60])]
 
 
-@dataclass(frozen=True)
+def _section(description: str, example: object) -> Any:
+    return Field(description=description, examples=[example])
+
+
+class NamedPocket(Body):
+    pocket: Pocket
+    name: Name
+
+
+class Limits(Body):
+    """For each wallet. Days and months are those of the ledger's time zone. Null is no limit."""
+
+    purchase_amount: Amount | None = None
+    day_amount: Amount | None = None
+    day_count: Count | None = None
+    month_amount: Amount | None = None
+    month_count: Count | None = None
+
+
+class Velocity(Body):
+    """Declines a purchase when the wallet has made `count` in the last `seconds`."""
+
+    count: Annotated[Count, Field(le=MAX_RECENT)]
+    seconds: Window
+
+
+class Repeat(Body):
+    """Declines a purchase with the merchant and amount of one in the last `seconds`."""
+
+    seconds: Window
+
+
+class FraudRules(Body):
+    velocity: Velocity | None = None
+    repeat: Repeat | None = None
+
+
+class EmployerTerms(Body):
+    """What is not null replaces the program's own, for this employer's wallets."""
+
+    fallback: Fallback | None = None
+    limits: Limits | None = None
+
+
+class ProgramDocument(Body):
+    pockets: Annotated[
+        list[NamedPocket],
+        Field(min_length=1, max_length=50),
+        _section("One must be `free`.", [{"pocket": "free", "name": "Saldo livre"}]),
+    ]
+    routes: Annotated[
+        dict[Mcc, Annotated[list[Pocket], Field(min_length=1, max_length=50)]],
+        _section("An MCC's pockets, in order. Any other draws on `free`.", {"5812": ["meal"]}),
+    ]
+    merchant_overrides: Annotated[
+        dict[MerchantId, Mcc], _section("The MCC to use for a merchant.", {"merchant-17": "5812"})
+    ] = Field({})
+    fallback: Fallback = "split"
+    limits: Limits = Limits()
+    blocked_merchants: list[MerchantId] = Field([])
+    blocked_mccs: list[Mcc] = Field([])
+    hold_seconds: HoldSeconds = 7 * DAY_SECONDS
+    hold_seconds_by_mcc: Annotated[
+        dict[Mcc, HoldSeconds], _section("Replaces `hold_seconds`.", {"5542": 7200})
+    ] = Field({})
+    fraud: FraudRules = FraudRules()
+    employers: Annotated[dict[EmployerId, EmployerTerms], _section("By the employer's id.", {})] = (
+        Field({})
+    )
+
+
+class ProgramVersion(ProgramDocument):
+    version: int = Field(description="Each event records the one that decided it.", examples=[1])
+
+
 class Program:
-    version: int
-    pockets: tuple[str, ...]
-    mcc_pockets: dict[str, tuple[str, ...]]
-    fallback_pocket: str
+    """A version of the document, arranged for decisions."""
 
-    def pockets_for(self, mcc: str) -> tuple[str, ...]:
-        """In the order that a purchase draws on them."""
-        return (*self.mcc_pockets.get(mcc, ()), self.fallback_pocket)
+    def __init__(self, document: ProgramVersion, zone: ZoneInfo) -> None:
+        self._document = document
+        self._zone = zone
+        self._blocked_merchants = set(document.blocked_merchants)
+        self._blocked_mccs = set(document.blocked_mccs)
+        self.version = document.version
+        self.pockets = tuple(named.pocket for named in document.pockets)
+        self.fraud = fraud = document.fraud
+        self.fraud_seconds = max(r.seconds if r else 0 for r in (fraud.velocity, fraud.repeat))
+
+    def day_of(self, instant: datetime) -> str:
+        """The business day, as 2027-01-03."""
+        return instant.astimezone(self._zone).date().isoformat()
+
+    def mcc_of(self, merchant_id: str, mcc: str) -> str:
+        return self._document.merchant_overrides.get(merchant_id, mcc)
+
+    def blocks(self, merchant_id: str, mcc: str) -> bool:
+        return merchant_id in self._blocked_merchants or mcc in self._blocked_mccs
+
+    def hold_seconds(self, mcc: str) -> int:
+        return self._document.hold_seconds_by_mcc.get(mcc, self._document.hold_seconds)
+
+    def limits(self, employer_id: UUID | None) -> Limits:
+        terms = self._terms(employer_id)
+        return terms.limits if terms and terms.limits else self._document.limits
+
+    def ways_to_pay(self, mcc: str, employer_id: UUID | None) -> list[list[str]]:
+        """Each way is pockets in the order that they are drawn on. A purchase keeps to one way."""
+        own = self._document.routes.get(mcc, [FREE])
+        terms = self._terms(employer_id)
+        fallback = terms.fallback if terms and terms.fallback else self._document.fallback
+        if fallback == "none" or FREE in own:
+            return [own]
+        return [[*own, FREE]] if fallback == "split" else [own, [FREE]]
+
+    def _terms(self, employer_id: UUID | None) -> EmployerTerms | None:
+        employers = self._document.employers
+        return employers.get(employer_id) if employers and employer_id else None

@@ -3,26 +3,28 @@
 from typing import Any
 
 from sqlalchemy import BigInteger, Row, Text, Uuid, column, table
-from sqlalchemy.dialects.postgresql import ARRAY
+from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 
 AnyRow = Row[*tuple[Any, ...]]
 
 wallets = table(
     "wallets",
     *map(column, ["wallet_id", "version", "updated_at", "employer_id", "kind", "name"]),
-    *map(column, ["balances", "cards"]),
+    *map(column, ["balances", "cards", "suspense"]),
 )
 
 ledger_events = table(
     "ledger_events",
-    *map(column, ["wallet_id", "created_at", "type", "amount", "expires_at"]),
+    *map(column, ["wallet_id", "created_at", "type", "amount", "expires_at", "employer_id"]),
     *map(column, ["card_ref", "program_version", "actor", "correlation_id", "external_id"]),
     *map(column, ["original_external_id", "mcc", "merchant_id", "merchant_name", "reason"]),
-    *map(column, ["hash", "details", "balances"]),
+    *map(column, ["hash", "details", "balances", "scope"]),
     column("sequence", BigInteger),
     column("leg_accounts", ARRAY(Text)),
     column("leg_amounts", ARRAY(BigInteger)),
 )
+
+requests = table("requests", *map(column, ["wallet_id", "scope", "external_id", "due_at"]))
 
 ledger_entries = table("ledger_entries", *map(column, ["created_at", "account", "side", "amount"]))
 
@@ -47,8 +49,10 @@ employee_directory = table(
     column("external_id"),
 )
 
-programs = table("programs", *map(column, ["program_version", "fallback_pocket"]))
-benefit_groups = table("benefit_groups", *map(column, ["program_version", "pocket", "position"]))
+programs = table("programs", column("program_version"), column("actor"), column("rules", JSONB))
+benefit_groups = table(
+    "benefit_groups", *map(column, ["program_version", "pocket", "name", "position"])
+)
 benefit_mcc_configs = table(
     "benefit_mcc_configs", *map(column, ["program_version", "mcc", "pockets"])
 )

@@ -9,6 +9,9 @@ import msgspec
 from app.ledger import accounts
 from app.ledger.events import NO_HASH, Event
 from app.ledger.ids import transaction_id
+from app.ledger.program import Program
+from app.ledger.spending import Spending
+from app.ledger.suspense import Suspense, suspense_after
 
 
 class Kind(StrEnum):
@@ -40,26 +43,38 @@ class Wallet(msgspec.Struct, kw_only=True):
     balances: dict[str, int] = {}
     cards: dict[UUID, CardStatus] = {}
     last_hash: str = NO_HASH
+    spending: Spending = msgspec.field(default_factory=Spending)
+    suspense: Suspense | None = None
 
     def balance(self, account: str) -> int:
         return accounts.balance_of(self.balances, account)
 
-    def pay_in(self, pocket: str, amount: int, *, source: str) -> accounts.Legs:
-        """The legs that credit a pocket: its debt is repaid first."""
-        repaid = min(amount, self.balance(accounts.owed(pocket)))
-        legs = accounts.move({}, repaid, debit=source, credit=accounts.owed(pocket))
-        return accounts.move(legs, amount - repaid, debit=source, credit=accounts.available(pocket))
+    def debit(self, pocket: str, amount: int) -> accounts.Legs:
+        """The pocket's legs, for a credit if `amount` is negative.
+
+        What a debit can't take becomes debt, and a credit repays debt first.
+        """
+        available, owed = accounts.available(pocket), accounts.owed(pocket)
+        if amount > 0:
+            debt = max(0, amount - self.balance(available))
+        else:
+            debt = max(amount, -self.balance(owed))
+        return {available: amount - debt, owed: debt}
 
     @property
     def next_transaction_id(self) -> str:
         return transaction_id(self.wallet_id, self.version + 1)
 
-    def apply(self, event: Event) -> None:
+    def apply(self, event: Event, program: Program) -> None:
         """Seals the event onto the chain and moves the state past it."""
         self.last_hash = event.seal(self.last_hash)
         self.version = event.sequence
         self.updated_at = event.created_at
         self.balances = event.balances
+        if event.card_ref or event.type == "expiry":
+            self.spending.count(event, program)
+        if accounts.SUSPENSE in event.leg_accounts:
+            self.suspense = suspense_after(self.suspense, event)
         if details := event.details:
             if event.card_ref and "card_status" in details:
                 self.cards[event.card_ref] = details["card_status"]

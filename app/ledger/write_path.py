@@ -1,31 +1,47 @@
 """The one way that a wallet changes: route, load, decide, commit."""
 
+import time
+from contextlib import suppress
 from uuid import UUID
+from zoneinfo import ZoneInfo
 
 from psycopg import AsyncConnection
 
 from app.ledger.batch import Batch, Loaded
-from app.ledger.commands import Answer, Command
+from app.ledger.commands import WORKER, Answer, Command, Find
 from app.ledger.functions import SqlFunction
-from app.ledger.program import Program
+from app.ledger.program import Program, ProgramVersion
+from app.problems import RefusedError
 from sharding.batching import Batcher, Job, Limits
 from sharding.router import Router
 
 _lock = SqlFunction("lock_wallet", 0, type(None))
-_load = SqlFunction("load_wallets", 2, Loaded)
-_commit = SqlFunction("commit_wallets", 4, set[UUID])
+_load = SqlFunction("load_wallets", 3, Loaded)
+_commit = SqlFunction("commit_wallets", 5, set[UUID])
+
+RECENT_SECONDS = 1.0
 
 Write = Job[Command, Answer]
 
 
 class WritePath:
-    def __init__(self, router: Router, program: Program, limits: Limits) -> None:
-        self.program = program
+    def __init__(self, router: Router, zone: ZoneInfo, limits: Limits) -> None:
+        self._zone = zone
+        self._program: Program | None = None
+        self._program_seen_at = 0.0
         self._batcher = Batcher(router, self._run, limits)
 
     async def submit(self, command: Command, extra_seconds: float = 0) -> Answer:
         """Answers only after a durable commit."""
         return await self._batcher.submit(command.wallet_id, command, extra_seconds)
+
+    async def recent_program(self, near: UUID) -> Program:
+        """For a read. If no batch has just checked it, the node that holds `near` is asked."""
+        if not self._program or time.monotonic() - self._program_seen_at > RECENT_SECONDS:
+            with suppress(RefusedError):
+                await self.submit(Find(wallet_id=near, kind=None, origin=WORKER))
+        assert self._program
+        return self._program
 
     async def _run(self, connection: AsyncConnection, jobs: list[Write], troubled: bool) -> None:
         if troubled:
@@ -44,13 +60,21 @@ class WritePath:
         """The outcomes of all jobs but those whose wallet another writer changed meanwhile."""
         route = jobs[0].key
         request_keys = [
-            {"wallet_id": job.key, "scope": request.scope, "external_id": request.external_id}
+            {"wallet_id": job.key, "scope": scope, "external_id": external_id}
             for job in jobs
-            if (request := job.item.request)
+            for scope, external_id in {k[:2] for k in (job.item.request, job.item.subject) if k}
         ]
-        loaded = await _load(connection, route, {job.key for job in jobs}, request_keys)
+        # Each load checks the program, so a change holds from the next request on, everywhere.
+        program = self._program
+        known = program.version if program else 0
+        loaded = await _load(connection, route, {job.key for job in jobs}, request_keys, known)
+        if loaded.program:
+            program = Program(ProgramVersion.model_validate(loaded.program), self._zone)
+            self._program = program
+        assert program
+        self._program_seen_at = time.monotonic()
 
-        batch = Batch(loaded, self.program)
+        batch = Batch(loaded, program)
         outcomes: list[tuple[Write, Answer | Exception]] = []
         for job in jobs:
             try:
@@ -65,7 +89,8 @@ class WritePath:
             route,
             batch.changed_wallets,
             batch.events,
-            batch.requests,
+            list(batch.new_requests.values()),
+            list(batch.changed_requests.values()),
             batch.attachments,
         )
         return [outcome for outcome in outcomes if outcome[0].key not in lost] if lost else outcomes

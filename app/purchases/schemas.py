@@ -1,13 +1,15 @@
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
 from app.fields import (
+    MAX_AMOUNT,
     Amount,
     Body,
     CardToken,
     Centavos,
     ExternalId,
+    Flag,
     Mcc,
     MerchantId,
     Name,
@@ -15,15 +17,58 @@ from app.fields import (
     TransactionId,
 )
 
+Original = Annotated[
+    ExternalId,
+    Field(
+        description="The `external_id` of the purchase's first authorization, or of its capture "
+        "if it had none."
+    ),
+]
 
-class Authorization(Body):
+
+class Message(Body):
     external_id: ExternalId
     card_token: CardToken
+    original_external_id: Original | None = None
+
+
+class Sale(Message):
     amount: Amount
     mcc: Mcc
     merchant_id: MerchantId
     merchant_name: Name | None = None
-    capture: Literal[True] = True
+
+
+class Authorization(Sale):
+    amount: Centavos = Field(
+        strict=True, ge=0, le=MAX_AMOUNT, description="Centavos. Zero only verifies the card."
+    )
+    original_external_id: Original | None = Field(
+        None, description="Makes this an increment of that purchase, or an advice about it."
+    )
+    capture: Flag = Field(True, description="False places a hold.")
+    allow_partial: Flag = Field(False, description="The terminal takes less than it asks for.")
+    advice: Flag = Field(
+        False, description="States the true total of a purchase that has happened. Never declined."
+    )
+
+
+class Capture(Sale):
+    final: Flag = Field(True, description="Releases what is left of the hold.")
+
+
+class Reversal(Message):
+    original_external_id: Original
+    amount: Amount | None = Field(None, description="Centavos. By default, all that is left.")
+
+
+class Refund(Sale):
+    pass
+
+
+class Chargeback(Message):
+    original_external_id: Original
+    amount: Amount
 
 
 class Drawn(BaseModel):
@@ -33,8 +78,8 @@ class Drawn(BaseModel):
 
 class Approval(BaseModel):
     status: Literal["approved"]
-    response_code: str = Field(description="ISO 8583.", examples=["00"])
+    response_code: str = Field(description="ISO 8583: 00, or 10 if partial.", examples=["00"])
     auth_code: str = Field(description="Six characters, for the receipt.", examples=["7C1E8B"])
     approved_amount: Centavos
     transaction_id: TransactionId
-    pockets: list[Drawn]
+    pockets: list[Drawn] = Field(description="What this message took, in order.")

@@ -22,6 +22,8 @@ def events_of(wallet_id: UUID) -> Select[*tuple[Any, ...]]:
 def pocket_balances(
     balances: Mapping[str, int], pockets: Iterable[str]
 ) -> dict[str, PocketBalance]:
+    """With any pocket that had money then, even if the program has lost it since."""
+    pockets = [*pockets, *(name.partition(":")[0] for name in balances)]
     return {
         pocket: PocketBalance(
             available=accounts.balance_of(balances, accounts.available(pocket)),

@@ -1,12 +1,12 @@
 """What an endpoint knows about the call it serves, and which roles may make it."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 from uuid import UUID
 
 from fastapi import Depends, Request
 from fastapi.security import HTTPBearer
-from sqlalchemy import Executable, select
+from sqlalchemy import Executable, Select, select
 
 from app.identity.callers import Caller, Role
 from app.ledger.commands import Origin
@@ -31,13 +31,19 @@ class Call:
         tenant: Tenant = self.caller.own_wallet or "all"
         return list(await self.services.database.read(tenant, query, seconds))
 
-    async def read_wallet(self, wallet_id: UUID, kind: Kind) -> AnyRow:
-        self.caller.must_own(kind.thing, wallet_id)
-        rows = await self.read(
-            select(wallets).where(wallets.c.wallet_id == wallet_id, wallets.c.kind == kind)
-        )
-        if not rows:
-            raise not_found(kind.thing)
+    async def read_shard(
+        self, wallet_id: UUID, query: Select[*tuple[Any, ...]], thing: str = "wallet"
+    ) -> list[AnyRow]:
+        """For a query about one wallet, which the caller must own."""
+        self.caller.must_own(thing, wallet_id)
+        tenant: Tenant = self.caller.own_wallet or "all"
+        return await self.services.database.read_shard(tenant, wallet_id, query)
+
+    async def read_wallet(self, wallet_id: UUID, *kinds: Kind) -> AnyRow:
+        query = select(wallets).where(wallets.c.wallet_id == wallet_id)
+        rows = await self.read_shard(wallet_id, query, kinds[0].thing)
+        if not rows or rows[0].kind not in kinds:
+            raise not_found(kinds[0].thing)
         return rows[0]
 
 

@@ -1,7 +1,9 @@
 """A client that takes turns among the API processes, with shortcuts for setting a scene."""
 
 import itertools
+import re
 import secrets
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -60,6 +62,9 @@ class Client:
     def set_card(self, card, status, token=None):
         return self.request("PATCH", f"/v1/cards/{card}", token=token, json={"status": status})
 
+    def set_program(self, **changes):
+        return self.request("PUT", "/v1/program", json=self.get("/v1/program").json() | changes)
+
     def employer(self, prefunded=0):
         body = {"external_id": new_id(), "name": "Exemplo Ltda", "cnpj": "11.222.333/0001-81"}
         employer = expect(self.post("/v1/employers", **body), 201)["id"]
@@ -99,6 +104,47 @@ class Client:
     def buy(self, card, amount, mcc="5812", token=None, **more):
         body = {"external_id": new_id(), "card_token": card, "amount": amount, "mcc": mcc}
         return self.post("/v1/authorizations", token, **{**body, "merchant_id": "shop", **more})
+
+    def send(self, endpoint, card, **fields):
+        """A card message, with the usual merchant where it takes one."""
+        sale = (
+            {}
+            if endpoint in ("reversals", "chargebacks")
+            else {"mcc": "5812", "merchant_id": "shop"}
+        )
+        body = {"external_id": new_id(), "card_token": card, **sale, **fields}
+        return self.post(f"/v1/{endpoint}", **body)
+
+    def adjust(self, wallet, debit, credit, amount, **more):
+        legs = [
+            {"account": account, "side": side, "amount": amount}
+            for side, account in (("debit", debit), ("credit", credit))
+        ]
+        body = {"external_id": new_id(), "reason": "test", "legs": legs, **more}
+        return self.post(f"/v1/wallets/{wallet}/adjustments", **body)
+
+    def give(self, holder, **pockets):
+        """Quicker than an order, since it waits for no worker."""
+        for pocket, amount in pockets.items():
+            if amount:
+                expect(
+                    self.adjust(holder.wallet, "bank", f"pocket:{pocket}:available", amount), 201
+                )
+        return holder
+
+    def books(self, wallet):
+        """Each account's credits less debits in this wallet, summed from its legs.
+
+        Names are short: `meal`, `meal:held`, `shop`. A debt is positive, and `bank` is left out.
+        """
+        totals = Counter()
+        for event in every_row(self, f"/v1/wallets/{wallet}/events"):
+            for leg in event["legs"]:
+                name = re.sub("^(pocket|merchant):|:(available|payable)$", "", leg["account"])
+                credit = (leg["side"] == "credit") != name.endswith(":owed")
+                totals[name] += leg["amount"] if credit else -leg["amount"]
+        outside = ("bank", "in_transit")
+        return {name: n for name, n in totals.items() if n and not name.startswith(outside)}
 
     def balances(self, holder, part="available"):
         """Only those that are not zero."""

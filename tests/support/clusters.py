@@ -17,7 +17,7 @@ _numbers = itertools.count(1)
 def rows(url, query, parameters=None):
     with psycopg.connect(url, autocommit=True) as connection:
         cursor = connection.execute(query, parameters)
-        return cursor.fetchall() if cursor.description else []
+        return cursor.fetchall() if cursor.description is not None else []
 
 
 @dataclass

@@ -25,7 +25,7 @@ $$;
 
 -- Centavos by name: {"meal": 1200, "meal:held": 300}. A zero balance is left out.
 CREATE DOMAIN balances AS jsonb CONSTRAINT balances_not_negative CHECK (
-    NOT value @? 'strict $.* ? (@ < 0 || @.type() != "number")'
+    jsonb_typeof(value) = 'object' AND NOT value @? 'strict $.* ? (@ < 0 || @.type() != "number")'
 );
 
 -- The projection of a wallet's events, written in the same transaction as they are.
@@ -38,8 +38,11 @@ CREATE TABLE wallets (
     name text,
     balances balances NOT NULL,
     cards jsonb NOT NULL,
-    last_hash bytea NOT NULL
+    last_hash bytea NOT NULL,
+    spending json NOT NULL,  -- What limits, fraud rules and refunds are measured against.
+    suspense json  -- Pairs of external id and centavos that wait for review. Null for none.
 ) WITH (fillfactor = 80);  -- Room on the page lets an update leave the index alone.
+CREATE INDEX wallets_in_suspense ON wallets (wallet_id) WHERE suspense IS NOT NULL;
 
 -- The source of truth. The key can't make the sequence unique across partitions;
 -- the version guard in commit_wallets does.
@@ -74,16 +77,22 @@ CREATE TABLE ledger_events (
 ) PARTITION BY RANGE (created_at);
 
 -- The first answer to each external id. Not partitioned: its key is unique across months.
+-- A purchase's position shares the row of its first authorization, which so costs no second
+-- statement. If a follow-up comes first, the row has a position and no answer yet.
 CREATE TABLE requests (
     wallet_id uuid NOT NULL,
-    sequence bigint NOT NULL,
-    fingerprint uuid NOT NULL,
-    status smallint NOT NULL,
+    sequence bigint,
+    due_at timestamptz,  -- When the worker has something to do about the position.
+    fingerprint uuid,
+    status smallint,
     scope text COLLATE "C" NOT NULL,
     external_id text COLLATE "C" NOT NULL,
-    body text NOT NULL,
-    PRIMARY KEY (wallet_id, scope, external_id)
+    body text,
+    position json,
+    PRIMARY KEY (wallet_id, scope, external_id),
+    CONSTRAINT answer_is_whole CHECK (num_nulls(sequence, fingerprint, status, body) IN (0, 4))
 );
+CREATE INDEX requests_due ON requests (due_at) WHERE due_at IS NOT NULL;
 
 -- Events that some sink has not yet taken.
 CREATE TABLE outbox (

@@ -1,8 +1,9 @@
 -- The program: which pockets exist and where they may be spent. A version never changes.
 CREATE TABLE programs (
     program_version integer PRIMARY KEY,
-    fallback_pocket text NOT NULL,
-    created_at timestamptz NOT NULL DEFAULT now()
+    created_at timestamptz NOT NULL DEFAULT now(),
+    actor text NOT NULL,
+    rules jsonb NOT NULL  -- All of PUT /v1/program but its pockets and routes.
 );
 
 CREATE TABLE benefit_groups (
@@ -20,7 +21,28 @@ CREATE TABLE benefit_mcc_configs (
     PRIMARY KEY (program_version, mcc)
 );
 
-INSERT INTO programs (program_version, fallback_pocket) VALUES (1, 'free');
+-- The newest version as the API shows it, or null if that is the one that the caller knows.
+CREATE FUNCTION newer_program(known_version integer) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    newest integer;
+    program jsonb;
+    part jsonb;
+BEGIN
+    SELECT max(program_version) INTO newest FROM programs;
+    IF newest = known_version THEN
+        RETURN NULL;
+    END IF;
+    SELECT rules INTO program FROM programs WHERE program_version = newest;
+    SELECT jsonb_agg(jsonb_build_object('pocket', pocket, 'name', name) ORDER BY position)
+    INTO part FROM benefit_groups WHERE program_version = newest;
+    program := program || jsonb_build_object('version', newest, 'pockets', part);
+    SELECT jsonb_object_agg(mcc, pockets)
+    INTO part FROM benefit_mcc_configs WHERE program_version = newest;
+    RETURN program || jsonb_build_object('routes', coalesce(part, '{}'));
+END
+$$;
+
+INSERT INTO programs (program_version, actor, rules) VALUES (1, 'bolso', '{}');
 
 INSERT INTO benefit_groups (program_version, pocket, name, position) VALUES
     (1, 'meal', 'Refeição', 1),

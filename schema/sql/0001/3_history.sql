@@ -18,11 +18,20 @@ END
 $$;
 
 CALL keep_as_history('ledger_events');
-CALL keep_as_history('requests');
 CALL keep_as_history('funding_orders');
 CALL keep_as_history('programs');
 CALL keep_as_history('benefit_groups');
 CALL keep_as_history('benefit_mcc_configs');
+
+-- A position may change. An answer may be filled in, once.
+CREATE TRIGGER no_change BEFORE UPDATE ON requests
+FOR EACH ROW WHEN (
+    (old.wallet_id, old.scope, old.external_id) != (new.wallet_id, new.scope, new.external_id)
+    OR old.status IS NOT NULL AND (old.sequence, old.fingerprint, old.status, old.body)
+    IS DISTINCT FROM (new.sequence, new.fingerprint, new.status, new.body)
+) EXECUTE FUNCTION refuse_change();
+CREATE TRIGGER no_removal BEFORE DELETE ON requests FOR EACH ROW EXECUTE FUNCTION refuse_change();
+CREATE TRIGGER no_truncate BEFORE TRUNCATE ON requests EXECUTE FUNCTION refuse_change();
 
 -- Makes the first missing month of the coming year and returns its name, or null if none is
 -- missing. One month at a time, and a short wait, because writers queue behind its lock.

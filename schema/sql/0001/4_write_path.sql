@@ -20,7 +20,9 @@ $$;
 
 -- Reads wallets before their other rows. The other way round, a commit in between would hand us
 -- a new version with old rows, and the version guard would accept what we decide from them.
-CREATE FUNCTION load_wallets(route uuid, wallet_ids json, request_keys json) RETURNS json
+CREATE FUNCTION load_wallets(
+    route uuid, wallet_ids json, request_keys json, known_program json
+) RETURNS json
 LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = public, pg_temp
 SET lock_timeout = '100ms'
@@ -50,7 +52,8 @@ BEGIN
         END IF;
     END LOOP;
     RETURN json_build_object(
-        'now', clock_timestamp(), 'wallets', found_wallets, 'requests', found_requests);
+        'now', clock_timestamp(), 'wallets', found_wallets, 'requests', found_requests,
+        'program', newer_program(known_program::text::integer));
 END
 $$;
 
@@ -58,11 +61,13 @@ $$;
 CREATE FUNCTION lock_wallet(route uuid) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = public, pg_temp
-SET lock_timeout = '250ms'
 AS $$
 BEGIN
     PERFORM avoid_plan_leak();
     PERFORM set_config('idle_in_transaction_session_timeout', '2s', true);
+    -- In a transaction the call stays where it was sent, so the limit must follow the UPDATE.
+    SET LOCAL citus.propagate_set_commands = 'local';
+    SET LOCAL lock_timeout = '250ms';
     UPDATE wallets SET version = version WHERE wallet_id = route;
 END
 $$;
@@ -70,7 +75,12 @@ $$;
 -- Stores what was decided, for each wallet whose version is still the one that was read.
 -- Returns the other wallets, for which it stores nothing.
 CREATE FUNCTION commit_wallets(
-    route uuid, new_wallets json, new_events json, new_requests json, attachments json
+    route uuid,
+    new_wallets json,
+    new_events json,
+    new_requests json,
+    changed_requests json,
+    attachments json
 ) RETURNS json
 LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = public, pg_temp
@@ -91,20 +101,22 @@ BEGIN
     FOR w IN
         SELECT * FROM json_to_recordset(new_wallets) AS (
             wallet_id uuid, stored_version bigint, version bigint, updated_at timestamptz,
-            employer_id uuid, kind text, name text, balances jsonb, cards jsonb, last_hash bytea)
+            employer_id uuid, kind text, name text, balances jsonb, cards jsonb, last_hash bytea,
+            spending json, suspense json)
         ORDER BY wallet_id
     LOOP
         IF w.stored_version = 0 THEN
             INSERT INTO wallets (
-                wallet_id, version, updated_at, employer_id, kind, name, balances, cards, last_hash)
+                wallet_id, version, updated_at, employer_id, kind, name, balances, cards, last_hash,
+                spending, suspense)
             VALUES (
                 w.wallet_id, w.version, w.updated_at, w.employer_id, w.kind, w.name, w.balances,
-                w.cards, w.last_hash)
+                w.cards, w.last_hash, w.spending, w.suspense)
             ON CONFLICT DO NOTHING;
         ELSE
             UPDATE wallets
             SET version = w.version, updated_at = w.updated_at, balances = w.balances,
-                cards = w.cards, last_hash = w.last_hash
+                cards = w.cards, last_hash = w.last_hash, spending = w.spending, suspense = w.suspense
             WHERE wallet_id = w.wallet_id AND version = w.stored_version;
         END IF;
         IF NOT FOUND THEN
@@ -127,7 +139,16 @@ BEGIN
     FOR r IN SELECT * FROM json_populate_recordset(NULL::requests, new_requests) LOOP
         CONTINUE WHEN r.wallet_id = ANY (lost);
         INSERT INTO requests VALUES (
-            r.wallet_id, r.sequence, r.fingerprint, r.status, r.scope, r.external_id, r.body);
+            r.wallet_id, r.sequence, r.due_at, r.fingerprint, r.status, r.scope, r.external_id,
+            r.body, r.position);
+    END LOOP;
+
+    FOR r IN SELECT * FROM json_populate_recordset(NULL::requests, changed_requests) LOOP
+        CONTINUE WHEN r.wallet_id = ANY (lost);
+        UPDATE requests
+        SET sequence = r.sequence, due_at = r.due_at, fingerprint = r.fingerprint, status = r.status,
+            body = r.body, position = r.position
+        WHERE wallet_id = r.wallet_id AND scope = r.scope AND external_id = r.external_id;
     END LOOP;
 
     FOR o IN

@@ -17,7 +17,8 @@ GRANT EXECUTE ON FUNCTION find_cards TO :"writer";
 GRANT EXECUTE ON FUNCTION claim_cards TO :"writer";
 GRANT EXECUTE ON FUNCTION claim_employees TO :"writer";
 GRANT UPDATE ON funding_pages TO :"writer";
-GRANT SELECT ON alembic_version, ledger, programs, benefit_groups, benefit_mcc_configs TO :"writer";
+GRANT SELECT ON alembic_version, ledger, requests TO :"writer";
+GRANT SELECT, INSERT ON programs, benefit_groups, benefit_mcc_configs TO :"writer";
 
 GRANT SELECT ON
 wallets, ledger_events, ledger_entries, account_balances, funding_orders, funding_pages,
@@ -58,6 +59,7 @@ RETURN current_setting('bolso.tenant', true) = 'all'
 OR current_setting('bolso.tenant', true) = wallet_id::text;
 
 ALTER TABLE wallets ENABLE ROW LEVEL SECURITY;
+ALTER TABLE requests ENABLE ROW LEVEL SECURITY;
 ALTER TABLE ledger_events ENABLE ROW LEVEL SECURITY;
 ALTER TABLE funding_orders ENABLE ROW LEVEL SECURITY;
 ALTER TABLE funding_pages ENABLE ROW LEVEL SECURITY;
@@ -70,6 +72,7 @@ CREATE POLICY tenant ON funding_pages TO :"reader" USING (tenant_sees(wallet_id)
 CREATE POLICY tenant ON employee_directory TO :"reader" USING (tenant_sees(employer_id));
 
 CREATE POLICY writer ON wallets TO :"writer" USING (true);
+CREATE POLICY writer ON requests TO :"writer" USING (true);
 CREATE POLICY writer ON ledger_events TO :"writer" USING (true);
 CREATE POLICY writer ON funding_orders TO :"writer" USING (true);
 CREATE POLICY writer ON funding_pages TO :"writer" USING (true);

@@ -42,7 +42,7 @@ def declined_order(api):
 
 
 def purchase(api, status=201):
-    holder = api.holder(meal=100) if status == 201 else api.holder()
+    holder = api.give(api.holder(), meal=100 if status == 201 else 0)
     body = {"card_token": holder.card, "amount": 5, "mcc": "5812", "merchant_id": "shop"}
     return Write("/v1/authorizations", status, body, {"amount": 6})
 
@@ -51,8 +51,42 @@ def declined_purchase(api):
     return purchase(api, status=422)
 
 
+def capture(api):
+    return purchase(api)._replace(path="/v1/captures")
+
+
+def refund(api):
+    return purchase(api)._replace(path="/v1/refunds")
+
+
+def reversal(api):
+    body = {"card_token": api.holder().card, "original_external_id": "early", "amount": 5}
+    return Write("/v1/reversals", 201, body, {"amount": 6})
+
+
+def chargeback(api):
+    return reversal(api)._replace(path="/v1/chargebacks")
+
+
+def correction(api):
+    sale = expect(api.buy(api.give(api.holder(), meal=5).card, 5), 201)["transaction_id"]
+    return Write(f"/v1/transactions/{sale}/reversal", 201, {"reason": "A"}, {"reason": "B"})
+
+
+def adjustment(api):
+    sides = {"bank": "debit", "fees": "credit"}
+    body = {
+        "reason": "A",
+        "legs": [{"account": a, "side": s, "amount": 5} for a, s in sides.items()],
+    }
+    return Write(f"/v1/wallets/{api.holder().wallet}/adjustments", 201, body, {"reason": "B"})
+
+
 @pytest.fixture(
-    params=[employer, deposit, wallet, order, declined_order, purchase, declined_purchase]
+    params=[
+        *(employer, deposit, wallet, order, declined_order, purchase, declined_purchase),
+        *(capture, refund, reversal, chargeback, correction, adjustment),
+    ]
 )
 def write(request, api):
     return request.param(api)

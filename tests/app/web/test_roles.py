@@ -14,11 +14,32 @@ ROLES = ["admin", "processor", "employer", "cardholder", "auditor"]
 EMPLOYER = "/v1/employers/{employer_id}"
 WALLET = "/v1/wallets/{wallet_id}"
 SALE = {"card_token": "{card_token}", "amount": 1, "mcc": "5812", "merchant_id": "shop"}
+FOLLOW_UP = {
+    "external_id": "{new}",
+    "card_token": "{card_token}",
+    "original_external_id": "{purchase}",
+    "amount": 1,
+}
+CORRECTION = {"external_id": "{new}", "reason": "A"}
+LEGS = [
+    {"account": "bank", "side": "debit", "amount": 1},
+    {"account": "fees", "side": "credit", "amount": 1},
+]
 
 # The operation, its status on success, the roles it allows besides admin, and its body.
 # Names in braces come from `scene`. "{new}" and "{new_cpf}" differ in each request.
 OPERATIONS = [
     ("POST /v1/authorizations", 201, "processor", {"external_id": "{new}", **SALE}),
+    ("POST /v1/captures", 201, "processor", {"external_id": "{new}", **SALE}),
+    ("POST /v1/refunds", 201, "processor", {"external_id": "{new}", **SALE}),
+    ("POST /v1/reversals", 201, "processor", FOLLOW_UP),
+    ("POST /v1/chargebacks", 201, "processor", FOLLOW_UP),
+    ("GET /v1/program", 200, "auditor", None),
+    # Refused only after the role is checked, so the ledger that tests share keeps its program.
+    ("PUT /v1/program", 400, "", {"pockets": [{"pocket": "meal", "name": "A"}], "routes": {}}),
+    ("POST /v1/transactions/{transaction_id}/reversal", 201, "", CORRECTION),
+    (f"POST {WALLET}/adjustments", 201, "", {**CORRECTION, "legs": LEGS}),
+    ("GET /v1/suspense", 200, "auditor", None),
     (
         "POST /v1/employers",
         201,

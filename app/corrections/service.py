@@ -1,0 +1,78 @@
+from contextlib import suppress
+from uuid import UUID
+
+import msgspec
+
+from app.corrections.rules import UNDONE, Mistake, NoteReturn, TakeBackFunding, Undo
+from app.corrections.schemas import Correction
+from app.ledger.commands import WORKER, Answer, Origin, Request, Subject, fingerprint
+from app.ledger.due import work_on_due
+from app.ledger.ids import transaction_id
+from app.ledger.tables import AnyRow
+from app.problems import not_found
+from app.services import Services
+from app.statements.queries import events, events_of
+from sharding.batching import UnavailableError
+
+
+async def reverse_transaction(
+    services: Services, origin: Origin, wallet_id: UUID, sequence: int, correction: Correction
+) -> Answer:
+    event = await _event(services, wallet_id, sequence)
+    mistake = msgspec.convert(event._asdict(), Mistake)
+    content = fingerprint({"sequence": sequence, "reason": correction.reason})
+    answer = await services.ledger.submit(
+        Undo(
+            wallet_id=wallet_id,
+            origin=origin,
+            request=Request("correction", correction.external_id, content),
+            subject=mistake.subject,
+            mistake=mistake,
+            reason=correction.reason,
+        )
+    )
+    if mistake.type == "funding" and answer.status == 201:
+        # The worker finishes it otherwise.
+        with suppress(UnavailableError):
+            await _return_funding(services, origin, event)
+    return answer
+
+
+async def return_reversed_funding(services: Services) -> bool:
+    """The worker's job: finishes what a crash left between the two wallets."""
+
+    async def finish(wallet_id: UUID, subject: Subject) -> None:
+        funding = await _event(services, wallet_id, int(subject.external_id))
+        await _return_funding(services, WORKER, funding)
+
+    return await work_on_due(services.database, UNDONE, finish)
+
+
+async def _return_funding(services: Services, origin: Origin, funding: AnyRow) -> None:
+    once = Request("return", transaction_id(funding.wallet_id, funding.sequence), fingerprint({}))
+    [account] = [name for name in funding.leg_accounts if name.startswith("in_transit:")]
+    await services.ledger.submit(
+        TakeBackFunding(
+            wallet_id=funding.employer_id,
+            origin=origin,
+            request=once,
+            account=account,
+            amount=funding.amount,
+        )
+    )
+    await services.ledger.submit(
+        NoteReturn(
+            wallet_id=funding.wallet_id,
+            origin=origin,
+            request=once,
+            subject=Subject(UNDONE, str(funding.sequence)),
+            sequence=funding.sequence,
+        )
+    )
+
+
+async def _event(services: Services, wallet_id: UUID, sequence: int) -> AnyRow:
+    query = events_of(wallet_id).where(events.sequence == sequence)
+    for row in await services.database.read_shard(wallet_id, wallet_id, query):
+        return row
+    raise not_found("transaction")

@@ -1,0 +1,33 @@
+"""Positions that wait for the worker."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from uuid import UUID
+
+import structlog
+from sqlalchemy import func, select
+
+from app.ledger.commands import Subject
+from app.ledger.database import Database
+from app.ledger.tables import requests
+
+AT_ONCE = 500
+
+log = structlog.get_logger()
+
+
+async def work_on_due(
+    database: Database, scope: str, work: Callable[[UUID, Subject], Awaitable[object]]
+) -> bool:
+    """Returns whether any was done. `work` must be safe to repeat, since nothing is leased."""
+    due = await database.run(
+        select(requests.c.wallet_id, requests.c.external_id)
+        .where(requests.c.due_at <= func.now(), requests.c.scope == scope)
+        .order_by(requests.c.due_at)
+        .limit(AT_ONCE)
+    )
+    jobs = (work(wallet_id, Subject(scope, name)) for wallet_id, name in due)
+    outcomes = await asyncio.gather(*jobs, return_exceptions=True)
+    if failures := [outcome for outcome in outcomes if isinstance(outcome, BaseException)]:
+        log.warning("work_postponed", scope=scope, count=len(failures), error=repr(failures[0]))
+    return len(failures) < len(due)

@@ -1,0 +1,79 @@
+"""What a wallet's cards have spent: the measure for limits, fraud rules and refunds."""
+
+from typing import NamedTuple
+
+import msgspec
+
+from app.ledger.accounts import pocket_of
+from app.ledger.events import Event
+from app.ledger.program import MAX_RECENT, Program
+
+
+class Spent(NamedTuple):
+    """An event's change to one business day. A reversal's is negative."""
+
+    day: str
+    amount: int
+    purchases: int
+
+
+class Recent(NamedTuple):
+    at: float
+    purchase: str
+    merchant_id: str
+    amount: int
+
+
+class Spending(msgspec.Struct, omit_defaults=True):
+    # The counters are those of this day and its month.
+    day: str = ""
+    day_amount: int = 0
+    day_count: int = 0
+    month_amount: int = 0
+    month_count: int = 0
+    # Paid to merchants less what came back, by pocket: the most that a pocket may yet get back.
+    paid_out: dict[str, int] = {}
+    # Kept only while a fraud rule is on.
+    recent: list[Recent] = []
+
+    def on_day(self, day: str) -> tuple[int, int]:
+        return (self.day_amount, self.day_count) if day == self.day else (0, 0)
+
+    def in_month_of(self, day: str) -> tuple[int, int]:
+        return (self.month_amount, self.month_count) if day[:7] == self.day[:7] else (0, 0)
+
+    def count(self, event: Event, program: Program) -> None:
+        for account, amount in zip(event.leg_accounts, event.leg_amounts, strict=True):
+            if pocket := pocket_of(account):
+                self.paid_out[pocket] = self.paid_out.get(pocket, 0) + amount
+
+        if event.details:
+            changes = event.details.get("spent", ())
+        elif event.type == "purchase":
+            # The usual purchase is stored with no details, since its columns say it all.
+            changes = [(program.day_of(event.created_at), event.amount, 1)]
+        else:
+            return
+        for day, amount, purchases in changes:
+            self._add(day, amount, purchases)
+            if purchases and (program.fraud_seconds or self.recent):
+                self._remember(event, purchases > 0, program.fraud_seconds)
+
+    def _add(self, day: str, amount: int, purchases: int) -> None:
+        if day > self.day:
+            self.month_amount, self.month_count = self.in_month_of(day)
+            self.day, self.day_amount, self.day_count = day, 0, 0
+        if day == self.day:
+            self.day_amount += amount
+            self.day_count += purchases
+        if day[:7] == self.day[:7]:
+            self.month_amount += amount
+            self.month_count += purchases
+
+    def _remember(self, event: Event, began: bool, seconds: int) -> None:
+        """A purchase that was reversed is forgotten, so that the till can try it again."""
+        now, purchase = event.created_at.timestamp(), event.purchase
+        self.recent = [r for r in self.recent if r.at > now - seconds and r.purchase != purchase]
+        if began and seconds:
+            self.recent.append(Recent(now, purchase, event.merchant_id or "", event.amount or 0))
+            del self.recent[:-MAX_RECENT]

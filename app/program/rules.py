@@ -1,0 +1,22 @@
+from app.ledger.program import FREE, ProgramDocument
+from app.problems import RefusedError, fault_at, malformed
+
+
+def pocket_in_use(pocket: str) -> RefusedError:
+    detail = f"The pocket {pocket} can't be removed while a wallet or an open order uses it."
+    return RefusedError(409, "pocket_in_use", detail)
+
+
+def check_program(document: ProgramDocument) -> None:
+    pockets = [named.pocket for named in document.pockets]
+    faults = []
+    if FREE not in pockets:
+        faults.append(fault_at(["pockets"], f"one must be {FREE}"))
+    routes = [(["routes", mcc], names) for mcc, names in document.routes.items()]
+    for path, names in [(["pockets"], pockets), *routes]:
+        if len(set(names)) < len(names):
+            faults.append(fault_at(path, "names a pocket twice"))
+        if unknown := [name for name in names if name not in pockets]:
+            faults.append(fault_at(path, f"{unknown[0]} is not in `pockets`"))
+    if faults:
+        raise malformed(faults)
