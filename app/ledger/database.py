@@ -28,10 +28,12 @@ CONNECTIONS = 8
 READS_PER_NODE = 4
 _OPTIONS: dict[str, Any] = {**CONNECTION_OPTIONS, "autocommit": False}
 
-# Citus passes SET LOCAL on to other nodes, but not set_config().
+# Citus passes SET LOCAL on to other nodes, but not set_config(). It sends them the whole string
+# that the statement came in, so the DO block gives it a string of its own.
 _BECOME_READER = sql.SQL(
     "SET LOCAL ROLE {}; SET LOCAL statement_timeout = {};"
-    " SET LOCAL citus.propagate_set_commands = 'local'; SET LOCAL bolso.tenant = {}"
+    " SET LOCAL citus.propagate_set_commands = 'local';"
+    " DO $$ BEGIN SET LOCAL bolso.tenant = {}; END $$"
 )
 
 

@@ -1,12 +1,13 @@
 """What the service's login may do, as the writer and as the reader."""
 
 import asyncio
-from uuid import UUID
+from uuid import UUID, uuid4
 
 import pytest
 from psycopg.conninfo import conninfo_to_dict
-from sqlalchemy import text
+from sqlalchemy import select, text
 
+from app.ledger.tables import wallets
 from app.services import open_services
 from app.settings import DatabaseSettings
 from tests.schema.statements import partitions, refusal, rolled_back, service_urls
@@ -107,6 +108,25 @@ def test_a_read_sees_only_its_tenant(ledger, relation):
             assert await seen(other) == {other}
 
     asyncio.run(read())
+
+
+@pytest.mark.parametrize("way", ["direct", "coordinator", "the wrong node"])
+def test_a_read_of_one_shard_sees_only_its_tenant(ledger, way):
+    mine, other = (UUID(holder.uuid) for holder in ledger.holders)
+    query = select(wallets.c.wallet_id).where(wallets.c.wallet_id == mine)
+
+    async def read():
+        route = "coordinator" if way == "coordinator" else "direct"
+        settings = DatabaseSettings(database_url=ledger.database.service_url, route=route)
+        async with open_services(settings) as services:
+            locate, near = services.router.shard_map.locate, mine
+            if way == "the wrong node" and ledger.database.is_citus:
+                near = next(k for k in iter(uuid4, None) if locate(k).node != locate(mine).node)
+            return [
+                await services.database.read_shard(t, near, query) for t in (mine, other, "all")
+            ]
+
+    assert asyncio.run(read()) == [[(mine,)], [], [(mine,)]]
 
 
 def test_a_reader_that_names_no_tenant_sees_nothing(ledger):
