@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from app.cards.routes import router as cards
 from app.corrections.routes import router as corrections
@@ -29,7 +30,7 @@ from app.web.lean import lean_routes
 from app.web.openapi import DESCRIPTION, complete_openapi
 
 
-def create_api() -> FastAPI:
+def create_api() -> ASGIApp:
     configure_logs()
     api = FastAPI(
         title="Bolso",
@@ -46,9 +47,17 @@ def create_api() -> FastAPI:
     setup = (employers, wallets, cards, funding, program)
     for router in (purchases, *setup, statements, corrections, reports, health):
         api.include_router(router)
-    api.add_middleware(Gateway, verifier=Verifier(VerifierSettings()), lean=lean_routes(purchases))
+    verifier, lean = Verifier(VerifierSettings()), lean_routes(purchases)
+    api.add_middleware(Gateway, verifier=verifier, lean={})
     complete_openapi(api)
-    return api
+    shortcut = Gateway(api, verifier, lean)
+
+    async def serve(scope: Scope, receive: Receive, send: Send) -> None:
+        """Lean routes skip FastAPI's own middleware too."""
+        is_lean = (scope.get("method"), scope.get("path")) in lean
+        await (shortcut if is_lean else api)(scope, receive, send)
+
+    return serve
 
 
 @asynccontextmanager

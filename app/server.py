@@ -26,7 +26,7 @@ def serve(host: str, port: int, processes: int) -> None:
         port=port,
         workers=processes,
         loop="uvloop",
-        http="httptools",
+        http="app.web.protocol:CorkedHttp",
         ws="none",
         lifespan="on",
         log_config=None,

@@ -13,7 +13,7 @@ load = typer.Typer(help="Seed test data and measure speed.", no_args_is_help=Tru
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Connections = Annotated[int, typer.Option(min=1, max=1_000, help="Requests that wrk keeps open.")]
-CONNECTIONS = 128
+CONNECTIONS = 256
 
 Result = TypeVar("Result")
 

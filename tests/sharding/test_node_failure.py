@@ -71,7 +71,7 @@ def test_a_failed_worker_costs_only_its_own_wallets(cluster, hasty_apis, holders
 
 
 @pytest.mark.parametrize("failure", ["killed", "frozen"])
-def test_direct_purchases_outlast_the_coordinator(cluster, hasty_apis, holders, failure):
+def test_direct_purchases_and_reads_outlast_the_coordinator(cluster, hasty_apis, holders, failure):
     (port, [holder, *_]), _ = holders().items()
     direct, indirect = hasty_apis["direct"], hasty_apis["coordinator"]
     warm_up([direct, indirect], [holder])
@@ -81,7 +81,7 @@ def test_direct_purchases_outlast_the_coordinator(cluster, hasty_apis, holders, 
         expect(refused(), 503)
         until_served(purchase(direct, holder))
         if failure == "killed":
-            expect(read(direct, holder)(), 503)
+            expect(read(direct, holder)(), 200)
             # The route to a worker comes back without the coordinator's help.
             with cluster.killed(port):
                 for _ in range(3):

@@ -28,6 +28,17 @@ CREATE DOMAIN balances AS jsonb CONSTRAINT balances_not_negative CHECK (
     jsonb_typeof(value) = 'object' AND NOT value @? 'strict $.* ? (@ < 0 || @.type() != "number")'
 );
 
+-- Statistics on arrays, JSON and hashes made ANALYZE take half of a busy node, and no plan needs them.
+CREATE PROCEDURE analyze_only(busy regclass, wanted name[]) LANGUAGE plpgsql AS $$
+BEGIN
+    EXECUTE (
+        SELECT format('ALTER TABLE %s ', busy)
+            || string_agg(format('ALTER %I SET STATISTICS 0', attname), ', ')
+        FROM pg_attribute
+        WHERE attrelid = busy AND attnum > 0 AND NOT attisdropped AND attname <> ALL (wanted));
+END
+$$;
+
 -- The projection of a wallet's events, written in the same transaction as they are.
 CREATE TABLE wallets (
     wallet_id uuid PRIMARY KEY,
@@ -43,6 +54,7 @@ CREATE TABLE wallets (
     suspense json  -- Pairs of external id and centavos that wait for review. Null for none.
 ) WITH (fillfactor = 80);  -- Room on the page lets an update leave the index alone.
 CREATE INDEX wallets_in_suspense ON wallets (wallet_id) WHERE suspense IS NOT NULL;
+CALL analyze_only('wallets', '{wallet_id, employer_id, kind, suspense}');
 
 -- The source of truth. The key can't make the sequence unique across partitions;
 -- the version guard in commit_wallets does.
@@ -93,6 +105,7 @@ CREATE TABLE requests (
     CONSTRAINT answer_is_whole CHECK (num_nulls(sequence, fingerprint, status, body) IN (0, 4))
 );
 CREATE INDEX requests_due ON requests (due_at) WHERE due_at IS NOT NULL;
+CALL analyze_only('requests', '{wallet_id, scope, due_at}');
 
 -- Events that some sink has not yet taken.
 CREATE TABLE outbox (

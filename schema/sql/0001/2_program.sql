@@ -28,10 +28,12 @@ DECLARE
     program jsonb;
     part jsonb;
 BEGIN
-    SELECT max(program_version) INTO newest FROM programs;
-    IF newest = known_version THEN
+    -- Every batch asks, and this is the cheapest question to plan. Versions have no gaps.
+    PERFORM FROM programs WHERE program_version = known_version + 1;
+    IF NOT FOUND THEN
         RETURN NULL;
     END IF;
+    SELECT max(program_version) INTO newest FROM programs;
     SELECT rules INTO program FROM programs WHERE program_version = newest;
     SELECT jsonb_agg(jsonb_build_object('pocket', pocket, 'name', name) ORDER BY position)
     INTO part FROM benefit_groups WHERE program_version = newest;

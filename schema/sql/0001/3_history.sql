@@ -58,6 +58,7 @@ BEGIN
         EXECUTE format('CREATE TABLE %I PARTITION OF ledger_events FOR VALUES FROM (%L) TO (%L)',
             partition_name, month AT TIME ZONE zone, (month + interval '1 month') AT TIME ZONE zone);
         CALL keep_as_history(partition_name::regclass);
+        CALL analyze_only(partition_name::regclass, '{wallet_id, sequence, created_at, type}');
         RETURN partition_name;
     END LOOP;
     RETURN NULL;
