@@ -12,6 +12,8 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from app.cards.routes import router as cards
+from app.cluster.routes import router as cluster
+from app.console.routes import router as console
 from app.corrections.routes import router as corrections
 from app.employers.routes import router as employers
 from app.funding.routes import router as funding
@@ -45,7 +47,7 @@ def create_api() -> ASGIApp:
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
     setup = (employers, wallets, cards, funding, program)
-    for router in (purchases, *setup, statements, corrections, reports, health):
+    for router in (purchases, *setup, statements, corrections, reports, cluster, console, health):
         api.include_router(router)
     verifier, lean = Verifier(VerifierSettings()), lean_routes(purchases)
     api.add_middleware(Gateway, verifier=verifier, lean={})

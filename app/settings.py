@@ -29,8 +29,11 @@ class DatabaseSettings(Environment):
     card_cache_size: int = Field(300_000, ge=0)
 
 
-class MigrationSettings(Environment):
+class AdminSettings(Environment):
     admin_database_url: SecretStr
+
+
+class MigrationSettings(AdminSettings):
     database_url: SecretStr
     time_zone: str | None = None
 

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from bolso.cluster import cluster
 from bolso.load import load
 
 cli = typer.Typer(
@@ -15,6 +16,7 @@ cli = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+cli.add_typer(cluster, name="cluster")
 cli.add_typer(load, name="load")
 
 Port = Annotated[int, typer.Option(min=1, max=65535, help="The API's port.")]

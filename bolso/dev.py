@@ -48,7 +48,7 @@ def run_dev(
     folder: Path, port: int, workers: int | None, spare: int, processes: int, demo: bool
 ) -> None:
     stop = StopRequest()
-    cluster = LocalCluster(folder, workers, spare)
+    cluster = LocalCluster(folder, workers, spare, may_grow=True)
     with suppress(StoppedError), cluster.children.owned():
         # Only now, because the API of a killed run may have held the port.
         if not port_is_free(port):
@@ -119,9 +119,9 @@ def _export_command(env: Path) -> str:
 def _greeting(
     cluster: LocalCluster, settings: dict[str, str], citus: str | None, demo: bool
 ) -> str:
-    url, workers = settings["BOLSO_API_URL"], cluster.layout.workers
+    url, workers = settings["BOLSO_API_URL"], len(cluster.servers) - len(cluster.spare_nodes()) - 1
     if citus:
-        engine = f"Citus {citus}, with a coordinator and {workers} worker{'s' * (workers > 1)}"
+        engine = f"Citus {citus}, with a coordinator and {workers} worker{'s' * (workers != 1)}"
     else:
         installed = cluster.servers[0].installation.has_citus
         engine = "one plain PostgreSQL" + ("" if installed else " (Citus is not installed)")
@@ -129,6 +129,7 @@ def _greeting(
         f"\nBolso is running on {engine}.\n",
         f"  API       {url}",
         f"  Docs      {url}/docs",
+        f"  Console   {url}/console  (sign in with `bolso token --role auditor --subject me`)",
         f"  Settings  {_export_command(cluster.folder / 'env')}",
     ]
     if demo:

@@ -1,21 +1,17 @@
 """`bolso load`: the commands for load tests."""
 
 import signal
-import sys
-from collections.abc import Callable
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import typer
 
+from bolso.reporting import AsJson, report, say
 from loadtests.scenarios import Scenario
 
 load = typer.Typer(help="Seed test data and measure speed.", no_args_is_help=True)
 
-AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Connections = Annotated[int, typer.Option(min=1, max=1_000, help="Requests that wrk keeps open.")]
 CONNECTIONS = 256
-
-Result = TypeVar("Result")
 
 
 @load.callback()
@@ -31,7 +27,7 @@ def seed(
     from loadtests.seed import seed_wallets
 
     seconds = round(seed_wallets(wallets), 1)
-    _report(
+    report(
         {"wallets": wallets, "seconds": seconds},
         as_json,
         lambda _: print(f"Cards load-1 to load-{wallets} are ready, after {seconds} s."),
@@ -58,11 +54,11 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Measure purchases on the seeded cards against pgledger, and then check the books."""
+    from bolso.load_tables import show_comparison
     from loadtests.compare import compare
-    from loadtests.tables import show_comparison
 
-    result = compare(scenarios or list(Scenario), pgledger_url, rounds, duration, connections, _say)
-    _report(result, as_json, show_comparison)
+    result = compare(scenarios or list(Scenario), pgledger_url, rounds, duration, connections, say)
+    report(result, as_json, show_comparison)
 
 
 @load.command()
@@ -72,10 +68,10 @@ def memory(
     as_json: AsJson = False,
 ) -> None:
     """Watch the memory of the API and its busiest backends, under purchases at full rate."""
+    from bolso.load_tables import show_memory
     from loadtests.memory import measure_memory
-    from loadtests.tables import show_memory
 
-    _report(measure_memory(duration, connections, _say), as_json, show_memory)
+    report(measure_memory(duration, connections, say), as_json, show_memory)
 
 
 @load.command()
@@ -85,20 +81,24 @@ def reads(
     as_json: AsJson = False,
 ) -> None:
     """Time reads of a wallet with 10 events, and of one with a long history. Makes both."""
+    from bolso.load_tables import show_reads
     from loadtests.reads import measure_reads
-    from loadtests.tables import show_reads
 
-    _report(measure_reads(events, requests, _say), as_json, show_reads)
-
-
-def _say(progress: str) -> None:
-    print(progress, file=sys.stderr, flush=True)
+    report(measure_reads(events, requests, say), as_json, show_reads)
 
 
-def _report(result: Result, as_json: bool, show: Callable[[Result], None]) -> None:
-    import msgspec
+@load.command()
+def drill(
+    spares: Annotated[
+        str, typer.Option(envvar="BOLSO_SPARE_NODES", help="HOST:PORT of each, with commas.")
+    ] = "",
+    rate: Annotated[
+        float | None, typer.Option(min=1, max=100_000, help="By default, half of the peak.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Under purchases: add the spare nodes, rebalance, split, isolate, drain and remove them."""
+    from bolso.load_tables import show_drill
+    from loadtests.drill import drill
 
-    if as_json:
-        print(msgspec.json.encode(result).decode())
-    else:
-        show(result)
+    report(drill([node for node in spares.split(",") if node], rate, say), as_json, show_drill)

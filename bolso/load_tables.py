@@ -1,12 +1,8 @@
 """The benchmarks' results, for people."""
 
-from collections.abc import Iterable, Sequence
-
-from rich import box
-from rich.console import Console
-from rich.table import Column, Table
-
+from bolso.reporting import show_table
 from loadtests.compare import BEHIND_MS, Comparison
+from loadtests.drill import DrillReport
 from loadtests.memory import MemoryReport
 from loadtests.reads import ReadsReport
 from loadtests.scenarios import Scenario
@@ -22,9 +18,11 @@ def show_comparison(result: Comparison) -> None:
         name, ratio = str(scenario), f"{rates.ratio:.2f} of even"
         if scenario == Scenario.PGLEDGER:
             name = f"pgledger, {result.pgledger_clients} clients"
-            ratio = f"even is {rates.ratio:.2f}x this"
+            ratio = f"even is {rates.ratio:.2f}x its best"
         rows.append([name, f"{rates.median:,.0f}", ratio, " ".join(f"{r:,}" for r in rates.runs)])
-    _show_table(["Scenario", "Median a second", "Ratio", "Runs"], rows)
+    show_table(["Scenario", "Median a second", "Ratio", "Runs"], rows)
+    if sweep := result.pgledger_sweep:
+        print(f"pgledger's best is that median, or its sweep's {max(sweep.values()):,}.")
     for scenario, reason in result.skipped.items():
         print(f"Skipped {scenario}: {reason}.")
     if latency := result.latency:
@@ -56,7 +54,7 @@ def show_memory(report: MemoryReport) -> None:
         ]
         for usage in report.api + report.backends
     ]
-    _show_table(["Process", "Warm", "End", "Peak", "Seconds"], rows)
+    show_table(["Process", "Warm", "End", "Peak", "Seconds"], rows)
     if not report.backends:
         print("No backend runs on this machine, so none was measured.")
     _show_checked(report.approvals_checked)
@@ -73,16 +71,22 @@ def show_reads(report: ReadsReport) -> None:
         for name, read in report.reads.items()
     ]
     sizes = [f"{events:,} events" for events in (report.short_events, report.long_events)]
-    _show_table(["Read", *sizes, "Ratio"], rows)
+    show_table(["Read", *sizes, "Ratio"], rows)
+
+
+def show_drill(report: DrillReport) -> None:
+    print(
+        f"{report.shards_changed} moves and splits in {report.seconds} s, at "
+        f"{report.per_second:,} purchases a second. No request failed."
+    )
+    rows = [
+        [name, f"{of.requests:,}", *(f"{ms:.0f}" for ms in (of.p50_ms, of.p99_ms, of.max_ms))]
+        for name, of in report.latencies.items()
+    ]
+    show_table(["Requests", "Count", "p50 ms", "p99 ms", "Slowest ms"], rows)
+    print(f"Calls went to an old node for at most {report.misrouted_seconds} s after a step.")
+    _show_checked(report.approvals_checked)
 
 
 def _show_checked(approvals: int) -> None:
     print(f"The books are right, and have all {approvals:,} approvals.")
-
-
-def _show_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    figures = (Column(heading, justify="right") for heading in headings[1:])
-    table = Table(headings[0], *figures, box=box.SIMPLE_HEAD)
-    for row in rows:
-        table.add_row(*row)
-    Console().print(table)

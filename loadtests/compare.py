@@ -28,7 +28,7 @@ BEHIND_MS = 5
 class Rates(msgspec.Struct):
     runs: list[int]
     median: float
-    # Bolso's even rate over pgledger's. For the others, their rate over the even rate.
+    # Bolso's even rate over pgledger's better one. For the others, their rate over the even rate.
     ratio: float
 
 
@@ -141,7 +141,8 @@ def compare(
     with connect_to_ledger() as ledger:
         check_books(ledger, purchases.tallies)
     even = median(rates[Scenario.EVEN])
-    result.rates = {scenario: _rates(scenario, runs, even) for scenario, runs in rates.items()}
+    best = max(result.pgledger_sweep.values(), default=0)
+    result.rates = {name: _rates(name, runs, even, best) for name, runs in rates.items()}
     result.latency = _latency(paced, even) if paced else None
     result.approvals_checked = sum(tally.approved for tally in purchases.tallies)
     return result
@@ -157,9 +158,10 @@ def _best_of_pgledger(url: str, result: Comparison, say: Callable[[str], None]) 
     return partial(pgledger.run, result.pgledger_clients, result.seconds)
 
 
-def _rates(scenario: Scenario, runs: list[int], even: float) -> Rates:
+def _rates(scenario: Scenario, runs: list[int], even: float, best_of_sweep: int) -> Rates:
     middle = median(runs)
-    ratio = even / middle if scenario == Scenario.PGLEDGER else middle / even
+    # pgledger can be slower in the rounds than in its sweep, and must not lose by that.
+    ratio = even / max(middle, best_of_sweep) if scenario == Scenario.PGLEDGER else middle / even
     return Rates(runs, middle, round(ratio, 2))
 
 

@@ -5,10 +5,11 @@ import selectors
 import socket
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from itertools import accumulate
+from itertools import islice, takewhile
+from typing import NamedTuple
 
 from httptools import HttpResponseParser
 from pydantic import HttpUrl
@@ -34,18 +35,41 @@ class Timings:
     tally: Tally = field(default_factory=Tally)
     until_sent: list[float] = field(default_factory=list)
     until_answered: list[float] = field(default_factory=list)
+    # For each of those answers: its card, and when it was due, in seconds since `started`.
+    cards: list[int] = field(default_factory=list)
+    due: list[float] = field(default_factory=list)
+    started: float = 0
+
+
+class _Request(NamedTuple):
+    due: float
+    card: int
+    text: str
 
 
 def send_all(api: HttpUrl, company: str, cards: Sequence[int]) -> Tally:
     """Exactly one purchase for each item of `cards`, as fast as they are answered."""
-    return _send(api, company, cards, [0.0] * len(cards), BULK_CONNECTIONS).tally
+    return _send(api, company, ((0.0, card) for card in cards), BULK_CONNECTIONS).tally
 
 
 def send_paced(api: HttpUrl, company: str, cards: int, rate: float, seconds: float) -> Timings:
-    """An open loop: Poisson arrivals that don't slow down when the API does."""
-    count = max(1, round(rate * seconds))
-    due = list(accumulate(random.expovariate(rate) for _ in range(count)))
-    return _send(api, company, random.choices(range(1, cards + 1), k=count), due, PACED_CONNECTIONS)
+    arrivals = islice(_poisson(cards, rate), max(1, round(rate * seconds)))
+    return _send(api, company, arrivals, PACED_CONNECTIONS)
+
+
+def send_until(
+    api: HttpUrl, company: str, cards: int, rate: float, done: Callable[[], bool]
+) -> Timings:
+    arrivals = takewhile(lambda _: not done(), _poisson(cards, rate))
+    return _send(api, company, arrivals, PACED_CONNECTIONS)
+
+
+def _poisson(cards: int, rate: float) -> Iterator[tuple[float, int]]:
+    """An open loop: arrivals that don't slow down when the API does."""
+    due = 0.0
+    while True:
+        due += random.expovariate(rate)
+        yield due, random.randint(1, cards)
 
 
 class _Connection:
@@ -54,11 +78,10 @@ class _Connection:
         self._parser = HttpResponseParser(self)
         self._body = b""
         self._complete = False
-        self.due = 0.0
 
-    def send(self, request: str, due: float) -> None:
-        self._body, self._complete, self.due = b"", False, due
-        self._link.sendall(request.encode())
+    def send(self, request: _Request) -> None:
+        self._body, self._complete, self.request = b"", False, request
+        self._link.sendall(request.text.encode())
 
     def receive(self) -> bool:
         """Whether the approval is whole now."""
@@ -78,25 +101,27 @@ class _Connection:
 
 
 def _send(
-    api: HttpUrl, company: str, cards: Sequence[int], due: Sequence[float], connections: int
+    api: HttpUrl, company: str, arrivals: Iterator[tuple[float, int]], connections: int
 ) -> Timings:
+    """An arrival is when a purchase is due, and its card."""
     timings = Timings()
     head, body = purchase_template(api, company, timings.tally)
-    merchants = random.choices(
-        range(1, MERCHANTS + 1), cum_weights=MERCHANT_CUMULATIVE_WEIGHTS, k=len(cards)
-    )
-    requests: deque[tuple[float, str]] = deque()
-    for number, (moment, card, merchant) in enumerate(zip(due, cards, merchants, strict=True), 1):
-        content = body % (number, card, merchant)
-        requests.append((moment, head % (number, len(content)) + content))
+
+    def requests() -> Iterator[_Request]:
+        merchants = range(1, MERCHANTS + 1)
+        for number, (due, card) in enumerate(arrivals, 1):
+            [merchant] = random.choices(merchants, cum_weights=MERCHANT_CUMULATIVE_WEIGHTS)
+            content = body % (number, card, merchant)
+            yield _Request(due, card, head % (number, len(content)) + content)
+
     try:
         with ExitStack() as stack:
             selector = stack.enter_context(selectors.DefaultSelector())
-            for _ in range(min(connections, len(requests))):
+            for _ in range(connections):
                 address = ((api.host or "").strip("[]"), api.port or 80)
                 link = stack.enter_context(socket.create_connection(address, TIMEOUT_SECONDS))
                 selector.register(link, selectors.EVENT_READ, _Connection(link))
-            _exchange(selector, requests, timings)
+            _exchange(selector, requests(), timings)
     except OSError as error:
         raise BenchmarkError(f"A socket to {api} failed: {error}") from None
     timings.tally.approved = len(timings.until_answered)
@@ -104,25 +129,28 @@ def _send(
 
 
 def _exchange(
-    selector: selectors.BaseSelector, requests: deque[tuple[float, str]], timings: Timings
+    selector: selectors.BaseSelector, requests: Iterator[_Request], timings: Timings
 ) -> None:
     # Used in turn, so that none idles until the API closes it.
     idle: deque[_Connection] = deque(key.data for key in selector.get_map().values())
-    total, start = len(requests), time.perf_counter()
+    timings.started, start = time.time(), time.perf_counter()
 
     def clock() -> float:
         return time.perf_counter() - start
 
-    while len(timings.until_answered) < total:
-        while requests and idle and requests[0][0] <= clock():
-            due, request = requests.popleft()
-            timings.until_sent.append(clock() - due)
-            idle.popleft().send(request, due)
-        can_send = requests and idle
-        ready = selector.select(requests[0][0] - clock() if can_send else TIMEOUT_SECONDS)
-        if not ready and not can_send:
+    request = next(requests, None)
+    while request or len(timings.until_answered) < len(timings.until_sent):
+        while request and idle and request.due <= clock():
+            timings.until_sent.append(clock() - request.due)
+            idle.popleft().send(request)
+            request = next(requests, None)
+        ready = selector.select(request.due - clock() if request and idle else TIMEOUT_SECONDS)
+        if not ready and not (request and idle):
             raise TimeoutError(f"no answer in {TIMEOUT_SECONDS} s")
         for key, _ in ready:
             if key.data.receive():
-                timings.until_answered.append(clock() - key.data.due)
+                answered = key.data.request
+                timings.until_answered.append(clock() - answered.due)
+                timings.due.append(answered.due)
+                timings.cards.append(answered.card)
                 idle.append(key.data)

@@ -1,5 +1,6 @@
 """Brings a database up to this code's schema, on plain PostgreSQL or on Citus."""
 
+import time
 from dataclasses import dataclass
 
 import psycopg
@@ -8,10 +9,11 @@ from alembic import command
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
+from psycopg import sql
 from psycopg.conninfo import conninfo_to_dict
 
 from schema.roles import Connection, create_roles, roles_of, share_passwords
-from schema.scripts import ROOT, run_scripts
+from schema.scripts import ROOT, Roles, run_scripts
 
 DEFAULT_TIME_ZONE = "America/Sao_Paulo"
 MIGRATION_LOCK = 0xB0150
@@ -31,6 +33,15 @@ _CAN_DROP_GUARDS = """
 """
 
 
+_UNDISTRIBUTED = """
+    SELECT oid::regclass::text FROM pg_class
+    WHERE relkind IN ('r', 'p') AND NOT relispartition
+        AND relnamespace = 'public'::regnamespace
+        AND oid NOT IN (SELECT logicalrelid FROM pg_dist_partition)
+    ORDER BY relname <> 'wallets', oid
+"""
+
+
 class MigrationError(Exception):
     pass
 
@@ -40,6 +51,8 @@ class Migrated:
     was: str | None
     now: str
     citus: str | None
+    # For how long tables were locked while their rows were copied into shards.
+    paused_seconds: float
 
 
 def migrate(admin_url: str, service_url: str, time_zone: str | None = None) -> Migrated:
@@ -80,13 +93,39 @@ def migrate(admin_url: str, service_url: str, time_zone: str | None = None) -> M
             _check_time_zone(admin, time_zone)
             while admin.execute("SELECT make_next_partition()").fetchall()[0][0]:
                 pass
+            started = time.monotonic()
             if citus:
-                run_scripts(connection, "citus", roles)
+                # Citus copies a role that is older than itself only if some table depends on it.
+                admin.execute(sql.SQL("GRANT SELECT ON ledger TO {}").format(sql.Identifier(login)))
+                _distribute(admin, connection, roles)
+        paused_seconds = time.monotonic() - started
         if citus:
             # After the commit, since the workers must already see the roles.
             admin.autocommit = True
             share_passwords(admin, roles, login, password)
-    return Migrated(was=was, now=revisions[0], citus=citus)
+    return Migrated(was=was, now=revisions[0], citus=citus, paused_seconds=paused_seconds)
+
+
+def _distribute(admin: Connection, connection: sqlalchemy.Connection, roles: Roles) -> None:
+    """A table's own rows are dropped only once its shards are seen to have the same."""
+    tables = [name for (name,) in admin.execute(_UNDISTRIBUTED)]
+    if "wallets" not in tables or not admin.execute("SELECT FROM wallets LIMIT 1").rowcount:
+        return run_scripts(connection, "citus", roles)
+    # In the order that a commit takes them, so that none deadlocks with us.
+    admin.execute(f"LOCK {', '.join(tables)}".encode())
+    digest = "SELECT count(*), sum(hashtextextended(t::text, 0)) FROM {} AS t"
+    before = {name: admin.execute(digest.format(name).encode()).fetchall()[0] for name in tables}
+    run_scripts(connection, "citus", roles)
+    for name in tables:
+        if admin.execute(digest.format(name).encode()).fetchall()[0] != before[name]:
+            raise MigrationError(f"The shards of {name} differ from it. Nothing was changed.")
+    # Past the guards against TRUNCATE, which can't tell the old copy from the shards.
+    admin.execute("SET LOCAL session_replication_role = replica")
+    admin.execute(
+        "SELECT truncate_local_data_after_distributing_table(logicalrelid) FROM pg_dist_partition"
+        " WHERE logicalrelid = ANY (%s::regclass[])",
+        [tables],
+    )
 
 
 def _check_server(admin: Connection) -> str | None:

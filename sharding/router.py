@@ -9,6 +9,7 @@ import psycopg
 import structlog
 from psycopg import AsyncConnection
 from psycopg.conninfo import make_conninfo
+from psycopg.pq import TransactionStatus
 from psycopg_pool import AsyncConnectionPool
 
 from sharding.shard_map import Node, ShardMap
@@ -37,6 +38,8 @@ class Router:
         self._direct = direct
         self._coordinator = self._new_pool(url)
         self._workers: dict[Node, AsyncConnectionPool] = {}
+        # Kept out of its pool, which takes turns. One hot backend is quicker than several warm.
+        self._favourites: dict[AsyncConnectionPool, AsyncConnection] = {}
         self._probes: dict[Node, asyncio.Task[None]] = {}
         self._unreachable: set[Node] = set()
 
@@ -55,8 +58,8 @@ class Router:
                 for task in tasks:
                     task.cancel()
                 await asyncio.gather(*tasks, return_exceptions=True)
-                for pool in self._workers.values():
-                    await pool.close()
+                for pool in (*self._workers.values(), self._coordinator):
+                    await self._close(pool)
 
     @asynccontextmanager
     async def connection(self, node: Node | None, seconds: float) -> AsyncIterator[AsyncConnection]:
@@ -64,16 +67,30 @@ class Router:
         loop = asyncio.get_running_loop()
         deadline = loop.time() + seconds
         pool = self._workers.get(node, self._coordinator) if node else self._coordinator
-        connection = await pool.getconn(seconds)
+        connection = self._favourites.pop(pool, None) or await pool.getconn(seconds)
         try:
             with time_limit(connection, deadline - loop.time()):
                 yield connection
         finally:
-            broken = connection.broken
-            await pool.putconn(connection)
-            if broken and not pool.closed:
-                # The others most likely died with it.
-                await pool.drain()
+            idle = connection.pgconn.transaction_status == TransactionStatus.IDLE
+            if idle and pool not in self._favourites and not pool.closed:
+                self._favourites[pool] = connection
+            else:
+                await self._put_back(pool, connection)
+
+    async def _put_back(self, pool: AsyncConnectionPool, connection: AsyncConnection) -> None:
+        broken = connection.broken
+        await pool.putconn(connection)
+        if broken and not pool.closed:
+            # The others most likely died with it.
+            await pool.drain()
+            if favourite := self._favourites.pop(pool, None):
+                await pool.putconn(favourite)
+
+    async def _close(self, pool: AsyncConnectionPool) -> None:
+        await pool.close()
+        if favourite := self._favourites.pop(pool, None):
+            await favourite.close()
 
     async def any_node_answers(self) -> bool:
         async def answers(node: Node | None) -> bool:
@@ -95,7 +112,7 @@ class Router:
             self.shard_map = await ShardMap.read(connection, self._table)
         wanted = self.shard_map.workers if self._direct else set()
         for node in self._workers.keys() - wanted:
-            await self._workers.pop(node).close()
+            await self._close(self._workers.pop(node))
         for node in wanted - self._probes.keys():
             self._probes[node] = asyncio.create_task(self._probe(node))
 
@@ -129,7 +146,7 @@ class Router:
                 self._unreachable.add(node)
                 log.warning("routing_through_coordinator", node=str(node), error=str(error))
             if node in self._workers:
-                await self._workers.pop(node).close()
+                await self._close(self._workers.pop(node))
         finally:
             del self._probes[node]
 

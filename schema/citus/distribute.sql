@@ -2,6 +2,11 @@
 
 SELECT set_config('citus.enable_unsafe_triggers', 'on', true);
 
+-- With no worker yet, the shards start on the coordinator.
+SELECT citus_set_node_property(nodename, nodeport, 'shouldhaveshards', true)
+FROM pg_dist_node
+WHERE groupid = 0 AND NOT shouldhaveshards AND (SELECT count(*) FROM pg_dist_node) = 1;
+
 SELECT create_reference_table(wanted.name)
 FROM
     unnest('{ledger, programs, benefit_groups, benefit_mcc_configs}'::regclass[]) AS wanted (name)

@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -33,11 +33,17 @@ class Layout(msgspec.Struct):
 
 
 class LocalCluster:
-    def __init__(self, folder: Path, workers: int | None = None, spare: int = 0) -> None:
-        """`workers` is by default what the folder has, or else 2 where Citus is installed."""
+    def __init__(
+        self, folder: Path, workers: int | None = None, spare: int = 0, may_grow: bool = False
+    ) -> None:
+        """`workers` is by default what the folder has, or else 2 where Citus is installed.
+
+        With `may_grow`, a plain server loads Citus's library, so that it can become a coordinator.
+        """
         self.folder = folder.resolve()
         self.children = Children(self.folder)
         self._wanted = workers, spare
+        self._may_grow = may_grow
         self.servers: list[Server] = []
 
     @contextmanager
@@ -49,14 +55,15 @@ class LocalCluster:
     def start(self) -> None:
         """Within `children.owned()`, which stops the servers."""
         self.layout = self._plan(*self._wanted)
-        installation, citus = find_installation(self.layout.major), self.layout.workers > 0
+        installation = find_installation(self.layout.major)
+        citus = self.layout.workers > 0 or (self._may_grow and installation.has_citus)
         self.servers = [
             Server(installation, self.folder / f"node-{n}", port, self.layout.password, citus)
             for n, port in enumerate(self.layout.ports)
         ]
         with ThreadPoolExecutor() as threads:
             list(threads.map(self._bring_up, self.servers))
-        if citus and not self.layout.joined:
+        if self.layout.workers and not self.layout.joined:
             self._join()
 
     @property
@@ -69,11 +76,10 @@ class LocalCluster:
         return f"postgresql://{DATABASE}_api:{self.layout.service_password}@{address}/{DATABASE}"
 
     def spare_nodes(self) -> list[str]:
-        if not self.layout.workers:
-            return []
-        with psycopg.connect(self.admin_url) as connection:
+        joined = set()
+        with psycopg.connect(self.admin_url) as connection, suppress(psycopg.errors.UndefinedTable):
             joined = {port for (port,) in connection.execute("SELECT nodeport FROM pg_dist_node")}
-        return [f"{HOST}:{port}" for port in self.layout.ports if port not in joined]
+        return [f"{HOST}:{port}" for port in self.layout.ports[1:] if port not in joined]
 
     def _plan(self, workers: int | None, spare: int) -> Layout:
         path = self.folder / "cluster.json"
@@ -91,12 +97,10 @@ class LocalCluster:
             layout = Layout(
                 installation.major, workers, [], secrets.token_hex(16), secrets.token_hex(16)
             )
-        if spare and not layout.workers:
-            raise LocalClusterError("Spare nodes need a Citus cluster, with 1 worker or more.")
-        if layout.workers and not find_installation(layout.major).has_citus:
+        if (layout.workers or spare) and not find_installation(layout.major).has_citus:
             raise LocalClusterError(
                 f"Citus is not installed for PostgreSQL {layout.major}. "
-                "Install it, or use --workers 0 for one plain PostgreSQL."
+                "Install it, or use --workers 0 and no --spare for one plain PostgreSQL."
             )
         while len(layout.ports) < 1 + layout.workers + spare:
             if (port := free_port()) not in layout.ports:
@@ -114,7 +118,14 @@ class LocalCluster:
             query = "SELECT FROM pg_database WHERE datname = %s"
             if not connection.execute(query, [DATABASE]).rowcount:
                 connection.execute(sql.SQL("CREATE DATABASE {}").format(sql.Identifier(DATABASE)))
-        if server.citus:
+            # A split decodes WAL with Citus's plugin, which newer servers must be told to trust.
+            [(plugins,)] = connection.execute(
+                "SELECT current_setting('output_plugin_libraries', true)"
+            )
+            if server.citus and plugins is not None and "citus" not in plugins:
+                connection.execute("ALTER SYSTEM SET output_plugin_libraries = pgoutput, citus")
+                connection.execute("SELECT pg_reload_conf()")
+        if self.layout.workers:
             with psycopg.connect(server.url(DATABASE)) as connection:
                 if connection.execute("SELECT FROM pg_extension WHERE extname = 'citus'").rowcount:
                     return

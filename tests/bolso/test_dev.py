@@ -161,13 +161,9 @@ def test_a_folder_keeps_its_shape(dev, bolso):
     layout = {"major": find_installation().major, "workers": 0, "ports": []}
     secrets = {"password": "one", "service_password": "two"}
     (dev.folder / "cluster.json").write_text(json.dumps(layout | secrets))
-    for option, message in [
-        ("--workers=2", "was made with --workers 0"),
-        ("--spare=1", "Spare nodes need a Citus cluster"),
-    ]:
-        result = bolso("dev", "--dir", dev.folder, "--port", dev.port, option)
-        assert result.returncode == 1
-        assert message in result.stderr
+    result = bolso("dev", "--dir", dev.folder, "--port", dev.port, "--workers=2")
+    assert result.returncode == 1
+    assert "was made with --workers 0" in result.stderr
 
 
 def test_a_missing_postgresql_is_explained(dev, bolso, tmp_path):

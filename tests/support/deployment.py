@@ -17,12 +17,12 @@ from sharding.local.ports import free_port
 BOLSO = [sys.executable, "-m", "bolso"]
 
 
-def eventually(check, seconds=60):
+def eventually(check, seconds=60, pause=0.05):
     """Waits for a true result. The bound only keeps a failing test from hanging."""
     deadline = time.monotonic() + seconds
     while not (result := check()):
         assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.05)
+        time.sleep(pause)
     return result
 
 

@@ -28,14 +28,16 @@ CREATE DOMAIN balances AS jsonb CONSTRAINT balances_not_negative CHECK (
     jsonb_typeof(value) = 'object' AND NOT value @? 'strict $.* ? (@ < 0 || @.type() != "number")'
 );
 
--- Statistics on arrays, JSON and hashes made ANALYZE take half of a busy node, and no plan needs them.
+-- Statistics on arrays, JSON and hashes cost a busy node half of its time, and no plan uses them.
 CREATE PROCEDURE analyze_only(busy regclass, wanted name[]) LANGUAGE plpgsql AS $$
 BEGIN
     EXECUTE (
         SELECT format('ALTER TABLE %s ', busy)
-            || string_agg(format('ALTER %I SET STATISTICS 0', attname), ', ')
+            || string_agg(
+                format('ALTER %I SET STATISTICS %s', attname, (attname = ANY (wanted))::integer * 10),
+                ', ')
         FROM pg_attribute
-        WHERE attrelid = busy AND attnum > 0 AND NOT attisdropped AND attname <> ALL (wanted));
+        WHERE attrelid = busy AND attnum > 0 AND NOT attisdropped);
 END
 $$;
 

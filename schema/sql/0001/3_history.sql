@@ -45,7 +45,6 @@ DECLARE
     month timestamp;
     partition_name text;
 BEGIN
-    PERFORM pg_advisory_xact_lock('ledger_events'::regclass::oid::bigint);
     PERFORM set_config('citus.enable_unsafe_triggers', 'on', true);
     FOR month IN
         SELECT generate_series(
@@ -55,10 +54,14 @@ BEGIN
     LOOP
         partition_name := 'ledger_events_' || to_char(month, 'YYYY_MM');
         CONTINUE WHEN to_regclass(partition_name) IS NOT NULL;
-        EXECUTE format('CREATE TABLE %I PARTITION OF ledger_events FOR VALUES FROM (%L) TO (%L)',
+        -- `bolso cluster` holds this lock while it moves shards.
+        PERFORM pg_advisory_xact_lock('ledger_events'::regclass::oid::bigint);
+        -- Attached afterwards, since Citus can't set the statistics of a distributed table.
+        EXECUTE format('CREATE TABLE %I (LIKE ledger_events INCLUDING CONSTRAINTS)', partition_name);
+        CALL analyze_only(partition_name::regclass, '{wallet_id, sequence, created_at, type}');
+        EXECUTE format('ALTER TABLE ledger_events ATTACH PARTITION %I FOR VALUES FROM (%L) TO (%L)',
             partition_name, month AT TIME ZONE zone, (month + interval '1 month') AT TIME ZONE zone);
         CALL keep_as_history(partition_name::regclass);
-        CALL analyze_only(partition_name::regclass, '{wallet_id, sequence, created_at, type}');
         RETURN partition_name;
     END LOOP;
     RETURN NULL;

@@ -143,30 +143,38 @@ BEGIN
             r.body, r.position);
     END LOOP;
 
-    FOR r IN SELECT * FROM json_populate_recordset(NULL::requests, changed_requests) LOOP
-        CONTINUE WHEN r.wallet_id = ANY (lost);
-        UPDATE requests
-        SET sequence = r.sequence, due_at = r.due_at, fingerprint = r.fingerprint, status = r.status,
-            body = r.body, position = r.position
-        WHERE wallet_id = r.wallet_id AND scope = r.scope AND external_id = r.external_id;
-    END LOOP;
+    -- Most batches have none of these, and even an empty loop takes time.
+    IF changed_requests::text <> '[]' THEN
+        FOR r IN SELECT * FROM json_populate_recordset(NULL::requests, changed_requests) LOOP
+            CONTINUE WHEN r.wallet_id = ANY (lost);
+            UPDATE requests
+            SET sequence = r.sequence, due_at = r.due_at, fingerprint = r.fingerprint,
+                status = r.status, body = r.body, position = r.position
+            WHERE wallet_id = r.wallet_id AND scope = r.scope AND external_id = r.external_id;
+        END LOOP;
+    END IF;
 
-    FOR o IN
-        SELECT * FROM json_populate_recordset(NULL::funding_orders, attachments -> 'funding_orders')
-    LOOP
-        CONTINUE WHEN o.wallet_id = ANY (lost);
-        INSERT INTO funding_orders VALUES (
-            o.wallet_id, o.order_id, o.total, o.created_at, o.external_id, o.actor, o.correlation_id);
-    END LOOP;
+    IF attachments::text <> '{}' THEN
+        FOR o IN
+            SELECT *
+            FROM json_populate_recordset(NULL::funding_orders, attachments -> 'funding_orders')
+        LOOP
+            CONTINUE WHEN o.wallet_id = ANY (lost);
+            INSERT INTO funding_orders VALUES (
+                o.wallet_id, o.order_id, o.total, o.created_at, o.external_id, o.actor,
+                o.correlation_id);
+        END LOOP;
 
-    FOR p IN
-        SELECT * FROM json_populate_recordset(NULL::funding_pages, attachments -> 'funding_pages')
-    LOOP
-        CONTINUE WHEN p.wallet_id = ANY (lost);
-        INSERT INTO funding_pages VALUES (
-            p.wallet_id, p.order_id, p.total, p.due_at, NULL, p.first_item, p.wallet_ids, p.pockets,
-            p.amounts);
-    END LOOP;
+        FOR p IN
+            SELECT *
+            FROM json_populate_recordset(NULL::funding_pages, attachments -> 'funding_pages')
+        LOOP
+            CONTINUE WHEN p.wallet_id = ANY (lost);
+            INSERT INTO funding_pages VALUES (
+                p.wallet_id, p.order_id, p.total, p.due_at, NULL, p.first_item, p.wallet_ids,
+                p.pockets, p.amounts);
+        END LOOP;
+    END IF;
 
     -- A report can wait out this bound and know that nothing will appear behind its cut-off.
     IF oldest < clock_timestamp() - interval '5 s' OR newest > clock_timestamp() + interval '5 s' THEN

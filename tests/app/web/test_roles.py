@@ -39,6 +39,7 @@ OPERATIONS = [
     ("PUT /v1/program", 400, "", {"pockets": [{"pocket": "meal", "name": "A"}], "routes": {}}),
     ("POST /v1/transactions/{transaction_id}/reversal", 201, "", CORRECTION),
     (f"POST {WALLET}/adjustments", 201, "", {**CORRECTION, "legs": LEGS}),
+    ("GET /v1/cluster", 200, "auditor", None),
     ("GET /v1/suspense", 200, "auditor", None),
     (
         "POST /v1/employers",

@@ -1,0 +1,1 @@
+"""What the cluster's tools need to know about the ledger."""

@@ -1,0 +1,67 @@
+"""Shows that shards have all that they had before a change, while writes go on."""
+
+from collections import Counter
+from typing import Any
+
+from sharding.cluster.coordinator import ClusterError, Coordinator, ShardGroup
+
+# A commit refuses an event older than 5 seconds, so nothing can still appear behind this.
+SETTLED_SECONDS = 10
+
+# Those that only grow.
+_TABLES = (
+    *("wallets", "ledger_events", "requests", "funding_orders", "funding_pages"),
+    *("card_directory", "employee_directory"),
+)
+_COUNTS = ", ".join(f"(SELECT count(*) FROM {{{name}}}) AS {name}" for name in _TABLES)
+# One statement, so one snapshot of the shard.
+_MEASURE = f"""
+    SELECT {_COUNTS}, count(*) AS settled, coalesce(sum(hash_record_extended(e, 0)), 0) AS digest
+    FROM {{ledger_events}} AS e WHERE created_at < 'CUT_OFF'
+"""
+_BROKEN = """
+    SELECT wallet_id FROM {wallets} FULL JOIN (
+        SELECT wallet_id, count(*) AS events, max(sequence) AS newest
+        FROM {ledger_events} GROUP BY wallet_id
+    ) AS history USING (wallet_id)
+    WHERE NOT coalesce(version = events AND version = newest AND EXISTS (
+        SELECT FROM {ledger_events} AS last
+        WHERE last.wallet_id = history.wallet_id AND sequence = newest AND created_at = updated_at
+            AND hash = last_hash AND last.balances = {wallets}.balances), false)
+    LIMIT 1
+"""
+
+
+class LedgerAudit:
+    def measure(self, coordinator: Coordinator, shards: list[ShardGroup]) -> dict[str, Any]:
+        cut_off = coordinator.value(f"SELECT now() - interval '{SETTLED_SECONDS} s'").isoformat()
+        return {"cut_off": cut_off, **_measure(coordinator, shards, cut_off)}
+
+    def compare(
+        self, coordinator: Coordinator, shards: list[ShardGroup], before: dict[str, Any]
+    ) -> str:
+        after = _measure(coordinator, shards, before["cut_off"])
+        faults = [
+            f"{name} had {before[name]} rows and has {after[name]}"
+            for name in _TABLES
+            if after[name] < before[name]
+        ]
+        if (after["settled"], after["digest"]) != (before["settled"], before["digest"]):
+            faults.append(f"the events before {before['cut_off']} are not the same")
+        for shard in shards:
+            for row in coordinator.ask_shard(shard, _BROKEN):
+                faults.append(f"wallet wal_{row['wallet_id']} does not match its events")
+        if faults:
+            ids = ", ".join(str(shard.shard_id) for shard in shards)
+            raise ClusterError(f"Shard {ids} is damaged: {'; '.join(faults)}.")
+        return (
+            f"{after['wallets']:,} wallets match their {after['ledger_events']:,} events, "
+            f"and the {after['settled']:,} older ones are unchanged"
+        )
+
+
+def _measure(coordinator: Coordinator, shards: list[ShardGroup], cut_off: str) -> Counter[str]:
+    totals: Counter[str] = Counter()
+    for shard in shards:
+        totals.update(coordinator.ask_shard(shard, _MEASURE.replace("CUT_OFF", cut_off))[0])
+    return totals

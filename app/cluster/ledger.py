@@ -1,0 +1,104 @@
+"""The ledger as a cluster: its leading table, its own checks, and its hottest wallets."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+
+import msgspec
+
+from app.ledger.ids import EMPLOYER, WALLET
+from sharding.cluster.coordinator import Coordinator
+from sharding.cluster.doctor import examine
+from sharding.cluster.findings import Finding
+
+# A write is a row of this table.
+EVENTS = "ledger_events"
+HOTTEST = 5
+# With fewer months made ahead, the worker has been stopped for long.
+MONTHS_AHEAD = 6
+
+_COLOCATED = (
+    *("ledger_events", "requests", "outbox", "funding_orders", "funding_pages"),
+    *("card_directory", "employee_directory"),
+)
+_APART = """
+    WITH home AS (
+        SELECT colocationid FROM pg_dist_partition WHERE logicalrelid = 'wallets'::regclass)
+    SELECT name, true AS is_table FROM unnest(%s::text[]) AS name
+    WHERE name::regclass NOT IN (SELECT logicalrelid FROM pg_dist_partition NATURAL JOIN home)
+    UNION ALL
+    SELECT proname, false FROM pg_proc
+    WHERE pronamespace = 'public'::regnamespace AND proargnames[1] = 'route' AND oid NOT IN (
+        SELECT objid FROM pg_dist_object NATURAL JOIN home WHERE classid = 'pg_proc'::regclass)
+"""
+_FIRST_MISSING_MONTH = f"""
+    SELECT ahead, name
+    FROM ledger, generate_series(0, {MONTHS_AHEAD}) AS ahead, concat('ledger_events_',
+        to_char(now() AT TIME ZONE time_zone + ahead * interval '1 month', 'YYYY_MM')) AS name
+    WHERE NOT EXISTS (SELECT FROM pg_inherits WHERE inhrelid = to_regclass(name))
+    ORDER BY ahead LIMIT 1
+"""
+_ROLES = """
+    SELECT rolname FROM pg_roles, ledger
+    WHERE rolname = reader_role OR rolcanlogin AND oid IN (
+        SELECT member FROM pg_auth_members WHERE roleid = quote_ident(writer_role)::regrole)
+"""
+# Walks back from each recent wallet's newest event, so it reads little history.
+_HOTTEST = """
+    SELECT wallet_id, kind = 'employer' AS is_employer, version - coalesce((
+        SELECT sequence FROM ledger_events AS older
+        WHERE older.wallet_id = wallets.wallet_id AND created_at < %(since)s
+        ORDER BY sequence DESC LIMIT 1), 0) AS writes
+    FROM wallets WHERE updated_at >= %(since)s
+    ORDER BY writes DESC LIMIT %(count)s
+"""
+
+
+class HotWallet(msgspec.Struct):
+    wallet: str
+    writes_per_second: float
+
+
+def connect(url: str) -> AbstractContextManager[Coordinator]:
+    return Coordinator.at(url, "wallets")
+
+
+def change_lock(coordinator: Coordinator) -> int:
+    """The one that `make_next_partition` takes, since a new partition would stall a move."""
+    return int(coordinator.value("SELECT %s::regclass::oid::bigint", EVENTS))
+
+
+def diagnose(coordinator: Coordinator) -> list[Finding]:
+    roles = [role for (role,) in coordinator.rows(_ROLES)]
+    return [*examine(coordinator, roles), *_check_schema(coordinator)]
+
+
+def _check_schema(coordinator: Coordinator) -> Iterator[Finding]:
+    for ahead, name in coordinator.rows(_FIRST_MISSING_MONTH):
+        problem = f"There is no partition {name}, so every write of that month will fail."
+        fix = "Run `bolso migrate`, and keep a `bolso worker` running."
+        yield Finding("partitions", "error" if ahead < 2 else "warning", "all", problem, fix)
+    if not coordinator.is_distributed():
+        return
+    for name, is_table in coordinator.rows(_APART, list(_COLOCATED)):
+        problem = f"{name} is not colocated with wallets, so a write can span nodes."
+        alter = f"SELECT alter_distributed_table('{name}', colocate_with => 'wallets');"
+        fix = "Run `bolso migrate`." + (
+            f" If it is distributed already: {alter}" if is_table else ""
+        )
+        yield Finding("colocation", "error", "all", problem, fix)
+    if coordinator.value(
+        "SELECT plans_may_leak(current_setting('citus.version'))"
+        " AND current_setting('bolso.cache_plans', true) IS DISTINCT FROM 'on'"
+    ):
+        problem = "This release of Citus may leak cached plans, so Bolso caches none and is slower."
+        fix = "Use Citus 13.2.0, or set bolso.cache_plans = on if yours has the fix."
+        yield Finding("citus_version", "warning", "all", problem, fix)
+
+
+def hottest_wallets(coordinator: Coordinator, seconds: float) -> list[HotWallet]:
+    since = coordinator.value("SELECT now() - make_interval(secs => %s)", seconds)
+    found = coordinator.connection.execute(_HOTTEST, {"since": since, "count": HOTTEST})
+    return [
+        HotWallet((EMPLOYER if is_employer else WALLET).format(id_), round(writes / seconds, 1))
+        for id_, is_employer, writes in found
+    ]

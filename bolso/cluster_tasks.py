@@ -1,0 +1,181 @@
+"""What each `bolso cluster` command finds, or proposes to do."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from uuid import UUID
+
+import msgspec
+
+from app.cluster.audit import LedgerAudit
+from app.cluster.ledger import EVENTS, HotWallet, connect, diagnose, hottest_wallets
+from app.ledger.ids import EMPLOYER, WALLET
+from app.settings import AdminSettings, MigrationSettings
+from schema.migrate import migrate
+from sharding.cluster import membership, plans
+from sharding.cluster.changes import Changes
+from sharding.cluster.coordinator import ClusterError, Coordinator, parse_node
+from sharding.cluster.doctor import examine_node
+from sharding.cluster.findings import Finding
+from sharding.cluster.survey import Survey, survey_over
+from sharding.shard_map import Node
+
+# Enough to show the skew of writes in a plan.
+GLANCE_SECONDS = 1.5
+
+
+class Status(Survey):
+    hottest_wallets: list[HotWallet]
+
+
+class Place(msgspec.Struct):
+    wallet: str
+    shard_id: int
+    node: str
+
+
+@dataclass
+class Proposal:
+    summary: str
+    plan: plans.Plan | None = None
+    # Runs after the plan's steps, and says what it did.
+    finish: Callable[[], str] | None = None
+    findings: list[Finding] = field(default_factory=list)
+    # A node whose own faults don't stop the change.
+    leaving: str | None = None
+
+
+def as_admin() -> AbstractContextManager[Coordinator]:
+    return connect(AdminSettings().admin_database_url.get_secret_value())
+
+
+def status(seconds: float) -> Status:
+    with as_admin() as coordinator:
+        survey = survey_over(coordinator, EVENTS, seconds)
+        whole = not any(node.error for node in survey.nodes)
+        hottest = hottest_wallets(coordinator, seconds) if whole else []
+    return Status(**msgspec.structs.asdict(survey), hottest_wallets=hottest)
+
+
+def locate(wallet: str) -> Place:
+    with as_admin() as coordinator:
+        survey = _survey(coordinator, 0)
+        shard = plans.shard_of(survey, _wallet_id(coordinator, survey, wallet))
+    return Place(wallet, shard.shard_id, shard.node)
+
+
+def doctor() -> list[Finding]:
+    with as_admin() as coordinator:
+        return diagnose(coordinator)
+
+
+def add_node(coordinator: Coordinator, address: str) -> Proposal:
+    node, survey = parse_node(address), _survey(coordinator, 0)
+
+    def finish() -> str:
+        membership.add_node(coordinator, node)
+        return f"{node} takes shards. `bolso cluster rebalance` moves some to it."
+
+    known = any(state.node == str(node) for state in survey.nodes)
+    findings = [] if known else examine_node(coordinator, node)
+    summary = f"Add {node} as a worker. No shard moves."
+    # One that joined halfway has faults, which adding it again mends.
+    return Proposal(summary, None, finish, findings, leaving=str(node) if known else None)
+
+
+def rebalance(coordinator: Coordinator, by: plans.Measure, seconds: float) -> Proposal:
+    survey = _survey(coordinator, seconds if by == "load" else GLANCE_SECONDS)
+    return Proposal(f"Rebalance by {by}.", plans.plan_rebalance(coordinator, survey, by))
+
+
+def drain(coordinator: Coordinator, address: str) -> Proposal:
+    node = parse_node(address)
+
+    # Only at the end, so that a drain that is given up leaves no node shut out.
+    def finish() -> str:
+        membership.set_takes_shards(coordinator, node, False)
+        return f"{node} has no shards, and takes none."
+
+    plan = plans.plan_drain(coordinator, _survey(coordinator), node)
+    return Proposal(f"Drain {node}.", plan, finish)
+
+
+def remove_node(coordinator: Coordinator, address: str) -> Proposal:
+    node = parse_node(address)
+    _survey(coordinator, 0)
+    membership.check_removable(coordinator, node)
+
+    def finish() -> str:
+        membership.remove_node(coordinator, node)
+        return f"{node} has left the cluster, and may be shut down."
+
+    return Proposal(f"Remove {node}, which has no shards.", None, finish, leaving=str(node))
+
+
+def split(coordinator: Coordinator, shard_id: int, to: str | None) -> Proposal:
+    survey = _survey(coordinator)
+    for shard in survey.shards:
+        if shard.shard_id == shard_id:
+            plan = plans.plan_split(survey, shard, _target(coordinator, to))
+            return Proposal(f"Split shard {shard_id}.", plan)
+    if Changes(coordinator, LedgerAudit()).was_split(shard_id):
+        return Proposal(f"Shard {shard_id} has been split already.")
+    raise ClusterError(f"There is no shard {shard_id}. `bolso cluster status --shards` lists them.")
+
+
+def isolate(coordinator: Coordinator, wallet: str, to: str | None) -> Proposal:
+    survey = _survey(coordinator)
+    key, target = _wallet_id(coordinator, survey, wallet), _target(coordinator, to)
+    return Proposal(f"Isolate {wallet}.", plans.plan_isolation(survey, key, target))
+
+
+def distribute(coordinator: Coordinator, address: str | None) -> Proposal:
+    if coordinator.is_distributed():
+        return Proposal("This ledger is distributed already.")
+    settings, info = MigrationSettings(), coordinator.connection.info
+    node = parse_node(address) if address else Node(info.host, info.port)
+    membership.check_can_coordinate(coordinator)
+
+    def finish() -> str:
+        membership.become_coordinator(coordinator, node)
+        # The migration has its own lock, and may need ours to make a partition.
+        coordinator.rows("SELECT pg_advisory_unlock_all()")
+        done = migrate(coordinator.url, settings.database_url.get_secret_value())
+        return (
+            f"The ledger is on Citus {done.citus}, with every row. Writes paused for "
+            f"{done.paused_seconds:.1f} s. Next: `bolso cluster add-node`."
+        )
+
+    size = coordinator.value("SELECT pg_size_pretty(pg_database_size(current_database()))")
+    summary = (
+        f"Copy the ledger's {size} into 32 shards on this server, which becomes the coordinator "
+        f"at {node}. It needs as much free disk again, and the API answers 503 meanwhile."
+    )
+    return Proposal(summary, None, finish)
+
+
+def _survey(coordinator: Coordinator, seconds: float = GLANCE_SECONDS) -> Survey:
+    survey = survey_over(coordinator, EVENTS, seconds)
+    if not survey.shards:
+        raise ClusterError(
+            "This ledger is on plain PostgreSQL, with no shards. See `bolso cluster distribute`."
+        )
+    return survey
+
+
+def _target(coordinator: Coordinator, address: str | None) -> str | None:
+    if address and not coordinator.member(parse_node(address)).takes_shards:
+        raise ClusterError(f"{address} takes no shards. `bolso cluster add-node` changes that.")
+    return address and str(parse_node(address))
+
+
+def _wallet_id(coordinator: Coordinator, survey: Survey, text: str) -> UUID:
+    key = WALLET.parse(text) or EMPLOYER.parse(text) or WALLET.parse(WALLET.prefix + text.lower())
+    if not key:
+        raise ClusterError("Name a wallet by its id, such as wal_0194f3a2-….")
+    # Where its node is down, its place is what the DBA needs most.
+    down = {node.node for node in survey.nodes if node.error}
+    exists = "SELECT true FROM wallets WHERE wallet_id = %s"
+    if plans.shard_of(survey, key).node not in down and not coordinator.value(exists, key):
+        raise ClusterError(f"There is no wallet {text}.")
+    return key

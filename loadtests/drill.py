@@ -1,0 +1,170 @@
+"""`bolso load drill`: grows, splits and shrinks the cluster while purchases run."""
+
+import json
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event
+from typing import Any
+from uuid import UUID
+
+import msgspec
+
+from app.cluster.ledger import connect
+from app.ledger.ids import EMPLOYER, WALLET
+from app.settings import AdminSettings
+from loadtests import seed
+from loadtests.api import named_api
+from loadtests.books import check_books
+from loadtests.generator import Timings, send_all, send_until
+from loadtests.nodes import connect_to_ledger
+from loadtests.percentiles import Percentiles
+from loadtests.workload import BenchmarkError
+from loadtests.wrk import run_wrk
+from sharding.hashing import uuid_hash
+
+PEAK_SECONDS = 10
+PEAK_CONNECTIONS = 256
+CALM_SECONDS = 5
+
+# A node runs these only for a call that the API sent to another.
+_FORWARDED = """
+    SELECT extract(epoch FROM query_start) AS at FROM pg_stat_activity
+    WHERE application_name ^@ 'citus_internal' AND usename <> current_user
+        AND query ~ 'commit_wallets|load_wallets|wallets_[0-9]'
+"""
+_CHANGES = """
+    SELECT low, high, extract(epoch FROM started_at)::float AS began,
+        extract(epoch FROM done_at)::float AS ended
+    FROM shard_changes WHERE started_at > to_timestamp(%s) ORDER BY started_at
+"""
+
+
+class Latencies(Percentiles):
+    requests: int
+    max_ms: float
+
+
+class DrillReport(msgspec.Struct):
+    per_second: int
+    seconds: int
+    shards_changed: int
+    approvals_checked: int
+    # For the whole run, for each command, and by whether a wallet's shard was being changed.
+    latencies: dict[str, Latencies]
+    # The longest that calls still went to the old node after a step.
+    misrouted_seconds: float
+
+
+def drill(spares: list[str], rate: float | None, say: Callable[[str], None]) -> DrillReport:
+    if not spares:
+        raise BenchmarkError(
+            "Name spare nodes in BOLSO_SPARE_NODES, as `bolso dev --spare 2` does."
+        )
+    cards, api = seed.funded_cards(), named_api(seed.NAME)
+    say(f"Warming up, with a purchase on each of {cards:,} cards")
+    tallies = [send_all(api, seed.NAME, range(1, cards + 1))]
+    if not rate:
+        peak, tally = run_wrk(api, cards, PEAK_SECONDS, PEAK_CONNECTIONS)
+        rate, tallies = peak / 2, [*tallies, tally]
+
+    url, stop = AdminSettings().admin_database_url.get_secret_value(), Event()
+    with ThreadPoolExecutor() as threads:
+        forwarded = threads.submit(_watch_forwarding, url, stop)
+        changing = threads.submit(_change, spares, stop, say)
+        try:
+            timings = send_until(api, seed.NAME, cards, rate, changing.done)
+        finally:
+            stop.set()
+    spans = changing.result()
+
+    say("Checking the books")
+    with connect_to_ledger() as ledger:
+        check_books(ledger, [*tallies, timings.tally])
+    with connect(url) as coordinator:
+        changes = coordinator.rows(_CHANGES, timings.started)
+    ends = [change.ended for change in changes]
+    lags = [at - max(e for e in ends if e <= at) for at in forwarded.result() if at >= ends[0]]
+    return DrillReport(
+        per_second=round(rate),
+        seconds=round(max(timings.due)),
+        shards_changed=len(changes),
+        approvals_checked=timings.tally.approved,
+        latencies=_latencies(timings, spans, changes),
+        misrouted_seconds=round(max(lags, default=0), 2),
+    )
+
+
+def _wallet_id(card: int) -> UUID:
+    return WALLET.derive(EMPLOYER.derive(seed.NAME), f"{seed.NAME}-{card}")
+
+
+def _change(
+    spares: list[str], stop: Event, say: Callable[[str], None]
+) -> dict[str, tuple[float, float]]:
+    """When each kind of command began and ended."""
+    spans: dict[str, tuple[float, float]] = {}
+
+    def run(*arguments: str) -> dict[str, object]:
+        command = [sys.executable, "-m", "bolso", "cluster", *arguments, "--json"]
+        began = spans.get(arguments[0], [time.time()])[0]
+        say(" ".join(["bolso", "cluster", *arguments]))
+        done = subprocess.run(command, capture_output=True, text=True)
+        if done.returncode or stop.is_set():
+            raise BenchmarkError(f"`bolso cluster {arguments[0]}` failed: {done.stderr[-2000:]}")
+        spans[arguments[0]] = began, time.time()
+        return dict(json.loads(done.stdout))
+
+    began = time.time()
+    stop.wait(CALM_SECONDS)
+    spans["before"] = began, time.time()
+    for node in spares:
+        run("add-node", node, "--yes")
+    run("rebalance", "--by=count", "--yes")
+    first, second = (WALLET.format(_wallet_id(card)) for card in (1, 2))
+    run("split", str(run("locate", first)["shard_id"]), "--yes")
+    run("isolate", second, "--yes")
+    for node in spares:
+        run("drain", node, "--yes")
+    for node in spares:
+        run("remove-node", node, "--yes")
+    del spans["locate"]
+    return spans
+
+
+def _watch_forwarding(url: str, stop: Event) -> set[float]:
+    seen: set[float] = set()
+    with connect(url) as coordinator:
+        while not stop.wait(0.25):
+            nodes = [member.node for member in coordinator.members()]
+            for answer in coordinator.ask(nodes, _FORWARDED).values():
+                seen.update(row["at"] for row in (answer if isinstance(answer, list) else []))
+    return seen
+
+
+def _latencies(
+    timings: Timings, spans: dict[str, tuple[float, float]], changes: list[Any]
+) -> dict[str, Latencies]:
+    groups: dict[str, list[float]] = {
+        name: [] for name in ("all", *spans, "changing shard", "other shards")
+    }
+    hashes = {card: uuid_hash(_wallet_id(card)) for card in set(timings.cards)}
+    for due, card, seconds in zip(timings.due, timings.cards, timings.until_answered, strict=True):
+        at = timings.started + due
+        names = ["all", *(name for name, (began, ended) in spans.items() if began <= at < ended)]
+        for low, high, began, ended in changes:
+            if began <= at <= ended:
+                names.append("changing shard" if low <= hashes[card] <= high else "other shards")
+        for name in names:
+            groups[name].append(seconds)
+    return {
+        name: Latencies(
+            **msgspec.structs.asdict(Percentiles.of(group)),
+            requests=len(group),
+            max_ms=round(max(group) * 1000, 1),
+        )
+        for name, group in groups.items()
+        if group
+    }

@@ -1,0 +1,160 @@
+"""Runs a plan's steps, one at a time, and shows that each lost nothing.
+
+Citus's background rebalancer would retry a failing step in silence for half an hour. Here a step
+is one statement, whose error is the user's to read. `shard_changes` notes each step before it
+starts, so that the run after a crash can still check it.
+"""
+
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
+from typing import Any, Protocol
+
+import msgspec
+import psycopg
+from psycopg.types.json import Jsonb
+
+from sharding.cluster.coordinator import ClusterError, Coordinator, ShardGroup, parse_node
+from sharding.cluster.plans import Step
+from sharding.cluster.survey import moving_now
+
+OTHER_CHANGE_SECONDS = 10
+# Writers queue behind a cutover that waits for a lock, so it gives up soon and the step runs again.
+CUTOVER_LOCK_MS = 500
+TRIES = 4
+CLEAN_UP_SECONDS = 60
+PROGRESS_SECONDS = 1.0
+
+
+class Audit(Protocol):
+    """Knows what the rows mean."""
+
+    def measure(self, coordinator: Coordinator, shards: list[ShardGroup]) -> dict[str, Any]: ...
+
+    def compare(
+        self, coordinator: Coordinator, shards: list[ShardGroup], before: dict[str, Any]
+    ) -> str:
+        """Says what it found, or raises ClusterError if something was lost."""
+
+
+class Checked(msgspec.Struct):
+    kind: str
+    shard_id: int
+    # The shards that now have its hashes.
+    shards: list[int]
+    proof: str
+
+
+class Changes:
+    def __init__(self, coordinator: Coordinator, audit: Audit) -> None:
+        self._coordinator = coordinator
+        self._audit = audit
+
+    @contextmanager
+    def alone(self, lock: int) -> Iterator[None]:
+        """The wait lets the server notice that an earlier run was killed."""
+        coordinator, deadline = self._coordinator, time.monotonic() + OTHER_CHANGE_SECONDS
+        while not coordinator.value("SELECT pg_try_advisory_lock(%s)", lock):
+            if time.monotonic() > deadline:
+                raise ClusterError("Another change of the cluster is running. Wait for it.")
+            time.sleep(0.2)
+        try:
+            yield
+        finally:
+            with suppress(psycopg.Error):
+                coordinator.rows("SELECT pg_advisory_unlock(%s)", lock)
+
+    def clean_up(self) -> bool:
+        """Drops old copies of shards, and the slots of a failed step. Returns whether all went."""
+        coordinator, deadline = self._coordinator, time.monotonic() + CLEAN_UP_SECONDS
+        nodes = [member.node for member in coordinator.members()]
+        recovered = coordinator.run_on(nodes, "SELECT recover_prepared_transactions()")
+        if any(isinstance(result, ClusterError) for result in recovered.values()):
+            return False
+        while coordinator.value("SELECT count(*) FROM pg_dist_cleanup"):
+            if time.monotonic() > deadline:
+                return False
+            coordinator.rows("CALL citus_cleanup_orphaned_resources()")
+            time.sleep(0.1)
+        return True
+
+    def was_split(self, shard_id: int) -> bool:
+        query = "SELECT true FROM shard_changes WHERE kind = 'split' AND shard_id = %s"
+        return bool(self._coordinator.value(query, shard_id))
+
+    def check_unchecked(self) -> list[Checked]:
+        coordinator, checked = self._coordinator, []
+        for row in coordinator.rows("SELECT * FROM shard_changes WHERE proof IS NULL"):
+            shards = self._shards_within(row.low, row.high)
+            proof = self._audit.compare(coordinator, shards, row.measured)
+            update = "UPDATE shard_changes SET proof = %s WHERE started_at = %s"
+            coordinator.rows(update, proof, row.started_at)
+            checked.append(Checked(row.kind, row.shard_id, [s.shard_id for s in shards], proof))
+        return checked
+
+    def run(self, step: Step, on_phase: Callable[[str], None]) -> Checked:
+        coordinator = self._coordinator
+        on_phase("Measuring")
+        measured = self._audit.measure(coordinator, self._shards_within(step.low, step.high))
+        started_at = coordinator.value(
+            "INSERT INTO shard_changes (kind, shard_id, low, high, source, target, measured)"
+            " VALUES (%s, %s, %s, %s, %s, %s, %s) RETURNING started_at",
+            *(step.kind, step.shard_id, step.low, step.high, step.source, step.target),
+            Jsonb(measured),
+        )
+        for tries_left in reversed(range(TRIES)):
+            try:
+                self._watch(step, on_phase)
+                break
+            except (psycopg.errors.LockNotAvailable, psycopg.errors.DeadlockDetected):
+                if not tries_left:
+                    raise
+                on_phase("A transaction held up the cutover. Trying again")
+                self.clean_up()
+        coordinator.rows(
+            "UPDATE shard_changes SET done_at = now() WHERE started_at = %s", started_at
+        )
+        on_phase("Checking")
+        return self.check_unchecked()[-1]
+
+    def _shards_within(self, low: int, high: int) -> list[ShardGroup]:
+        return [s for s in self._coordinator.shards() if low <= s.low and s.high <= high]
+
+    def _watch(self, step: Step, on_phase: Callable[[str], None]) -> None:
+        coordinator = self._coordinator
+        on_phase("Starting")
+        with (
+            Coordinator.at(coordinator.url, coordinator.table) as watcher,
+            ThreadPoolExecutor(1) as thread,
+        ):
+            running = thread.submit(self._execute, step)
+            try:
+                while not wait([running], PROGRESS_SECONDS).done:
+                    # If a node is down, the step's own error says so better.
+                    with suppress(psycopg.Error):
+                        for moving in moving_now(watcher):
+                            on_phase(moving.phase)
+            finally:
+                while not running.done():
+                    coordinator.connection.cancel_safe()
+                    wait([running], PROGRESS_SECONDS)
+            running.result()
+
+    def _execute(self, step: Step) -> None:
+        coordinator = self._coordinator
+        names = step.part_nodes or [step.source, step.target]
+        node_ids = [coordinator.member(parse_node(name)).node_id for name in names]
+        with coordinator.connection.transaction():
+            coordinator.rows("SET LOCAL citus.propagate_set_commands = 'local'")
+            coordinator.rows(f"SET LOCAL lock_timeout = {CUTOVER_LOCK_MS}")
+            if step.kind == "move":
+                coordinator.rows(
+                    "SELECT citus_move_shard_placement(%s, %s::integer, %s::integer)",
+                    *(step.shard_id, *node_ids),
+                )
+            else:
+                coordinator.rows(
+                    "SELECT citus_split_shard_by_split_points(%s, %s::text[], %s::integer[])",
+                    *(step.shard_id, list(map(str, step.points)), node_ids),
+                )

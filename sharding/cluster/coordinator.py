@@ -1,0 +1,162 @@
+"""Questions to a cluster. All go through its coordinator, since workers may be out of our reach."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import psycopg
+from psycopg.rows import namedtuple_row
+
+from sharding.router import CONNECTION_OPTIONS
+from sharding.shard_map import Node
+
+NODE_CONNECT_SECONDS = 3
+HASHES = range(-(2**31), 2**31)
+
+Connection = psycopg.Connection[Any]
+
+_SHARDS = """
+    SELECT shardid, shardminvalue::integer AS low, shardmaxvalue::integer AS high,
+        nodename, nodeport
+    FROM pg_dist_shard JOIN pg_dist_placement USING (shardid) JOIN pg_dist_node USING (groupid)
+    WHERE logicalrelid = %s::regclass AND noderole = 'primary'
+    ORDER BY low
+"""
+_COLOCATED = """
+    SELECT shardid, logicalrelid::text AS name, shardminvalue::integer AS low
+    FROM pg_dist_shard JOIN pg_dist_partition USING (logicalrelid)
+    WHERE colocationid = (
+        SELECT colocationid FROM pg_dist_partition WHERE logicalrelid = %s::regclass)
+"""
+
+
+class ClusterError(Exception):
+    pass
+
+
+class Member(NamedTuple):
+    node: Node
+    node_id: int
+    is_coordinator: bool
+    takes_shards: bool
+    active: bool
+    synced: bool
+
+
+class ShardGroup(NamedTuple):
+    """A shard of the leading table. Those of the same hashes in other tables move with it."""
+
+    shard_id: int
+    low: int
+    high: int
+    node: Node
+
+
+def parse_node(text: str) -> Node:
+    host, _, port = text.rpartition(":")
+    if not host or not port.isdecimal() or not 0 < int(port) < 65536:
+        raise ClusterError(f"Write a node as HOST:PORT, and not as {text}.")
+    return Node(host.strip("[]"), int(port))
+
+
+class Coordinator:
+    def __init__(self, connection: Connection, url: str, table: str) -> None:
+        self.connection = connection
+        self.url = url
+        self.table = table
+
+    @classmethod
+    @contextmanager
+    def at(cls, url: str, table: str) -> Iterator["Coordinator"]:
+        """`table` leads the colocated tables: shards go by the ids of its own."""
+        options: dict[str, Any] = CONNECTION_OPTIONS | {"connect_timeout": 10}
+        with psycopg.connect(url, row_factory=namedtuple_row, **options) as connection:
+            connection.execute(f"SET citus.node_connection_timeout = '{NODE_CONNECT_SECONDS}s'")
+            # If we are killed, the server stops what we had begun.
+            connection.execute("SET client_connection_check_interval = '500ms'")
+            yield cls(connection, url, table)
+
+    def rows(self, query: Any, *parameters: object) -> list[Any]:
+        cursor = self.connection.execute(query, parameters or None)
+        return cursor.fetchall() if cursor.description else []
+
+    def value(self, query: Any, *parameters: object) -> Any:
+        return next((row[0] for row in self.rows(query, *parameters)), None)
+
+    def has_citus(self) -> bool:
+        return bool(self.value("SELECT true FROM pg_extension WHERE extname = 'citus'"))
+
+    def is_distributed(self) -> bool:
+        return self.has_citus() and bool(self.shards())
+
+    def members(self) -> list[Member]:
+        found = self.rows("SELECT * FROM pg_dist_node WHERE noderole = 'primary' ORDER BY groupid")
+        return [
+            Member(
+                Node(row.nodename, row.nodeport),
+                row.nodeid,
+                is_coordinator=row.groupid == 0,
+                takes_shards=row.shouldhaveshards,
+                active=row.isactive,
+                synced=row.groupid == 0 or (row.hasmetadata and row.metadatasynced),
+            )
+            for row in found
+        ]
+
+    def member(self, node: Node) -> Member:
+        members = {member.node: member for member in self.members()}
+        if node not in members:
+            known = ", ".join(map(str, members))
+            raise ClusterError(f"{node} is not in the cluster, whose nodes are {known}.")
+        return members[node]
+
+    def shards(self) -> list[ShardGroup]:
+        found = self.rows(_SHARDS, self.table)
+        return [
+            ShardGroup(row.shardid, row.low, row.high, Node(row.nodename, row.nodeport))
+            for row in found
+        ]
+
+    def colocated(self) -> dict[int, dict[str, int]]:
+        """By a group's lowest hash, the id of each table's shard."""
+        groups: dict[int, dict[str, int]] = {}
+        for shard_id, name, low in self.rows(_COLOCATED, self.table):
+            groups.setdefault(low, {})[name] = shard_id
+        return groups
+
+    def run_on(self, nodes: Sequence[Node], statement: str) -> dict[Node, str | ClusterError]:
+        found = self.rows(
+            "SELECT * FROM master_run_on_worker(%s::text[], %s::integer[], %s::text[], true)",
+            [node.host for node in nodes],
+            [node.port for node in nodes],
+            [statement] * len(nodes),
+        )
+        return {
+            Node(host, port): result if done else ClusterError(f"{host}:{port}: {result}")
+            for host, port, done, result in found
+        }
+
+    def must_run_on(self, node: Node, statement: str) -> str:
+        if isinstance(result := self.run_on([node], statement)[node], ClusterError):
+            raise result
+        return result
+
+    def ask(self, nodes: Sequence[Node], query: str) -> dict[Node, list[Any] | ClusterError]:
+        """Each node's rows as dicts, or why it gave none."""
+        return {
+            node: answer if isinstance(answer, ClusterError) else json.loads(answer)
+            for node, answer in self.run_on(nodes, _as_json(query)).items()
+        }
+
+    def ask_here(self, query: str) -> list[Any]:
+        return list(json.loads(self.value(_as_json(query))))
+
+    def ask_shard(self, shard: ShardGroup, query: str) -> list[Any]:
+        """Only reads. In the query, {name} stands for that table's shard in this group."""
+        names = {name: f"{name}_{id_}" for name, id_ in self.colocated()[shard.low].items()}
+        return list(json.loads(self.must_run_on(shard.node, _as_json(query.format(**names)))))
+
+
+def _as_json(query: str) -> str:
+    return f"SELECT coalesce(jsonb_agg(answer), '[]')::text FROM ({query}) AS answer"

@@ -1,0 +1,68 @@
+"""Adds and removes nodes. Each step can be repeated."""
+
+from psycopg import sql
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+
+from sharding.cluster.coordinator import ClusterError, Coordinator
+from sharding.shard_map import Node
+
+_LOGIN = sql.SQL(
+    "INSERT INTO pg_dist_authinfo VALUES ({}, {}, {})"
+    " ON CONFLICT (nodeid, rolename) DO UPDATE SET authinfo = excluded.authinfo"
+)
+
+
+def add_node(coordinator: Coordinator, node: Node) -> None:
+    """Also lets a drained node take shards again."""
+    coordinator.must_run_on(node, "CREATE EXTENSION IF NOT EXISTS citus")
+    coordinator.rows("SELECT citus_add_node(%s, %s::integer)", *node)
+    member = coordinator.member(node)
+    if not (member.active and member.synced):
+        coordinator.rows("SELECT citus_activate_node(%s, %s::integer)", *node)
+    # Citus copies roles to a new node, but not the passwords that nodes use with each other.
+    if coordinator.value("SELECT has_table_privilege('pg_dist_authinfo', 'SELECT')"):
+        for login in coordinator.rows("SELECT * FROM pg_dist_authinfo"):
+            coordinator.must_run_on(node, _LOGIN.format(*login).as_string())
+    # Citus would do it in the first move, and the node can't serve the write path before.
+    coordinator.rows("SELECT replicate_reference_tables('block_writes')")
+    set_takes_shards(coordinator, node, True)
+
+
+def set_takes_shards(coordinator: Coordinator, node: Node, takes: bool) -> None:
+    if coordinator.member(node).takes_shards != takes:
+        query = "SELECT citus_set_node_property(%s, %s::integer, 'shouldhaveshards', %s)"
+        coordinator.rows(query, *node, takes)
+
+
+def check_removable(coordinator: Coordinator, node: Node) -> None:
+    if coordinator.member(node).is_coordinator:
+        raise ClusterError(f"{node} is the coordinator, which can't be removed.")
+    if count := sum(shard.node == node for shard in coordinator.shards()):
+        raise ClusterError(
+            f"{node} still has {count} shards. Run `bolso cluster drain {node}` first."
+        )
+
+
+def remove_node(coordinator: Coordinator, node: Node) -> None:
+    check_removable(coordinator, node)
+    coordinator.rows("SELECT citus_remove_node(%s, %s::integer)", *node)
+
+
+def check_can_coordinate(coordinator: Coordinator) -> None:
+    if not coordinator.value("SELECT true FROM pg_available_extensions WHERE name = 'citus'"):
+        raise ClusterError("Citus is not installed on this server. Install Citus 13 or later.")
+    if not coordinator.value("SELECT true FROM pg_settings WHERE name = 'citus.version'"):
+        raise ClusterError(
+            "The server has not loaded Citus. Put citus first in shared_preload_libraries, set "
+            "wal_level = logical, and restart it."
+        )
+
+
+def become_coordinator(coordinator: Coordinator, address: Node) -> None:
+    """`address` is the one at which other nodes will reach this server."""
+    coordinator.rows("CREATE EXTENSION IF NOT EXISTS citus")
+    if password := conninfo_to_dict(coordinator.url).get("password"):
+        user = coordinator.connection.info.user
+        coordinator.rows(_LOGIN.format(0, user, make_conninfo(password=password)))
+    coordinator.must_run_on(address, "SELECT 1")
+    coordinator.rows("SELECT citus_set_coordinator_host(%s, %s::integer)", *address)

@@ -1,0 +1,65 @@
+import json
+from dataclasses import dataclass
+
+import pytest
+
+from sharding.local.cluster import LocalCluster
+from tests.conftest import NO_CITUS
+from tests.sharding.scene import Cluster
+from tests.support.clusters import Database, machine_has_citus, rows
+from tests.support.deployment import Deployment
+
+
+@dataclass
+class Dba(Cluster):
+    """A cluster with spare nodes, as its DBA sees it. Node 0 is the coordinator."""
+
+    def address(self, number):
+        return f"127.0.0.1:{self.local.servers[number].port}"
+
+    def on(self, number, query, parameters=None):
+        return rows(self.database.node_urls[number], query, parameters)
+
+    def run(self, *arguments):
+        return self.deployment.run("cluster", *map(str, arguments))
+
+    def json(self, *arguments):
+        result = self.run(*arguments, "--json")
+        assert result.returncode == 0, result.stderr
+        return json.loads(result.stdout)
+
+    def refusal(self, *arguments):
+        result = self.run(*arguments)
+        assert result.returncode == 1
+        assert "Traceback" not in result.stderr
+        return result.stderr
+
+    def placement(self):
+        query = (
+            "SELECT shardid, nodename || ':' || nodeport FROM pg_dist_shard_placement"
+            " JOIN pg_dist_shard USING (shardid) WHERE logicalrelid = 'wallets'::regclass"
+        )
+        return dict(self.database.rows(query))
+
+
+def _dba(tmp_path_factory, workers, spare):
+    if not machine_has_citus():
+        pytest.skip(NO_CITUS)
+    local = LocalCluster(tmp_path_factory.mktemp("dba"), workers, spare, may_grow=True)
+    with local.running():
+        database = Database([server.url("bolso") for server in local.servers], local.service_url)
+        deployment = Deployment(database, tmp_path_factory.mktemp("deployment"))
+        try:
+            yield Dba(local, deployment)
+        finally:
+            deployment.stop()
+
+
+@pytest.fixture(scope="module")
+def dba(tmp_path_factory):
+    yield from _dba(tmp_path_factory, workers=2, spare=2)
+
+
+@pytest.fixture
+def plain_dba(tmp_path_factory):
+    yield from _dba(tmp_path_factory, workers=0, spare=1)
