@@ -117,6 +117,8 @@ def _carry_out(
         if steps
         else []
     )
+    if proposal.plan:
+        changes.settle()
     if steps and not changes.clean_up():
         results.append("Old copies of shards are left. Citus drops them when they are free.")
     if proposal.finish:
@@ -127,12 +129,10 @@ def _carry_out(
 def _run_step(changes: Changes, step: Step, on_phase: Callable[[str], None], done: str) -> Checked:
     try:
         return changes.run(step, on_phase)
-    except (psycopg.Error, KeyboardInterrupt) as error:
+    except (psycopg.Error, ClusterError, KeyboardInterrupt) as error:
         with suppress(psycopg.Error):
             changes.clean_up()
-        why = (
-            f"failed: {str(error).strip()}" if isinstance(error, psycopg.Error) else "was stopped."
-        )
+        why = f"failed: {str(error).strip()}" if isinstance(error, Exception) else "was stopped."
         raise ClusterError(
             f"{describe_step(step)} {why}\n"
             f"{done} steps are done. Run the command again to carry on."

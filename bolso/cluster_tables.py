@@ -76,8 +76,10 @@ def describe_plan(summary: str, plan: Plan | None) -> str:
 
 def describe_step(step: Step) -> str:
     if step.kind == "move":
-        return f"Move shard {step.shard_id} from {step.source} to {step.target}"
-    return f"Split shard {step.shard_id} into parts on {', '.join(step.part_nodes)}"
+        what = f"shard {step.shard_id}" if step.shard_id else f"hashes {step.low} to {step.high}"
+        return f"Move {what} from {step.source} to {step.target}"
+    waits = ", while its writes wait, since no other node takes shards" * step.blocks_writes
+    return f"Split shard {step.shard_id} into {len(step.parts)} on {step.target}{waits}"
 
 
 def _skew(skew: Skew) -> str:

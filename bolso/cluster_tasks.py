@@ -118,15 +118,17 @@ def split(coordinator: Coordinator, shard_id: int, to: str | None) -> Proposal:
         if shard.shard_id == shard_id:
             plan = plans.plan_split(survey, shard, _target(coordinator, to))
             return Proposal(f"Split shard {shard_id}.", plan)
-    if Changes(coordinator, LedgerAudit()).was_split(shard_id):
-        return Proposal(f"Shard {shard_id} has been split already.")
+    if (changes := Changes(coordinator, LedgerAudit())).was_split(shard_id):
+        plan = plans.plan_homecoming(survey, changes.unsettled_parts())
+        return Proposal(f"Shard {shard_id} has been split already.", plan)
     raise ClusterError(f"There is no shard {shard_id}. `bolso cluster status --shards` lists them.")
 
 
 def isolate(coordinator: Coordinator, wallet: str, to: str | None) -> Proposal:
     survey = _survey(coordinator)
     key, target = _wallet_id(coordinator, survey, wallet), _target(coordinator, to)
-    return Proposal(f"Isolate {wallet}.", plans.plan_isolation(survey, key, target))
+    unsettled = Changes(coordinator, LedgerAudit()).unsettled_parts()
+    return Proposal(f"Isolate {wallet}.", plans.plan_isolation(survey, key, target, unsettled))
 
 
 def distribute(coordinator: Coordinator, address: str | None) -> Proposal:

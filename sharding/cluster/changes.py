@@ -16,7 +16,7 @@ import psycopg
 from psycopg.types.json import Jsonb
 
 from sharding.cluster.coordinator import ClusterError, Coordinator, ShardGroup, parse_node
-from sharding.cluster.plans import Step
+from sharding.cluster.plans import Part, Step
 from sharding.cluster.survey import moving_now
 
 OTHER_CHANGE_SECONDS = 10
@@ -25,6 +25,12 @@ CUTOVER_LOCK_MS = 500
 TRIES = 4
 CLEAN_UP_SECONDS = 60
 PROGRESS_SECONDS = 1.0
+
+# Citus would wait two hours for a subscription that fails again and again.
+_FAILING = """
+    SELECT subname FROM pg_stat_subscription_stats
+    WHERE subname ^@ 'citus_shard_' AND apply_error_count >= 3
+"""
 
 
 class Audit(Protocol):
@@ -83,6 +89,13 @@ class Changes:
         query = "SELECT true FROM shard_changes WHERE kind = 'split' AND shard_id = %s"
         return bool(self._coordinator.value(query, shard_id))
 
+    def unsettled_parts(self) -> list[Part]:
+        found = self._coordinator.rows("SELECT parts FROM shard_changes ORDER BY started_at")
+        return [part for (parts,) in found for part in msgspec.convert(parts or [], list[Part])]
+
+    def settle(self) -> None:
+        self._coordinator.rows("UPDATE shard_changes SET parts = NULL WHERE parts IS NOT NULL")
+
     def check_unchecked(self) -> list[Checked]:
         coordinator, checked = self._coordinator, []
         for row in coordinator.rows("SELECT * FROM shard_changes WHERE proof IS NULL"):
@@ -96,11 +109,14 @@ class Changes:
     def run(self, step: Step, on_phase: Callable[[str], None]) -> Checked:
         coordinator = self._coordinator
         on_phase("Measuring")
-        measured = self._audit.measure(coordinator, self._shards_within(step.low, step.high))
+        [shard] = self._shards_within(step.low, step.high)
+        step = msgspec.structs.replace(step, shard_id=shard.shard_id)
+        measured = self._audit.measure(coordinator, [shard])
         started_at = coordinator.value(
-            "INSERT INTO shard_changes (kind, shard_id, low, high, source, target, measured)"
-            " VALUES (%s, %s, %s, %s, %s, %s, %s) RETURNING started_at",
+            "INSERT INTO shard_changes (kind, shard_id, low, high, source, target, parts, measured)"
+            " VALUES (%s, %s, %s, %s, %s, %s, %s, %s) RETURNING started_at",
             *(step.kind, step.shard_id, step.low, step.high, step.source, step.target),
+            Jsonb(msgspec.to_builtins(step.parts)) if step.parts else None,
             Jsonb(measured),
         )
         for tries_left in reversed(range(TRIES)):
@@ -135,6 +151,11 @@ class Changes:
                     with suppress(psycopg.Error):
                         for moving in moving_now(watcher):
                             on_phase(moving.phase)
+                        [failing] = watcher.ask([parse_node(step.target)], _FAILING).values()
+                        if failing and isinstance(failing, list):
+                            raise ClusterError(
+                                f"{step.target} keeps failing to apply the changes. See its log."
+                            )
             finally:
                 while not running.done():
                     coordinator.connection.cancel_safe()
@@ -143,18 +164,19 @@ class Changes:
 
     def _execute(self, step: Step) -> None:
         coordinator = self._coordinator
-        names = step.part_nodes or [step.source, step.target]
-        node_ids = [coordinator.member(parse_node(name)).node_id for name in names]
+        source, target = (
+            coordinator.member(parse_node(n)).node_id for n in (step.source, step.target)
+        )
+        mode = "block_writes" if step.blocks_writes else "auto"
         with coordinator.connection.transaction():
             coordinator.rows("SET LOCAL citus.propagate_set_commands = 'local'")
             coordinator.rows(f"SET LOCAL lock_timeout = {CUTOVER_LOCK_MS}")
             if step.kind == "move":
-                coordinator.rows(
-                    "SELECT citus_move_shard_placement(%s, %s::integer, %s::integer)",
-                    *(step.shard_id, *node_ids),
-                )
+                move = "SELECT citus_move_shard_placement(%s, %s::integer, %s::integer, %s)"
+                coordinator.rows(move, step.shard_id, source, target, mode)
             else:
-                coordinator.rows(
-                    "SELECT citus_split_shard_by_split_points(%s, %s::text[], %s::integer[])",
-                    *(step.shard_id, list(map(str, step.points)), node_ids),
+                split = (
+                    "SELECT citus_split_shard_by_split_points(%s, %s::text[], %s::integer[], %s)"
                 )
+                points = [str(part.high) for part in step.parts[:-1]]
+                coordinator.rows(split, step.shard_id, points, [target] * len(step.parts), mode)

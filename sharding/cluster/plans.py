@@ -1,6 +1,7 @@
 """What a change would do. Citus's rebalancer picks the moves. Planning changes nothing."""
 
 import json
+from itertools import pairwise
 from typing import Literal
 from uuid import UUID
 
@@ -27,18 +28,24 @@ _BY_LOAD = """
 _STRATEGIES = {"size": "by_disk_size", "count": "by_shard_count", "load": "bolso_by_load"}
 
 
+class Part(msgspec.Struct):
+    low: int
+    high: int
+    # The node that it should end on.
+    home: str
+
+
 class Step(msgspec.Struct):
     kind: Literal["move", "split"]
-    shard_id: int
+    # None for a part that the plan's split has yet to make.
+    shard_id: int | None
     low: int
     high: int
     bytes: int
     source: str
-    # For a split, the node of its second part.
     target: str
-    # For a split, the highest hash of each part but the last, and each part's node.
-    points: list[int] = []
-    part_nodes: list[str] = []
+    parts: list[Part] = []
+    blocks_writes: bool = False
 
 
 class Plan(msgspec.Struct):
@@ -69,23 +76,27 @@ def plan_drain(coordinator: Coordinator, survey: Survey, node: Node) -> Plan:
 def plan_split(survey: Survey, shard: ShardState, to: str | None) -> Plan:
     if shard.low == shard.high:
         raise ClusterError(f"Shard {shard.shard_id} has a single hash, so it can't be split.")
-    return _plan(survey, [_split(shard, [(shard.low + shard.high) // 2], 1, to)])
+    return _plan(survey, _split(survey, shard, [(shard.low + shard.high) // 2], 1, to))
 
 
-def plan_isolation(survey: Survey, key: UUID, to: str | None) -> Plan:
+def plan_isolation(survey: Survey, key: UUID, to: str | None, unsettled: list[Part]) -> Plan:
     shard, hashed = shard_of(survey, key), uuid_hash(key)
     if points := [point for point in (hashed - 1, hashed) if shard.low <= point < shard.high]:
-        return _plan(survey, [_split(shard, points, int(hashed > shard.low), to)])
-    return _plan(survey, [_step("move", shard, to)] if to and to != shard.node else [])
+        return _plan(survey, _split(survey, shard, points, int(hashed > shard.low), to))
+    return plan_homecoming(survey, [*unsettled, *([Part(hashed, hashed, to)] if to else [])])
+
+
+def plan_homecoming(survey: Survey, parts: list[Part]) -> Plan:
+    """The moves that are left of a split."""
+    takers = {node.node for node in survey.nodes if node.takes_shards}
+    homes = {(part.low, part.high): part.home for part in parts if part.home in takers}
+    wanted = [(shard, homes.get((shard.low, shard.high), shard.node)) for shard in survey.shards]
+    return _plan(survey, [_step("move", shard, to) for shard, to in wanted if to != shard.node])
 
 
 def shard_of(survey: Survey, key: UUID) -> ShardState:
     hashed = uuid_hash(key)
     return next(shard for shard in survey.shards if shard.low <= hashed <= shard.high)
-
-
-def nothing(survey: Survey) -> Plan:
-    return _plan(survey, [])
 
 
 def _define_load_strategy(coordinator: Coordinator, survey: Survey) -> None:
@@ -124,31 +135,49 @@ def _step(kind: Literal["move", "split"], shard: ShardState, target: str) -> Ste
     return Step(kind, shard.shard_id, shard.low, shard.high, shard.bytes, shard.node, target)
 
 
-def _split(shard: ShardState, points: list[int], leaving_part: int, to: str | None) -> Step:
-    step = _step("split", shard, to or shard.node)
-    step.points, step.part_nodes = points, [shard.node] * (len(points) + 1)
-    step.part_nodes[leaving_part] = step.target
-    return step
+def _split(
+    survey: Survey, shard: ShardState, points: list[int], leaving_part: int, to: str | None
+) -> list[Step]:
+    """All parts are made on another node, and then moved home.
+
+    On the shard's own node Citus gives a part its key too late, and an update in between stalls
+    the split for good (citusdata/citus issue 6790). With no other node, writes have to wait.
+    """
+    others = [node for node in survey.nodes if node.takes_shards and node.node != shard.node]
+    lightest = min(others, key=lambda node: node.bytes).node if others else shard.node
+    split = _step("split", shard, to if to and to != shard.node else lightest)
+    split.blocks_writes = split.target == shard.node
+    ends = [shard.low - 1, *points, shard.high]
+    for number, (below, high) in enumerate(pairwise(ends)):
+        home = to if to and number == leaving_part else shard.node
+        split.parts.append(Part(below + 1, high, home))
+    moves = [
+        Step(
+            "move", None, p.low, p.high, round(shard.bytes * _share(p, shard)), split.target, p.home
+        )
+        for p in split.parts
+        if p.home != split.target
+    ]
+    return [split, *moves]
+
+
+def _share(part: Part, whole: ShardState) -> float:
+    return (part.high - part.low + 1) / (whole.high - whole.low + 1)
 
 
 def _plan(survey: Survey, steps: list[Step], emptied: str | None = None) -> Plan:
-    shards = {shard.shard_id: [shard] for shard in survey.shards}
+    shards = {shard.low: shard for shard in survey.shards}
     for step in steps:
-        [whole] = shards[step.shard_id]
-        ends = [step.low - 1, *step.points, step.high]
-        shards[step.shard_id] = [
-            _part(whole, node, (ends[n + 1] - ends[n]) / (step.high - step.low + 1))
-            for n, node in enumerate(step.part_nodes or [step.target])
-        ]
+        whole = shards[step.low]
+        for part in step.parts or [Part(step.low, step.high, step.target)]:
+            shards[part.low] = msgspec.structs.replace(
+                whole,
+                node=step.target,
+                low=part.low,
+                high=part.high,
+                bytes=round(whole.bytes * _share(part, whole)),
+                writes_per_second=whole.writes_per_second * _share(part, whole),
+            )
     nodes = [node for node in survey.nodes if node.node != emptied]
-    after = with_totals(nodes, [part for parts in shards.values() for part in parts])
+    after = with_totals(nodes, list(shards.values()))
     return Plan(steps, sum(step.bytes for step in steps), survey.skew, skew_of(after))
-
-
-def _part(whole: ShardState, node: str, share: float) -> ShardState:
-    return msgspec.structs.replace(
-        whole,
-        node=node,
-        bytes=round(whole.bytes * share),
-        writes_per_second=whole.writes_per_second * share,
-    )

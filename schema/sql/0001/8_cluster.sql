@@ -9,6 +9,7 @@ CREATE TABLE shard_changes (
     high integer NOT NULL,
     source text NOT NULL,
     target text NOT NULL,
+    parts jsonb,  -- Where a split's parts should end up. Null once they have.
     measured jsonb NOT NULL,  -- What the hashes from low to high held before.
     proof text  -- What the check afterwards found.
 );

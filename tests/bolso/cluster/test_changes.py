@@ -152,15 +152,27 @@ def test_a_transaction_in_the_way_of_a_cutover_stalls_no_purchase_for_good(dba, 
     assert_clean(dba)
 
 
-def test_the_check_after_a_change_sees_a_lost_event(dba, api):
+def test_a_check_that_sees_a_lost_event_stops_a_split_which_later_carries_on(dba, api):
     wallet = wallet_of(api, "load-9")
     key = wallet.removeprefix("wal_")
-    shard, _ = dba.place_of(key)
+    shard, port = dba.place_of(key)
     dba.on(0, "UPDATE wallets SET version = version + 1 WHERE wallet_id = %s", [key])
     assert f"wallet {wallet} does not match its events" in dba.refusal("split", shard, "--yes")
     dba.on(0, "UPDATE wallets SET version = version - 1 WHERE wallet_id = %s", [key])
     again = dba.json("split", shard, "--yes")
-    assert (again["plan"], len(again["checked"][0]["shards"])) == (None, 2)
+    assert [len(checked["shards"]) for checked in again["checked"]] == [2, 1, 1]
+    assert {dba.placement()[part] for part in again["checked"][0]["shards"]} == {
+        f"127.0.0.1:{port}"
+    }
+
+
+def test_a_shard_is_split_while_its_wallet_is_updated_all_the_time(dba, api):
+    key = wallet_of(api, "load-11").removeprefix("wal_")
+    shard, port = dba.place_of(key)
+    with buying(api, ["load-11"] * 3):
+        dba.json("split", shard, "--yes")
+    assert shard not in dba.placement()
+    assert dba.place_of(key)[1] == port
 
 
 def test_the_drill_from_two_workers_to_three_and_back(dba, api):
@@ -191,6 +203,8 @@ def test_a_plain_ledger_is_distributed_in_place_and_then_grows(plain_dba):
         assert dba.database.value("SELECT pg_relation_size('requests')") == 0
         expect(api.get(f"/v1/wallets/{holder.wallet}/statement", reader), 200)
         assert dba.json("distribute", "--yes")["result"] == "Nothing was changed."
+        [alone] = dba.json("split", dba.place_of(holder.uuid)[0], "--yes")["plan"]["steps"]
+        assert alone["blocks_writes"]
         dba.json("add-node", dba.address(1), "--yes")
         dba.json("isolate", holder.wallet, f"--to={dba.address(1)}", "--yes")
 
