@@ -6,11 +6,13 @@ import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from threading import Event
 from typing import Any
 from uuid import UUID
 
 import msgspec
+from psycopg.conninfo import make_conninfo
 
 from app.cluster.ledger import connect
 from app.ledger.ids import EMPLOYER, WALLET
@@ -19,10 +21,12 @@ from loadtests import seed
 from loadtests.api import named_api
 from loadtests.books import check_books
 from loadtests.generator import Timings, send_all, send_until
+from loadtests.nodes import connect as connect_to
 from loadtests.nodes import connect_to_ledger
 from loadtests.percentiles import Percentiles
 from loadtests.workload import BenchmarkError
 from loadtests.wrk import run_wrk
+from sharding.cluster.coordinator import parse_node
 from sharding.hashing import uuid_hash
 
 PEAK_SECONDS = 10
@@ -72,7 +76,7 @@ def drill(spares: list[str], rate: float | None, say: Callable[[str], None]) -> 
 
     url, stop = AdminSettings().admin_database_url.get_secret_value(), Event()
     with ThreadPoolExecutor() as threads:
-        forwarded = threads.submit(_watch_forwarding, url, stop)
+        forwarded = threads.submit(_watch_forwarding, url, spares, stop)
         changing = threads.submit(_change, spares, stop, say)
         try:
             timings = send_until(api, seed.NAME, cards, rate, changing.done)
@@ -134,13 +138,16 @@ def _change(
     return spans
 
 
-def _watch_forwarding(url: str, stop: Event) -> set[float]:
-    seen: set[float] = set()
+def _watch_forwarding(url: str, spares: list[str], stop: Event) -> set[float]:
+    """On connections of its own: through the coordinator, each look would open new ones."""
     with connect(url) as coordinator:
-        while not stop.wait(0.25):
-            nodes = [member.node for member in coordinator.members()]
-            for answer in coordinator.ask(nodes, _FORWARDED).values():
-                seen.update(row["at"] for row in (answer if isinstance(answer, list) else []))
+        nodes = {member.node for member in coordinator.members()} | set(map(parse_node, spares))
+    seen: set[float] = set()
+    with ExitStack() as stack:
+        urls = [make_conninfo(url, host=node.host, port=node.port) for node in nodes]
+        links = [stack.enter_context(connect_to(node_url)) for node_url in urls]
+        while not stop.wait(0.5):
+            seen.update(float(at) for link in links for (at,) in link.execute(_FORWARDED))
     return seen
 
 

@@ -6,7 +6,8 @@ narrower lanes, which have connections of their own:
 
     node lane --fails--> shard lanes --fails--> key lanes --fails--> retried, or one job at a time
 
-A shard or key that failed keeps its lane for a second, so that new jobs for it stay out of the way.
+If the failure names the key that was locked, only that key's shard moves aside, and then only the
+key. A shard or key that failed keeps its lane for a second, so that new jobs stay out of the way.
 """
 
 import asyncio
@@ -41,6 +42,13 @@ log = structlog.get_logger()
 
 class UnavailableError(Exception):
     """The job was refused, timed out or has an unknown outcome. It may be submitted again."""
+
+
+class BlockedError(Exception):
+    """The batch met a lock and changed nothing. With no key, the lock is on its lane's shard."""
+
+    def __init__(self, key: UUID | None) -> None:
+        self.key = key
 
 
 class Limits(NamedTuple):
@@ -78,9 +86,9 @@ class Job(Generic[Item, Result]):
             self.future.set_result(outcome)
 
 
-# Finishes the jobs of a batch, except those that lost a race and should run again. The flag says
-# that the batch has one key, which has had trouble.
-Runner = Callable[[AsyncConnection, list[Job[Item, Result]], bool], Awaitable[None]]
+# Finishes the jobs of a batch, except those that lost a race and should run again. A batch
+# narrower than its node has had trouble.
+Runner = Callable[[AsyncConnection, list[Job[Item, Result]], Width], Awaitable[None]]
 
 
 class Batcher(Generic[Item, Result]):
@@ -165,7 +173,10 @@ class Batcher(Generic[Item, Result]):
         try:
             async with self._router.connection(lane.node, seconds) as connection:
                 if jobs := self._still_wanted(jobs):
-                    await self._run(connection, jobs, lane.width == Width.KEY)
+                    await self._run(connection, jobs, lane.width)
+        except BlockedError as blocked:
+            self._step_aside(lane, jobs, blocked.key)
+            return False
         except Exception as error:
             return await self._recover(lane, jobs, error)
         for job in jobs:
@@ -175,6 +186,18 @@ class Batcher(Generic[Item, Result]):
                     self._sideline(job.key)
                 self._enqueue(self._lane_of(job), job)
         return False
+
+    def _step_aside(self, lane: Lane, jobs: list[Job[Item, Result]], key: UUID | None) -> None:
+        if key and lane.width == Width.NODE:
+            self._sideline(self._router.shard_map.locate(key).shard_id)
+        else:
+            self._sideline(key or lane.subject)
+        # Those that queued meanwhile too, or the next batch would meet the same lock.
+        queue = self._queues[lane]
+        jobs = [*jobs, *queue]
+        queue.clear()
+        for job in jobs:
+            self._enqueue(self._lane_of(job, lane.width), job)
 
     async def _recover(self, lane: Lane, jobs: list[Job[Item, Result]], error: Exception) -> bool:
         state = getattr(error, "sqlstate", None) or ""

@@ -14,7 +14,7 @@ from sharding.cluster.findings import Finding
 EVENTS = "ledger_events"
 HOTTEST = 5
 # With fewer months made ahead, the worker has been stopped for long.
-MONTHS_AHEAD = 6
+MONTHS_AHEAD = 2
 
 _COLOCATED = (
     *("ledger_events", "requests", "outbox", "funding_orders", "funding_pages"),

@@ -6,7 +6,7 @@ from uuid import UUID
 from psycopg import AsyncConnection
 
 from app.ledger.functions import SqlFunction
-from sharding.batching import Batcher, Job, Limits
+from sharding.batching import Batcher, Job, Limits, Width
 from sharding.router import Router
 
 Item = TypeVar("Item")
@@ -22,7 +22,7 @@ class DirectoryCall(Generic[Item, Result]):
         return await self._batcher.submit(key, item)
 
     async def _run(
-        self, connection: AsyncConnection, jobs: list[Job[Item, Result]], troubled: bool
+        self, connection: AsyncConnection, jobs: list[Job[Item, Result]], width: Width
     ) -> None:
         # In key order, so that two batches of claims rarely deadlock.
         jobs = sorted(jobs, key=lambda job: job.key.int)

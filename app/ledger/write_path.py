@@ -5,16 +5,19 @@ from contextlib import suppress
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
+import psycopg
 from psycopg import AsyncConnection
 
 from app.ledger.batch import Batch, Loaded
 from app.ledger.commands import WORKER, Answer, Command, Find
 from app.ledger.functions import SqlFunction
+from app.ledger.ids import WALLET
 from app.ledger.program import Program, ProgramVersion
 from app.problems import RefusedError
-from sharding.batching import Batcher, Job, Limits
+from sharding.batching import Batcher, BlockedError, Job, Limits, Width, is_transient
 from sharding.router import Router
 
+_await_shard = SqlFunction("await_shard", 0, type(None))
 _lock = SqlFunction("lock_wallet", 0, type(None))
 _load = SqlFunction("load_wallets", 3, Loaded)
 _commit = SqlFunction("commit_wallets", 5, set[UUID])
@@ -43,14 +46,26 @@ class WritePath:
         assert self._program
         return self._program
 
-    async def _run(self, connection: AsyncConnection, jobs: list[Write], troubled: bool) -> None:
-        if troubled:
+    async def _run(self, connection: AsyncConnection, jobs: list[Write], width: Width) -> None:
+        if width == Width.SHARD:
+            try:
+                await _await_shard(connection, jobs[0].key)
+            except psycopg.Error as error:
+                if is_transient(error) and not connection.broken:
+                    raise BlockedError(None) from None
+                raise
+        if width == Width.KEY:
             # With the lock held it can't lose again, so even the hottest wallet finishes.
             async with connection.transaction():
                 await _lock(connection, jobs[0].key)
                 outcomes = await self._write(connection, jobs)
         else:
-            outcomes = await self._write(connection, jobs)
+            try:
+                outcomes = await self._write(connection, jobs)
+            except psycopg.errors.LockNotAvailable as error:
+                if wallet_id := WALLET.parse(f"{WALLET.prefix}{error.diag.message_detail}"):
+                    raise BlockedError(wallet_id) from None
+                raise
         for job, outcome in outcomes:
             job.finish(outcome)
 

@@ -5,7 +5,7 @@ SELECT set_config('citus.enable_unsafe_triggers', 'on', true);
 -- With no worker yet, the shards start on the coordinator.
 SELECT citus_set_node_property(nodename, nodeport, 'shouldhaveshards', true)
 FROM pg_dist_node
-WHERE groupid = 0 AND NOT shouldhaveshards AND (SELECT count(*) FROM pg_dist_node) = 1;
+WHERE groupid = 0 AND NOT shouldhaveshards AND (SELECT count(*) FROM pg_dist_node AS nodes) = 1;
 
 SELECT create_reference_table(wanted.name)
 FROM
@@ -42,8 +42,8 @@ WHERE wanted.name NOT IN (
 SELECT create_distributed_function(wanted.name::regprocedure, 'route', colocate_with => 'wallets')
 FROM
     unnest(
-        '{load_wallets, commit_wallets, find_cards, claim_cards, claim_employees, lock_wallet}'
-        ::regproc[]
+        '{load_wallets, commit_wallets, await_shard, lock_wallet,
+          find_cards, claim_cards, claim_employees}'::regproc[]
     ) AS wanted (name)
 WHERE wanted.name NOT IN (
     SELECT pg_dist_object.objid FROM pg_dist_object

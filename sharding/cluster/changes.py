@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
+from itertools import count
 from typing import Any, Protocol
 
 import msgspec
@@ -25,6 +26,7 @@ CUTOVER_LOCK_MS = 500
 TRIES = 4
 CLEAN_UP_SECONDS = 60
 PROGRESS_SECONDS = 1.0
+LOOKS_PER_CHECK = 10
 
 # Citus would wait two hours for a subscription that fails again and again.
 _FAILING = """
@@ -144,18 +146,15 @@ class Changes:
             Coordinator.at(coordinator.url, coordinator.table) as watcher,
             ThreadPoolExecutor(1) as thread,
         ):
-            running = thread.submit(self._execute, step)
+            running, looks = thread.submit(self._execute, step), count(1)
             try:
                 while not wait([running], PROGRESS_SECONDS).done:
                     # If a node is down, the step's own error says so better.
                     with suppress(psycopg.Error):
                         for moving in moving_now(watcher):
                             on_phase(moving.phase)
-                        [failing] = watcher.ask([parse_node(step.target)], _FAILING).values()
-                        if failing and isinstance(failing, list):
-                            raise ClusterError(
-                                f"{step.target} keeps failing to apply the changes. See its log."
-                            )
+                        if next(looks) % LOOKS_PER_CHECK == 0:
+                            _check_replication(watcher, step.target)
             finally:
                 while not running.done():
                     coordinator.connection.cancel_safe()
@@ -180,3 +179,9 @@ class Changes:
                 )
                 points = [str(part.high) for part in step.parts[:-1]]
                 coordinator.rows(split, step.shard_id, points, [target] * len(step.parts), mode)
+
+
+def _check_replication(coordinator: Coordinator, target: str) -> None:
+    [failing] = coordinator.ask([parse_node(target)], _FAILING).values()
+    if failing and isinstance(failing, list):
+        raise ClusterError(f"{target} keeps failing to apply the shard's changes. See its log.")

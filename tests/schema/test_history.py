@@ -104,9 +104,9 @@ def test_every_partition_is_append_only(ledger):
     assert_append_only(ledger, partitions(ledger.database))
 
 
-def test_months_run_a_year_ahead_and_begin_at_midnight_in_sao_paulo(ledger):
+def test_months_run_three_ahead_and_begin_at_midnight_in_sao_paulo(ledger):
     months = partitions(ledger.database)
-    assert months[0][1] <= datetime.now(UTC) <= months[-1][2] - timedelta(days=365)
+    assert months[0][1] <= datetime.now(UTC) <= months[-1][2] - timedelta(days=88)
     assert [start for _, start, _ in months[1:]] == [end for _, _, end in months[:-1]]
     for name, start, _ in months:
         local = start.astimezone(ZoneInfo("America/Sao_Paulo"))

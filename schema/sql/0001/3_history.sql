@@ -33,8 +33,9 @@ FOR EACH ROW WHEN (
 CREATE TRIGGER no_removal BEFORE DELETE ON requests FOR EACH ROW EXECUTE FUNCTION refuse_change();
 CREATE TRIGGER no_truncate BEFORE TRUNCATE ON requests EXECUTE FUNCTION refuse_change();
 
--- Makes the first missing month of the coming year and returns its name, or null if none is
+-- Makes the first missing month of the coming three and returns its name, or null if none is
 -- missing. One month at a time, and a short wait, because writers queue behind its lock.
+-- No further ahead, since each table makes the cutover of a shard's move longer.
 CREATE FUNCTION make_next_partition() RETURNS text
 LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = public, pg_temp
@@ -49,7 +50,7 @@ BEGIN
     FOR month IN
         SELECT generate_series(
             date_trunc('month', (now() - interval '1 hour') AT TIME ZONE zone),
-            (now() AT TIME ZONE zone) + interval '12 months',
+            (now() AT TIME ZONE zone) + interval '3 months',
             interval '1 month')
     LOOP
         partition_name := 'ledger_events_' || to_char(month, 'YYYY_MM');
@@ -57,7 +58,10 @@ BEGIN
         -- `bolso cluster` holds this lock while it moves shards.
         PERFORM pg_advisory_xact_lock('ledger_events'::regclass::oid::bigint);
         -- Attached afterwards, since Citus can't set the statistics of a distributed table.
-        EXECUTE format('CREATE TABLE %I (LIKE ledger_events INCLUDING CONSTRAINTS)', partition_name);
+        -- Without the CHECK, a split would scan the partition while the shard's writes wait.
+        EXECUTE format('CREATE TABLE %I (LIKE ledger_events INCLUDING CONSTRAINTS,'
+            ' CONSTRAINT in_its_month CHECK (created_at >= %L AND created_at < %L))',
+            partition_name, month AT TIME ZONE zone, (month + interval '1 month') AT TIME ZONE zone);
         CALL analyze_only(partition_name::regclass, '{wallet_id, sequence, created_at, type}');
         EXECUTE format('ALTER TABLE ledger_events ATTACH PARTITION %I FOR VALUES FROM (%L) TO (%L)',
             partition_name, month AT TIME ZONE zone, (month + interval '1 month') AT TIME ZONE zone);

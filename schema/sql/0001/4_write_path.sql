@@ -57,6 +57,18 @@ BEGIN
 END
 $$;
 
+-- Returns once the shard takes writes, which it does not during the cutover of a move.
+CREATE FUNCTION await_shard(route uuid) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = public, pg_temp
+SET lock_timeout = '500ms'
+AS $$
+BEGIN
+    PERFORM avoid_plan_leak();
+    UPDATE wallets SET version = version WHERE wallet_id = route AND version < 0;
+END
+$$;
+
 -- For a wallet that keeps losing the race. An UPDATE, since FOR UPDATE does not hold off a move.
 CREATE FUNCTION lock_wallet(route uuid) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER
@@ -84,10 +96,11 @@ CREATE FUNCTION commit_wallets(
 ) RETURNS json
 LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = public, pg_temp
-SET lock_timeout = '100ms'
+SET lock_timeout = '50ms'
 AS $$
 DECLARE
     w record;
+    current_wallet uuid := route;
     e ledger_events;
     r requests;
     o funding_orders;
@@ -105,6 +118,7 @@ BEGIN
             spending json, suspense json)
         ORDER BY wallet_id
     LOOP
+        current_wallet := w.wallet_id;
         IF w.stored_version = 0 THEN
             INSERT INTO wallets (
                 wallet_id, version, updated_at, employer_id, kind, name, balances, cards, last_hash,
@@ -182,5 +196,8 @@ BEGIN
             USING ERRCODE = 'serialization_failure';
     END IF;
     RETURN to_json(lost);
+EXCEPTION WHEN lock_not_available THEN
+    -- Naming the wallet lets the rest of the batch go on at once.
+    RAISE lock_not_available USING DETAIL = coalesce(r.wallet_id, e.wallet_id, current_wallet);
 END
 $$;

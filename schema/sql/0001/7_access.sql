@@ -2,6 +2,7 @@
 
 REVOKE ALL ON FUNCTION make_next_partition FROM public;
 REVOKE ALL ON FUNCTION load_wallets FROM public;
+REVOKE ALL ON FUNCTION await_shard FROM public;
 REVOKE ALL ON FUNCTION lock_wallet FROM public;
 REVOKE ALL ON FUNCTION commit_wallets FROM public;
 REVOKE ALL ON FUNCTION find_cards FROM public;
@@ -11,6 +12,7 @@ REVOKE ALL ON FUNCTION claim_employees FROM public;
 -- The writer moves money only through the functions, so it can't get round the version guard.
 GRANT EXECUTE ON FUNCTION make_next_partition TO :"writer";
 GRANT EXECUTE ON FUNCTION load_wallets TO :"writer";
+GRANT EXECUTE ON FUNCTION await_shard TO :"writer";
 GRANT EXECUTE ON FUNCTION lock_wallet TO :"writer";
 GRANT EXECUTE ON FUNCTION commit_wallets TO :"writer";
 GRANT EXECUTE ON FUNCTION find_cards TO :"writer";
