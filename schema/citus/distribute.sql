@@ -5,7 +5,9 @@ SELECT set_config('citus.enable_unsafe_triggers', 'on', true);
 -- With no worker yet, the shards start on the coordinator.
 SELECT citus_set_node_property(nodename, nodeport, 'shouldhaveshards', true)
 FROM pg_dist_node
-WHERE groupid = 0 AND NOT shouldhaveshards AND (SELECT count(*) FROM pg_dist_node AS nodes) = 1;
+WHERE
+    groupid = 0 AND NOT shouldhaveshards
+    AND NOT EXISTS (SELECT 1 FROM pg_dist_node AS workers WHERE workers.groupid > 0);
 
 SELECT create_reference_table(wanted.name)
 FROM
