@@ -17,7 +17,7 @@ from bolso.cluster_tables import describe_findings, describe_plan, describe_step
 from bolso.cluster_tasks import Proposal, as_admin
 from bolso.reporting import report, say
 from sharding.cluster.changes import Changes, Checked
-from sharding.cluster.coordinator import ClusterError, Coordinator
+from sharding.cluster.coordinator import ClusterError, Coordinator, DamageError
 from sharding.cluster.findings import Finding
 from sharding.cluster.plans import Plan, Step
 
@@ -51,7 +51,7 @@ def run_change(
                 # A finding explains it better.
                 _stop_on_errors(findings, ignore)
                 raise
-            findings = [f for f in findings if f.node != proposal.leaving] + proposal.findings
+            findings = [f for f in findings if not proposal.waives(f)] + proposal.findings
             _stop_on_errors(findings, ignore)
             if findings:
                 tell(describe_findings(findings))
@@ -129,6 +129,8 @@ def _carry_out(
 def _run_step(changes: Changes, step: Step, on_phase: Callable[[str], None], done: str) -> Checked:
     try:
         return changes.run(step, on_phase)
+    except DamageError:
+        raise
     except (psycopg.Error, ClusterError, KeyboardInterrupt) as error:
         with suppress(psycopg.Error):
             changes.clean_up()

@@ -41,8 +41,8 @@ class Proposal:
     # Runs after the plan's steps, and says what it did.
     finish: Callable[[], str] | None = None
     findings: list[Finding] = field(default_factory=list)
-    # A node whose own faults don't stop the change.
-    leaving: str | None = None
+    # The findings that the change itself makes moot.
+    waives: Callable[[Finding], bool] = lambda _: False
 
 
 def as_admin() -> AbstractContextManager[Coordinator]:
@@ -80,7 +80,8 @@ def add_node(coordinator: Coordinator, address: str) -> Proposal:
     findings = [] if known else examine_node(coordinator, node)
     summary = f"Add {node} as a worker. No shard moves."
     # One that joined halfway has faults, which adding it again mends.
-    return Proposal(summary, None, finish, findings, leaving=str(node) if known else None)
+    mended = {(str(node), "metadata_sync"), (str(node), "authentication")}
+    return Proposal(summary, None, finish, findings, lambda f: (f.node, f.check) in mended)
 
 
 def rebalance(coordinator: Coordinator, by: plans.Measure, seconds: float) -> Proposal:
@@ -109,7 +110,8 @@ def remove_node(coordinator: Coordinator, address: str) -> Proposal:
         membership.remove_node(coordinator, node)
         return f"{node} has left the cluster, and may be shut down."
 
-    return Proposal(f"Remove {node}, which has no shards.", None, finish, leaving=str(node))
+    summary = f"Remove {node}, which has no shards."
+    return Proposal(summary, None, finish, waives=lambda finding: finding.node == str(node))
 
 
 def split(coordinator: Coordinator, shard_id: int, to: str | None) -> Proposal:
@@ -132,17 +134,24 @@ def isolate(coordinator: Coordinator, wallet: str, to: str | None) -> Proposal:
 
 
 def distribute(coordinator: Coordinator, address: str | None) -> Proposal:
-    if coordinator.is_distributed():
-        return Proposal("This ledger is distributed already.")
     settings, info = MigrationSettings(), coordinator.connection.info
     node = parse_node(address) if address else Node(info.host, info.port)
+    if coordinator.is_distributed():
+        if not address or coordinator.members()[0].node == node:
+            return Proposal("This ledger is distributed already.")
+
+        def readdress() -> str:
+            membership.become_coordinator(coordinator, node)
+            return f"Workers reach the coordinator at {node}."
+
+        return Proposal(f"Change the coordinator's address to {node}.", None, readdress)
     membership.check_can_coordinate(coordinator)
 
     def finish() -> str:
         membership.become_coordinator(coordinator, node)
         # The migration has its own lock, and may need ours to make a partition.
         coordinator.rows("SELECT pg_advisory_unlock_all()")
-        done = migrate(coordinator.url, settings.database_url.get_secret_value())
+        done = migrate(coordinator.url, settings.database_url.get_secret_value(), may_copy=True)
         return (
             f"The ledger is on Citus {done.citus}, with every row. Writes paused for "
             f"{done.paused_seconds:.1f} s. Next: `bolso cluster add-node`."
@@ -153,6 +162,8 @@ def distribute(coordinator: Coordinator, address: str | None) -> Proposal:
         f"Copy the ledger's {size} into 32 shards on this server, which becomes the coordinator "
         f"at {node}. It needs as much free disk again, and the API answers 503 meanwhile."
     )
+    if node.host in ("localhost", "127.0.0.1", "::1"):
+        summary += " Workers on other machines can't reach that address: see --address."
     return Proposal(summary, None, finish)
 
 

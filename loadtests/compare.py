@@ -1,5 +1,6 @@
 """`bolso load compare`: Bolso against pgledger, and against itself in harder conditions."""
 
+import random
 from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -130,7 +131,8 @@ def compare(
         rates: dict[Scenario, list[int]] = {scenario: [] for scenario in runners}
         paced = []
         for number in range(1, rounds + 1):
-            for scenario, run in runners.items():
+            # Shuffled, or autovacuum, which wakes each minute, could always hit the same one.
+            for scenario, run in random.sample(list(runners.items()), len(runners)):
                 rates[scenario].append(round(run()))
                 say(f"Round {number}, {scenario}: {rates[scenario][-1]:,} a second")
             if Scenario.LATENCY in scenarios:

@@ -55,8 +55,13 @@ class Migrated:
     paused_seconds: float
 
 
-def migrate(admin_url: str, service_url: str, time_zone: str | None = None) -> Migrated:
-    """Safe to repeat, and to run from several places at once."""
+def migrate(
+    admin_url: str, service_url: str, time_zone: str | None = None, may_copy: bool = False
+) -> Migrated:
+    """Safe to repeat, and to run from several places at once.
+
+    A ledger that has wallets is put into shards only with `may_copy`, since its writes pause.
+    """
     service = conninfo_to_dict(service_url)
     login, password = str(service.get("user") or ""), str(service.get("password") or "") or None
     config = Config()
@@ -93,11 +98,13 @@ def migrate(admin_url: str, service_url: str, time_zone: str | None = None) -> M
             _check_time_zone(admin, time_zone)
             while admin.execute("SELECT make_next_partition()").fetchall()[0][0]:
                 pass
-            started = time.monotonic()
+            started, tables = time.monotonic(), _tables_to_copy(admin) if citus else []
+            if tables and not may_copy:
+                citus = None
             if citus:
                 # Citus copies a role that is older than itself only if some table depends on it.
                 admin.execute(sql.SQL("GRANT SELECT ON ledger TO {}").format(sql.Identifier(login)))
-                _distribute(admin, connection, roles)
+                _distribute(admin, connection, roles, tables)
         paused_seconds = time.monotonic() - started
         if citus:
             # After the commit, since the workers must already see the roles.
@@ -106,10 +113,17 @@ def migrate(admin_url: str, service_url: str, time_zone: str | None = None) -> M
     return Migrated(was=was, now=revisions[0], citus=citus, paused_seconds=paused_seconds)
 
 
-def _distribute(admin: Connection, connection: sqlalchemy.Connection, roles: Roles) -> None:
-    """A table's own rows are dropped only once its shards are seen to have the same."""
+def _tables_to_copy(admin: Connection) -> list[str]:
     tables = [name for (name,) in admin.execute(_UNDISTRIBUTED)]
-    if "wallets" not in tables or not admin.execute("SELECT FROM wallets LIMIT 1").rowcount:
+    in_use = "wallets" in tables and admin.execute("SELECT FROM wallets LIMIT 1").rowcount
+    return tables if in_use else []
+
+
+def _distribute(
+    admin: Connection, connection: sqlalchemy.Connection, roles: Roles, tables: list[str]
+) -> None:
+    """A table's own rows are dropped only once its shards are seen to have the same."""
+    if not tables:
         return run_scripts(connection, "citus", roles)
     # In the order that a commit takes them, so that none deadlocks with us.
     admin.execute(f"LOCK {', '.join(tables)}".encode())

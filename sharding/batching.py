@@ -176,7 +176,7 @@ class Batcher(Generic[Item, Result]):
                     await self._run(connection, jobs, lane.width)
         except BlockedError as blocked:
             self._step_aside(lane, jobs, blocked.key)
-            return False
+            return blocked.key is None
         except Exception as error:
             return await self._recover(lane, jobs, error)
         for job in jobs:

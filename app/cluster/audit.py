@@ -1,9 +1,10 @@
 """Shows that shards have all that they had before a change, while writes go on."""
 
+import json
 from collections import Counter
 from typing import Any
 
-from sharding.cluster.coordinator import ClusterError, Coordinator, ShardGroup
+from sharding.cluster.coordinator import Coordinator, DamageError, ShardGroup
 
 # A commit refuses an event older than 5 seconds, so nothing can still appear behind this.
 SETTLED_SECONDS = 10
@@ -17,7 +18,7 @@ _COUNTS = ", ".join(f"(SELECT count(*) FROM {{{name}}}) AS {name}" for name in _
 # One statement, so one snapshot of the shard.
 _MEASURE = f"""
     SELECT {_COUNTS}, count(*) AS settled, coalesce(sum(hash_record_extended(e, 0)), 0) AS digest
-    FROM {{ledger_events}} AS e WHERE created_at < 'CUT_OFF'
+    FROM {{ledger_events}} AS e WHERE created_at < {{cut_off}}
 """
 _BROKEN = """
     SELECT wallet_id FROM {wallets} FULL JOIN (
@@ -32,10 +33,25 @@ _BROKEN = """
 """
 
 
+_LATEST = "SELECT wallet_id, version, last_hash FROM {wallets} WHERE updated_at >= {cut_off}"
+# With the chain of hashes, a wallet's latest event vouches for those before it.
+_ARRIVED = """
+    SELECT count(*) FROM json_to_recordset({latest}) AS old (
+        wallet_id uuid, version bigint, last_hash bytea)
+    JOIN {ledger_events} AS e
+        ON (e.wallet_id, e.sequence, e.hash) = (old.wallet_id, old.version, old.last_hash)
+"""
+
+
 class LedgerAudit:
     def measure(self, coordinator: Coordinator, shards: list[ShardGroup]) -> dict[str, Any]:
         cut_off = coordinator.value(f"SELECT now() - interval '{SETTLED_SECONDS} s'").isoformat()
         return {"cut_off": cut_off, **_measure(coordinator, shards, cut_off)}
+
+    def witness(
+        self, coordinator: Coordinator, old_copy: ShardGroup, before: dict[str, Any]
+    ) -> dict[str, Any]:
+        return {"latest": coordinator.ask_shard(old_copy, _LATEST, cut_off=before["cut_off"])}
 
     def compare(
         self, coordinator: Coordinator, shards: list[ShardGroup], before: dict[str, Any]
@@ -48,20 +64,26 @@ class LedgerAudit:
         ]
         if (after["settled"], after["digest"]) != (before["settled"], before["digest"]):
             faults.append(f"the events before {before['cut_off']} are not the same")
+        meanwhile = "The old copy could not be read, so writes made meanwhile are not compared"
+        if (latest := before.get("latest")) is not None:
+            found = [coordinator.ask_shard(s, _ARRIVED, latest=json.dumps(latest)) for s in shards]
+            if missing := len(latest) - sum(rows[0]["count"] for rows in found):
+                faults.append(f"{missing} wallets lack their last write to the old copy")
+            meanwhile = f"The {len(latest):,} wallets written meanwhile have all of those writes"
         for shard in shards:
             for row in coordinator.ask_shard(shard, _BROKEN):
                 faults.append(f"wallet wal_{row['wallet_id']} does not match its events")
         if faults:
             ids = ", ".join(str(shard.shard_id) for shard in shards)
-            raise ClusterError(f"Shard {ids} is damaged: {'; '.join(faults)}.")
+            raise DamageError(f"Shard {ids} is damaged: {'; '.join(faults)}.")
         return (
             f"{after['wallets']:,} wallets match their {after['ledger_events']:,} events, "
-            f"and the {after['settled']:,} older ones are unchanged"
+            f"and the {after['settled']:,} older ones are unchanged. {meanwhile}"
         )
 
 
 def _measure(coordinator: Coordinator, shards: list[ShardGroup], cut_off: str) -> Counter[str]:
     totals: Counter[str] = Counter()
     for shard in shards:
-        totals.update(coordinator.ask_shard(shard, _MEASURE.replace("CUT_OFF", cut_off))[0])
+        totals.update(coordinator.ask_shard(shard, _MEASURE, cut_off=cut_off)[0])
     return totals

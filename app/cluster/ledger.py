@@ -42,6 +42,10 @@ _ROLES = """
     WHERE rolname = reader_role OR rolcanlogin AND oid IN (
         SELECT member FROM pg_auth_members WHERE roleid = quote_ident(writer_role)::regrole)
 """
+_LOCKED_BY_ANOTHER = """
+    SELECT true FROM pg_locks JOIN pg_database ON oid = database AND datname = current_database()
+    WHERE locktype = 'advisory' AND objid::bigint = %s AND objsubid = 1 AND pid <> pg_backend_pid()
+"""
 # Walks back from each recent wallet's newest event, so it reads little history.
 _HOTTEST = """
     SELECT wallet_id, kind = 'employer' AS is_employer, version - coalesce((
@@ -69,7 +73,13 @@ def change_lock(coordinator: Coordinator) -> int:
 
 def diagnose(coordinator: Coordinator) -> list[Finding]:
     roles = [role for (role,) in coordinator.rows(_ROLES)]
-    return [*examine(coordinator, roles), *_check_schema(coordinator)]
+    findings = [*examine(coordinator, roles), *_check_schema(coordinator)]
+    if not coordinator.value(_LOCKED_BY_ANOTHER, change_lock(coordinator)):
+        return findings
+    # Its slot and its half-made tables look like leftovers.
+    problem = "A change is running, so slots and orphaned shards were not checked."
+    running = Finding("stuck_slots", "warning", "all", problem, "Check again when it ends.")
+    return [running, *(f for f in findings if f.check not in ("stuck_slots", "orphaned_shards"))]
 
 
 def _check_schema(coordinator: Coordinator) -> Iterator[Finding]:

@@ -10,7 +10,7 @@ import msgspec
 
 from app.corrections.schemas import Adjustment
 from app.ledger import accounts
-from app.ledger.accounts import PREFUNDED, Legs, available, pocket_of
+from app.ledger.accounts import PREFUNDED, SUSPENSE, Legs, available, pocket_of
 from app.ledger.commands import DONE, Answer, Command, Decision, Subject
 from app.ledger.events import Fact
 from app.ledger.ids import transaction_id
@@ -144,16 +144,26 @@ class Undo(Command, kw_only=True):
         if mistake.subject.scope == PURCHASE:
             self._unsay(booking)
             if not any(booking.legs.values()):
-                # The processor's messages have given it all back, or replaced it.
-                raise already_reversed()
+                # Other messages have given it all back, or keep the money where it is.
+                raise not_reversible() if booking.position.pockets else already_reversed()
+            self._check_not_cleared(wallet, booking.legs)
             return booking.decision(posted(wallet), fact, details)
 
-        decision = _post(wallet, fact, {name: -amount for name, amount in mistake.legs.items()})
+        legs = {name: -amount for name, amount in mistake.legs.items()}
+        self._check_not_cleared(wallet, legs)
+        decision = _post(wallet, fact, legs)
         if decision.fact is not fact:
             return decision
         # A credit's money is now in transit again, until the employer's wallet takes it back.
         due_at = now if mistake.type == "funding" else None
         return decision._replace(position=encode_position(booking.position), due_at=due_at)
+
+    def _check_not_cleared(self, wallet: Wallet, legs: Legs) -> None:
+        """A refund that has left suspense by an adjustment would be given back twice."""
+        is_refund = self.mistake.type in ("refund", "chargeback") and wallet.kind == Kind.EMPLOYEE
+        waiting = max(0, dict(wallet.suspense or ()).get(self.mistake.name, 0))
+        if is_refund and legs.get(SUSPENSE, 0) > waiting:
+            raise not_reversible()
 
     def _unsay(self, booking: Booking) -> None:
         """Takes the message out of its purchase, whose other messages keep their effect."""
@@ -166,22 +176,31 @@ class Undo(Command, kw_only=True):
             # From the pockets that it went to, or meal money would pay for free money.
             for account, leg in reversed(mistake.legs.items()):
                 part = min(-leg, booking.needed - sum(drawn for _, drawn in booking.drawn))
-                if (pocket := pocket_of(account)) and part > 0:
+                if (pocket := pocket_of(account)) and account != accounts.held(pocket) and part > 0:
                     booking.drawn.append((pocket, part))
         else:
             position.kept = position.returned
             added = (mistake.details or {}).get("added", amount)
             if mistake.type == "capture" and mistake.original_external_id:
-                position.captured -= amount
+                position.captured = max(0, position.captured - amount)
+            elif mistake.type == "capture" and (mistake.details or {}).get("apart"):
+                position.apart -= amount
             elif mistake.type == "capture":
                 position.presented -= amount
             elif position.advised is None:
                 position.authorized -= added
             else:
                 position.advised = max(0, position.advised - added)
+            if mistake.type == "purchase" and added > 0:
+                # With it goes the part of the captures that only confirmed it.
+                position.captured = max(0, position.captured - added)
         if booking.needed > sum(drawn for _, drawn in booking.drawn):
             raise not_reversible()
+        # At the cost of the merchant that it paid, who may not be the one paid last.
+        last_paid = position.merchant_id
+        position.merchant_id = mistake.merchant_id or last_paid
         booking.book()
+        position.merchant_id = last_paid
 
 
 class TakeBackFunding(Command, kw_only=True):

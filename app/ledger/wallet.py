@@ -71,9 +71,11 @@ class Wallet(msgspec.Struct, kw_only=True):
         self.version = event.sequence
         self.updated_at = event.created_at
         self.balances = event.balances
-        if event.card_ref or event.type == "expiry":
+        in_suspense = accounts.SUSPENSE in event.leg_accounts
+        # What an admin clears from suspense into a pocket is a refund too.
+        if event.card_ref or event.type == "expiry" or in_suspense:
             self.spending.count(event, program)
-        if accounts.SUSPENSE in event.leg_accounts:
+        if in_suspense:
             self.suspense = suspense_after(self.suspense, event)
         if details := event.details:
             if event.card_ref and "card_status" in details:

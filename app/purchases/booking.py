@@ -67,6 +67,10 @@ class Booking:
             self.drawn.append((first_pocket, missing))
         return missing
 
+    def can_pay(self, mcc: str, amount: int) -> bool:
+        ways = self.program.ways_to_pay(mcc, self.wallet.employer_id)
+        return any(not self._try(way, amount)[0] for way in ways)
+
     def _try(self, pockets: list[str], amount: int) -> tuple[int, Stack]:
         drawn = []
         for pocket in pockets:
@@ -125,7 +129,7 @@ class Booking:
         barred = 0
         if paid < 0:
             # By law, benefit money can't become another kind, nor be made by a refund.
-            bound = self.wallet.spending.paid_out.get(pocket, 0)
+            bound = max(0, self.wallet.spending.paid_out.get(pocket, 0))
             barred = max(0, -paid - (bound if pocket in self.program.pockets else 0))
             self.legs[SUSPENSE] -= barred
         self.legs.update(self.wallet.debit(pocket, paid + barred + to_hold))

@@ -37,9 +37,11 @@ class Position(msgspec.Struct, omit_defaults=True):
     final: bool = False
     # A capture that named no authorization, and so began the purchase.
     presented: int = 0
+    # A capture that named none, but has the id of one. Nothing about that purchase lowers it.
+    apart: int = 0
     reversed: int = 0
     fully_reversed: bool = False
-    # The part of the total whose hold has expired.
+    # What expiries have released.
     lapsed: int = 0
     # Refunds and chargebacks.
     refunded: int = 0
@@ -63,7 +65,7 @@ class Position(msgspec.Struct, omit_defaults=True):
 
     @property
     def total(self) -> int:
-        return self.authorized if self.advised is None else self.advised
+        return self.authorized if self.advised is None else max(0, self.advised - self.presented)
 
     @property
     def standing(self) -> int:
@@ -90,10 +92,13 @@ class Position(msgspec.Struct, omit_defaults=True):
             # A capture only confirms what the purchase has paid, unless it is for more.
             charged = max(charged, self.standing)
         elif not self.final:
-            held = max(0, min(self.standing - self.captured, self.total - self.lapsed))
+            held = max(0, self.standing - self.captured - self.lapsed)
         if not self.fully_reversed:
-            charged += max(0, self.presented - self.reversed)
-        charged = max(charged, min(self.kept, self.refunded))
+            presented = (
+                self.presented if self.advised is None else min(self.presented, self.advised)
+            )
+            charged += max(0, presented - self.reversed)
+        charged = max(charged + self.apart, min(self.kept, self.refunded))
         return Target(held, charged, min(self.refunded, charged))
 
 

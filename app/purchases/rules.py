@@ -12,6 +12,7 @@ from app.ledger.accounts import payable
 from app.ledger.commands import DONE, Answer, Command, Decision
 from app.ledger.events import Fact
 from app.ledger.program import Program
+from app.ledger.spending import Spent
 from app.ledger.wallet import CardStatus, Kind, Wallet
 from app.purchases.booking import Booking
 from app.purchases.declines import DECLINED
@@ -121,11 +122,14 @@ class Authorize(CardMessage, kw_only=True):
         if not message.amount:
             return Decision(self._approval(booking, 0), self.fact("verification"))
 
+        if position.lapsed:
+            # A capture since the expiry has used up that much of it.
+            position.lapsed = max(0, min(position.lapsed, position.standing - position.captured))
         position.note_mode(message.capture, by_increment=increment)
         position.authorized += message.amount
         if position.advised is not None and position.authorized > position.advised and increment:
             return self._decline("already_advised")
-        if not position.standing and not absorbed:
+        if not position.standing:
             # It still uses up the reversals, which a later increment must not meet again.
             booking.book(message.merchant_id)
             fact = self.fact("decline")
@@ -140,7 +144,20 @@ class Authorize(CardMessage, kw_only=True):
                 return self._decline("insufficient_funds")
             position.authorized -= message.amount - approved
         booking.book(message.merchant_id)
-        if not absorbed and (decline := self._check_risk(booking)):
+        spent = booking.spent[0] if booking.spent else None
+        total = sum(amount for _, amount in position.days)
+        if increment and position.final and position.mode == "hold":
+            # It holds nothing, but the merchant will rely on it, so it must be affordable.
+            more = min(message.amount, position.standing - position.captured)
+            if more > 0 and not booking.can_pay(mcc, more):
+                return self._decline("insufficient_funds")
+            spent, total = Spent(program.day_of(booking.now), more, 0), total + more
+        if (
+            spent
+            and spent.amount > 0
+            and not absorbed
+            and (decline := self._check_risk(booking, spent, total))
+        ):
             return decline
 
         details: dict[str, Any] = {"added": 0 if position.advised is not None else approved}
@@ -150,12 +167,8 @@ class Authorize(CardMessage, kw_only=True):
             return self._approve(booking, mcc, approved, None)
         return self._approve(booking, mcc, approved, details)
 
-    def _check_risk(self, booking: Booking) -> Decision | None:
-        """Only for a request that spends more."""
-        if not booking.spent or booking.spent[0].amount <= 0:
-            return None
-        wallet, program, spent = booking.wallet, booking.program, booking.spent[0]
-        total = sum(amount for _, amount in booking.position.days)
+    def _check_risk(self, booking: Booking, spent: Spent, total: int) -> Decision | None:
+        wallet, program = booking.wallet, booking.program
         if passed := limit_passed(wallet, program, spent, total):
             kind = "count" if passed.endswith("count") else "amount"
             return self._decline(f"{kind}_limit_exceeded", limit=passed)
@@ -212,6 +225,9 @@ class PostCapture(CardMessage, kw_only=True):
         if message.original_external_id:
             position.captured += message.amount
             position.final |= message.final
+        elif position.authorized and not position.mode_is_a_guess:
+            position.apart += message.amount
+            return self.post(booking, apart=True)
         else:
             position.presented += message.amount
         return self.post(booking, final=message.final)
@@ -270,6 +286,6 @@ class ExpireHold(Command):
             original_external_id=self.subject.external_id,
             merchant_id=position.merchant_id,
         )
-        position.lapsed = position.total
+        position.lapsed += position.held
         booking.book()
         return booking.decision(DONE, fact, {})

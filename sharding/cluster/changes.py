@@ -16,7 +16,13 @@ import msgspec
 import psycopg
 from psycopg.types.json import Jsonb
 
-from sharding.cluster.coordinator import ClusterError, Coordinator, ShardGroup, parse_node
+from sharding.cluster.coordinator import (
+    ClusterError,
+    Coordinator,
+    DamageError,
+    ShardGroup,
+    parse_node,
+)
 from sharding.cluster.plans import Part, Step
 from sharding.cluster.survey import moving_now
 
@@ -28,6 +34,8 @@ CLEAN_UP_SECONDS = 60
 PROGRESS_SECONDS = 1.0
 LOOKS_PER_CHECK = 10
 
+# Citus never drops what it noted for a node that has left.
+_TO_CLEAN = "SELECT count(*) FROM pg_dist_cleanup JOIN pg_dist_node ON groupid = node_group_id"
 # Citus would wait two hours for a subscription that fails again and again.
 _FAILING = """
     SELECT subname FROM pg_stat_subscription_stats
@@ -40,10 +48,15 @@ class Audit(Protocol):
 
     def measure(self, coordinator: Coordinator, shards: list[ShardGroup]) -> dict[str, Any]: ...
 
+    def witness(
+        self, coordinator: Coordinator, old_copy: ShardGroup, before: dict[str, Any]
+    ) -> dict[str, Any]:
+        """More for `before`, from the copy that the cutover has frozen."""
+
     def compare(
         self, coordinator: Coordinator, shards: list[ShardGroup], before: dict[str, Any]
     ) -> str:
-        """Says what it found, or raises ClusterError if something was lost."""
+        """Says what it found, or raises DamageError if something was lost."""
 
 
 class Checked(msgspec.Struct):
@@ -80,7 +93,7 @@ class Changes:
         recovered = coordinator.run_on(nodes, "SELECT recover_prepared_transactions()")
         if any(isinstance(result, ClusterError) for result in recovered.values()):
             return False
-        while coordinator.value("SELECT count(*) FROM pg_dist_cleanup"):
+        while coordinator.value(_TO_CLEAN):
             if time.monotonic() > deadline:
                 return False
             coordinator.rows("CALL citus_cleanup_orphaned_resources()")
@@ -98,11 +111,19 @@ class Changes:
     def settle(self) -> None:
         self._coordinator.rows("UPDATE shard_changes SET parts = NULL WHERE parts IS NOT NULL")
 
-    def check_unchecked(self) -> list[Checked]:
+    def check_unchecked(self, witnessed: dict[str, Any] | None = None) -> list[Checked]:
         coordinator, checked = self._coordinator, []
         for row in coordinator.rows("SELECT * FROM shard_changes WHERE proof IS NULL"):
             shards = self._shards_within(row.low, row.high)
-            proof = self._audit.compare(coordinator, shards, row.measured)
+            try:
+                proof = self._audit.compare(coordinator, shards, row.measured | (witnessed or {}))
+            except DamageError as error:
+                # Citus then forgets the old copies, which it would drop within seconds.
+                coordinator.rows("DELETE FROM pg_dist_cleanup WHERE policy_type = 2")
+                raise DamageError(
+                    f"{error} Any copy from before the {row.kind} that is still on {row.source} "
+                    "is kept. See the DBA's runbook."
+                ) from None
             update = "UPDATE shard_changes SET proof = %s WHERE started_at = %s"
             coordinator.rows(update, proof, row.started_at)
             checked.append(Checked(row.kind, row.shard_id, [s.shard_id for s in shards], proof))
@@ -133,8 +154,12 @@ class Changes:
         coordinator.rows(
             "UPDATE shard_changes SET done_at = now() WHERE started_at = %s", started_at
         )
+        witnessed = None
+        # Citus may have dropped it already.
+        with suppress(ClusterError):
+            witnessed = self._audit.witness(coordinator, shard, measured)
         on_phase("Checking")
-        return self.check_unchecked()[-1]
+        return self.check_unchecked(witnessed)[-1]
 
     def _shards_within(self, low: int, high: int) -> list[ShardGroup]:
         return [s for s in self._coordinator.shards() if low <= s.low and s.high <= high]

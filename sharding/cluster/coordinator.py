@@ -35,6 +35,10 @@ class ClusterError(Exception):
     pass
 
 
+class DamageError(ClusterError):
+    """A shard lacks what it had."""
+
+
 class Member(NamedTuple):
     node: Node
     node_id: int
@@ -152,10 +156,14 @@ class Coordinator:
     def ask_here(self, query: str) -> list[Any]:
         return list(json.loads(self.value(_as_json(query))))
 
-    def ask_shard(self, shard: ShardGroup, query: str) -> list[Any]:
-        """Only reads. In the query, {name} stands for that table's shard in this group."""
+    def ask_shard(self, shard: ShardGroup, query: str, **values: str) -> list[Any]:
+        """Only reads. In the query, {name} is one of `values`, or that table's shard."""
         names = {name: f"{name}_{id_}" for name, id_ in self.colocated()[shard.low].items()}
-        return list(json.loads(self.must_run_on(shard.node, _as_json(query.format(**names)))))
+        # It differs in an old copy of a shard that has been split.
+        names[self.table] = f"{self.table}_{shard.shard_id}"
+        literals = {name: psycopg.sql.quote(value) for name, value in values.items()}
+        filled = query.format(**names, **literals)
+        return list(json.loads(self.must_run_on(shard.node, _as_json(filled))))
 
 
 def _as_json(query: str) -> str:

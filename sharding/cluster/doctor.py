@@ -145,7 +145,10 @@ def _check_logins(
         failed: dict[Node, list[str]] = {}
         for source_host, source_port, host, port, works in links:
             source, target = Node(source_host, source_port), Node(host, port)
-            if works is False and {source, target} <= nodes:
+            if works is None and source == target and source in nodes:
+                # The coordinator could not log in there to ask.
+                failed.setdefault(coordinator.members()[0].node, []).append(str(source))
+            elif works is False and {source, target} <= nodes:
                 failed.setdefault(source, []).append(str(target))
         for source, targets in failed.items():
             problem = f"It can't log in to {', '.join(targets)} as {role}."

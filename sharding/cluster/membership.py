@@ -45,6 +45,9 @@ def check_removable(coordinator: Coordinator, node: Node) -> None:
 
 def remove_node(coordinator: Coordinator, node: Node) -> None:
     check_removable(coordinator, node)
+    if isinstance(coordinator.run_on([node], "SELECT 1")[node], ClusterError):
+        # Or Citus would try to tell it too.
+        coordinator.rows("SELECT citus_disable_node(%s, %s::integer, synchronous => true)", *node)
     coordinator.rows("SELECT citus_remove_node(%s, %s::integer)", *node)
 
 

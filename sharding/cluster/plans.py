@@ -64,11 +64,13 @@ def plan_rebalance(coordinator: Coordinator, survey: Survey, by: Measure) -> Pla
 
 
 def plan_drain(coordinator: Coordinator, survey: Survey, node: Node) -> Plan:
-    coordinator.member(node)
+    member = coordinator.member(node)
     if not any(other.takes_shards and other.node != str(node) for other in survey.nodes):
         raise ClusterError(f"No node but {node} takes shards. Add one first.")
     with coordinator.connection.transaction(force_rollback=True):
-        coordinator.rows("SELECT citus_set_node_property(%s, %s, 'shouldhaveshards', false)", *node)
+        # Citus's own function for this would lock the list of nodes, and so fail a running move.
+        shut = "UPDATE pg_dist_node SET shouldhaveshards = false WHERE nodeid = %s"
+        coordinator.rows(shut, member.node_id)
         moves = _moves(coordinator, survey, _STRATEGIES["size"], drain_only=True)
     return _plan(survey, [move for move in moves if move.source == str(node)], emptied=str(node))
 

@@ -21,6 +21,12 @@ SERVER_FACTS = f"""
             'checkpointer', 'walwriter', 'walsender', 'archiver', 'walsummarizer', 'parallel worker'
         )) AS workers,
         (SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'walsender') AS senders,
+        ARRAY(
+            SELECT coalesce('ROLE ' || nullif(setrole, 0)::regrole, 'ROLE ALL')
+                || coalesce(' IN DATABASE ' || quote_ident(datname), '')
+            FROM pg_db_role_setting LEFT JOIN pg_database ON oid = setdatabase
+            WHERE coalesce(datname = current_database(), true)
+                AND setconfig::text ~* 'synchronous_commit=(off|false|no|0)') AS hasty,
         ARRAY(SELECT jsonb_build_array(slot_name, active) FROM pg_replication_slots) AS slots,
         ARRAY(
             SELECT gid FROM pg_prepared_xacts
@@ -46,6 +52,12 @@ def check_server(node: str, facts: dict[str, Any], sharded: bool) -> Iterator[Fi
     for name in ("fsync", "synchronous_commit", "full_page_writes"):
         if settings[name] == "off":
             yield wrong("durability", name, "on", "a crash can lose commits", restart=False)
+
+    for who in facts["hasty"]:
+        problem = f"synchronous_commit is off for {who}: a crash can lose its commits."
+        yield Finding(
+            "durability", "error", node, problem, f"ALTER {who} RESET synchronous_commit;"
+        )
 
     for name, active in facts["slots"]:
         if not active:

@@ -28,7 +28,7 @@ CREATE DOMAIN balances AS jsonb CONSTRAINT balances_not_negative CHECK (
     jsonb_typeof(value) = 'object' AND NOT value @? 'strict $.* ? (@ < 0 || @.type() != "number")'
 );
 
--- Statistics on arrays, JSON and hashes cost a busy node half of its time, and no plan uses them.
+-- Statistics on JSON, text and hashes cost a busy node time, and no plan uses them.
 CREATE PROCEDURE analyze_only(busy regclass, wanted name[]) LANGUAGE plpgsql AS $$
 BEGIN
     EXECUTE (

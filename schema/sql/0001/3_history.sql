@@ -57,13 +57,12 @@ BEGIN
         CONTINUE WHEN to_regclass(partition_name) IS NOT NULL;
         -- `bolso cluster` holds this lock while it moves shards.
         PERFORM pg_advisory_xact_lock('ledger_events'::regclass::oid::bigint);
-        -- Attached afterwards, since Citus can't set the statistics of a distributed table.
         -- Without the CHECK, a split would scan the partition while the shard's writes wait.
-        EXECUTE format('CREATE TABLE %I (LIKE ledger_events INCLUDING CONSTRAINTS,'
-            ' CONSTRAINT in_its_month CHECK (created_at >= %L AND created_at < %L))',
-            partition_name, month AT TIME ZONE zone, (month + interval '1 month') AT TIME ZONE zone);
-        CALL analyze_only(partition_name::regclass, '{wallet_id, sequence, created_at, type}');
-        EXECUTE format('ALTER TABLE ledger_events ATTACH PARTITION %I FOR VALUES FROM (%L) TO (%L)',
+        -- ANALYZE of its arrays is costly, and Citus copies no column's statistics target to a
+        -- partition's shards, so it runs only at each tenfold growth.
+        EXECUTE format('CREATE TABLE %I PARTITION OF ledger_events'
+            ' (CONSTRAINT in_its_month CHECK (created_at >= %2$L AND created_at < %3$L))'
+            ' FOR VALUES FROM (%2$L) TO (%3$L) WITH (autovacuum_analyze_scale_factor = 9)',
             partition_name, month AT TIME ZONE zone, (month + interval '1 month') AT TIME ZONE zone);
         CALL keep_as_history(partition_name::regclass);
         RETURN partition_name;

@@ -56,6 +56,14 @@ def waiting(api, wallet):
         ("buy 40; chargeback 40", "chargeback", "refund 40", "meal=100 free=50"),
         ("chargeback 40", "chargeback", "buy 40", "meal=60 free=50 shop=40"),
         ("buy 40; refund 50 alone", "refund", "", "meal=60 free=50 shop=40"),
+        ("buy 40; capture 40", "purchase", "", "meal=100 free=50"),
+        ("buy 30; capture 44 elsewhere", "capture", "", "meal=70 free=50 shop=30"),
+        (
+            "hold 120; capture 50 partly; refund 20",
+            "refund",
+            "",
+            "free=30 free:held=20 meal:held=50 shop=50",
+        ),
         ("fund 5 food", "adjustment", "", "meal=100 free=50"),
     ],
 )
@@ -172,6 +180,15 @@ def test_a_cleared_refund_is_not_paid_again_when_its_capture_comes(api, holder):
     expect(api.adjust(holder.wallet, "suspense", MEAL, 20), 201)
     play(api, holder, "capture 40", "p")
     assert api.books(holder.wallet) == {"meal": 90, "free": 50, "shop": 10}
+    play(api, holder, "chargeback 30", "p")
+    assert api.balances(holder) == {"meal": 100, "free": 50}
+
+
+@pytest.mark.parametrize("script", ["refund 30", "refund 30 alone"])
+def test_a_cleared_refund_cannot_be_reversed_too(api, holder, script):
+    play(api, holder, script)
+    expect(api.adjust(holder.wallet, "suspense", "merchant:shop:payable", 30), 201)
+    assert expect(undo(api, last(api, holder, "refund")), 409)["code"] == "not_reversible"
 
 
 def test_an_unknown_cards_capture_is_moved_to_its_owner(api, holder):

@@ -26,7 +26,9 @@ def test_a_hold_lasts_as_long_as_its_mcc_says(issuer):
     # An increment holds only its own amount, and a capture still posts.
     play(issuer, holder, "increment 5", "p")
     assert issuer.books(holder.wallet) == {"meal": 70, "meal:held": 15, "shop": 15}
-    play(issuer, holder, "capture 30", "p")
+    play(issuer, holder, "capture 3 partly", "p")
+    assert issuer.books(holder.wallet) == {"meal": 70, "meal:held": 12, "shop": 18}
+    play(issuer, holder, "capture 27", "p")
     assert issuer.books(holder.wallet) == {"meal": 45, "meal:held": 10, "shop": 45}
 
 

@@ -66,6 +66,17 @@ RULES = {
         "advise 40 first held; increment 5",
         "meal=55 meal:held=45",
     ),
+    "an advice of a lone capture": ("capture 40 first; advise 55", "meal=45 shop=55"),
+    "or one that lowers it": ("advise 25; capture 40 first", "meal=75 shop=25"),
+    "an advice of nothing approves nothing": ("advise 0; buy 40 -> 12", ""),
+    "a late increment must be affordable": (
+        "hold 40; capture 40; increment 111 -> 51; increment 110",
+        "meal=60 shop=40",
+    ),
+    "a capture that shares an id still posts": (
+        "buy 9; reverse; capture 40 first",
+        "meal=60 shop=40",
+    ),
     "a full reversal": ("buy 120; reverse", ""),
     "of a hold": ("hold 120; reverse", ""),
     "of a capture that began the purchase": ("capture 120 first; reverse", ""),

@@ -20,6 +20,7 @@ def limits(**values):
         (limits(purchase_amount=50), "buy 50 alone; buy 51 -> 61", "purchase_amount"),
         (limits(purchase_amount=50), "hold 40; increment 10; increment 1 -> 61", "purchase_amount"),
         (limits(day_amount=50), "buy 30 alone; hold 20; buy 1 alone -> 61", "day_amount"),
+        (limits(day_amount=50), "hold 40; capture 40; increment 11 -> 61", "day_amount"),
         (limits(month_amount=50), "buy 30 alone; buy 21 -> 61", "month_amount"),
         (
             limits(day_count=2),

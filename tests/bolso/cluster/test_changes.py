@@ -8,6 +8,9 @@ from threading import Event
 import psycopg
 import pytest
 
+from app.cluster.audit import LedgerAudit
+from app.cluster.ledger import connect
+from sharding.cluster.coordinator import DamageError
 from tests.support.client import Client, expect, new_id
 from tests.support.deployment import eventually
 
@@ -59,6 +62,17 @@ def assert_clean(dba):
         dba.local.servers
     )
     assert [f for f in dba.json("doctor")["findings"] if "may leak" not in f["problem"]] == []
+
+
+def drop_orphans(dba, port):
+    number = [server.port for server in dba.local.servers].index(port)
+    with psycopg.connect(dba.database.node_urls[number]) as connection:
+        connection.execute("SET citus.show_shards_for_app_name_prefixes = '*'")
+        for (name,) in connection.execute(
+            r"SELECT relname FROM pg_class WHERE relkind IN ('r', 'p') AND relname ~ '_\d{6}$'"
+            " AND right(relname, 6)::bigint NOT IN (SELECT shardid FROM pg_dist_shard)"
+        ).fetchall():
+            connection.execute(f"DROP TABLE IF EXISTS {name}")
 
 
 def test_status_and_locate_find_a_hot_wallet(dba, api):
@@ -148,6 +162,7 @@ def test_a_transaction_in_the_way_of_a_cutover_stalls_no_purchase_for_good(dba, 
         # The lock that any write to the shard takes.
         idle.execute("SELECT lock_shard_metadata(5, ARRAY[%s::bigint])", [shard])
         eventually(lambda: "Trying again" in process.log.read_text())
+        assert "A change is running" in dba.run("doctor").stdout
     assert process.wait(120) == 0, process.log.read_text()
     assert_clean(dba)
 
@@ -159,6 +174,9 @@ def test_a_check_that_sees_a_lost_event_stops_a_split_which_later_carries_on(dba
     dba.on(0, "UPDATE wallets SET version = version + 1 WHERE wallet_id = %s", [key])
     assert f"wallet {wallet} does not match its events" in dba.refusal("split", shard, "--yes")
     dba.on(0, "UPDATE wallets SET version = version - 1 WHERE wallet_id = %s", [key])
+    [kept] = [f for f in dba.json("doctor")["findings"] if f["check"] == "orphaned_shards"]
+    assert kept["node"] == f"127.0.0.1:{port}"
+    drop_orphans(dba, port)
     again = dba.json("split", shard, "--yes")
     assert [len(checked["shards"]) for checked in again["checked"]] == [2, 1, 1]
     assert {dba.placement()[part] for part in again["checked"][0]["shards"]} == {
@@ -170,9 +188,24 @@ def test_a_shard_is_split_while_its_wallet_is_updated_all_the_time(dba, api):
     key = wallet_of(api, "load-11").removeprefix("wal_")
     shard, port = dba.place_of(key)
     with buying(api, ["load-11"] * 3):
-        dba.json("split", shard, "--yes")
+        proof = dba.json("split", shard, "--yes")["checked"][0]["proof"]
+    assert "The 0 wallets" not in proof
     assert shard not in dba.placement()
     assert dba.place_of(key)[1] == port
+
+
+def test_the_check_sees_a_last_write_that_only_the_old_copy_has(dba, api):
+    audit = LedgerAudit()
+    with connect(dba.database.admin_url) as coordinator:
+        place = dba.place_of(wallet_of(api, "load-12").removeprefix("wal_"))[0]
+        shards = [shard for shard in coordinator.shards() if shard.shard_id == place]
+        before = audit.measure(coordinator, shards)
+        expect(api.buy("load-12", 1), 201)
+        before |= audit.witness(coordinator, shards[0], before)
+        assert "have all of those writes" in audit.compare(coordinator, shards, before)
+        before["latest"][0]["version"] += 1
+        with pytest.raises(DamageError, match="1 wallets lack their last write"):
+            audit.compare(coordinator, shards, before)
 
 
 def test_the_drill_from_two_workers_to_three_and_back(dba, api):
@@ -184,9 +217,13 @@ def test_the_drill_from_two_workers_to_three_and_back(dba, api):
     assert Counter(dba.placement().values()).keys() == {dba.address(1), dba.address(2)}
     assert len(dba.placement()) == shards + 3
 
-    # A node that has left can join again.
+    # A node that has left can join again, and can leave when it is dead.
     dba.json("add-node", dba.address(3), "--yes")
     assert_clean(dba)
+    with dba.killed(dba.local.servers[3].port):
+        assert "DOWN" in dba.run("status", "--seconds=1").stdout
+        dba.json("remove-node", dba.address(3), "--yes")
+    eventually(lambda: dba.run("doctor").returncode == 0)
 
 
 def test_a_plain_ledger_is_distributed_in_place_and_then_grows(plain_dba):
@@ -196,6 +233,10 @@ def test_a_plain_ledger_is_distributed_in_place_and_then_grows(plain_dba):
     holder = api.holder(meal=10**6)
     expect(api.buy(holder.card, 500, external_id="hold", capture=False), 201)
     reader = deployment.token("cardholder", wallet_id=holder.wallet)
+
+    # As after a `distribute` that was stopped.
+    dba.on(0, "CREATE EXTENSION citus")
+    assert "plain PostgreSQL" in deployment.run("migrate").stdout
 
     with buying(api, [holder.card], may_wait=True):
         assert "Writes paused for" in dba.json("distribute", "--yes")["result"]

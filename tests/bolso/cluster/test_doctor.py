@@ -154,6 +154,20 @@ FAULTS = {
         1,
         statements(1, "DELETE FROM pg_dist_authinfo WHERE rolename = 'bolso_api'", None),
     ),
+    "a password on the coordinator": (
+        "authentication",
+        0,
+        statements(0, "DELETE FROM pg_dist_authinfo WHERE rolename = 'bolso_api'", None),
+    ),
+    "a role's synchronous_commit": (
+        "durability",
+        1,
+        statements(
+            1,
+            f"{HERE_ONLY} ALTER ROLE bolso_api SET synchronous_commit = off",
+            f"{HERE_ONLY} ALTER ROLE bolso_api RESET synchronous_commit",
+        ),
+    ),
     "a key": (
         "keys",
         0,
