@@ -7,7 +7,7 @@ SELECT citus_set_node_property(nodename, nodeport, 'shouldhaveshards', true)
 FROM pg_dist_node
 WHERE
     groupid = 0 AND NOT shouldhaveshards
-    AND NOT EXISTS (SELECT 1 FROM pg_dist_node AS workers WHERE workers.groupid > 0);
+    AND (SELECT max(workers.groupid) FROM pg_dist_node AS workers) = 0;
 
 SELECT create_reference_table(wanted.name)
 FROM
