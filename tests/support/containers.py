@@ -47,7 +47,8 @@ def container_servers(workers):
     with ExitStack() as stack:
         first = _node(ports[0], password)
         for port in ports:
-            first.with_bind_ports(port, (HOST, port))
+            # `with_bind_ports` takes no address, and would publish on all of them.
+            first.ports[str(port)] = (HOST, port)
         nodes = [stack.enter_context(first)]
         network = f"container:{first.get_wrapped_container().id}"
         nodes += [stack.enter_context(_node(p, password, network_mode=network)) for p in ports[1:]]
