@@ -94,9 +94,9 @@ def test_shards_are_drawn_on_their_nodes_and_a_move_shows_while_it_runs(
     see(tiles[0]).to_have_count(16)
 
     [(shard, source, target)] = database.rows(
-        "SELECT min(shardid), min(nodeid), max(nodeid) FROM pg_dist_placement"
+        "SELECT min(shardid), nodeid, nodeid + 1 FROM pg_dist_placement"
         " JOIN pg_dist_node USING (groupid) JOIN pg_dist_shard USING (shardid)"
-        " WHERE logicalrelid = 'wallets'::regclass"
+        " WHERE logicalrelid = 'wallets'::regclass GROUP BY nodeid ORDER BY nodeid LIMIT 1"
     )
     move = f"SELECT citus_move_shard_placement({shard}, {source}, {target})"
     with ThreadPoolExecutor() as threads, psycopg.connect(database.admin_url) as writer:

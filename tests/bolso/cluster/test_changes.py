@@ -1,4 +1,5 @@
 import json
+import re
 import signal
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -22,6 +23,9 @@ LEFT_OVER = """
 
 @pytest.fixture(scope="module")
 def api(dba):
+    # So that only the commands drop old copies, and no test races Citus for one.
+    dba.on(0, "ALTER SYSTEM SET citus.defer_shard_delete_interval = -1")
+    dba.on(0, "SELECT pg_reload_conf()")
     url = dba.deployment.environment["BOLSO_API_URL"] = dba.deployment.start_api().url
     assert dba.deployment.run("load", "seed", "--wallets=300").returncode == 0
     return Client(dba.deployment, [url])
@@ -189,7 +193,7 @@ def test_a_shard_is_split_while_its_wallet_is_updated_all_the_time(dba, api):
     shard, port = dba.place_of(key)
     with buying(api, ["load-11"] * 3):
         proof = dba.json("split", shard, "--yes")["checked"][0]["proof"]
-    assert "The 0 wallets" not in proof
+    assert re.search("The [1-9][0-9]* wallets written meanwhile have all", proof)
     assert shard not in dba.placement()
     assert dba.place_of(key)[1] == port
 
