@@ -35,6 +35,8 @@ _BECOME_READER = sql.SQL(
     " SET LOCAL citus.propagate_set_commands = 'local';"
     " DO $$ BEGIN SET LOCAL bolso.tenant = {}; END $$"
 )
+# The planner takes every wallet for a typical one, and would sort a long history to find one page.
+_IN_INDEX_ORDER = "DO $$ BEGIN SET LOCAL enable_sort = off; END $$"
 
 
 class Database:
@@ -69,7 +71,8 @@ class Database:
         """The same for one wallet's tables, in one round trip to the node that has them."""
         node = self._router.shard_map.locate(wallet_id).node
         compiled = query.compile(self.engine.sync_engine)
-        script = f"BEGIN; {self._become_reader(tenant, QUERY_SECONDS)}; {compiled}; COMMIT"
+        reader = self._become_reader(tenant, QUERY_SECONDS)
+        script = f"BEGIN; {reader}; {_IN_INDEX_ORDER}; {compiled}; COMMIT"
         try:
             await asyncio.wait_for(self._turns[node].acquire(), self._wait_seconds)
         except TimeoutError:
