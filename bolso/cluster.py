@@ -23,8 +23,10 @@ Seconds = Annotated[float, typer.Option(min=1, max=3600, help="How long to watch
 
 
 @cluster.callback()
-def stop_cleanly_on_sigterm() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+def stop_cleanly_on_signals() -> None:
+    # A script's background job starts with SIGINT ignored.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
 
 
 @cluster.command()
