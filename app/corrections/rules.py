@@ -11,7 +11,7 @@ import msgspec
 from app.corrections.schemas import Adjustment
 from app.ledger import accounts
 from app.ledger.accounts import PREFUNDED, SUSPENSE, Legs, available, pocket_of
-from app.ledger.commands import DONE, Answer, Command, Decision, Subject
+from app.ledger.commands import DONE, Answer, Command, Decision, Subject, posted
 from app.ledger.events import Fact
 from app.ledger.ids import transaction_id
 from app.ledger.program import Program
@@ -19,7 +19,6 @@ from app.ledger.wallet import Kind, Wallet
 from app.problems import RefusedError, bad_field, not_found
 from app.purchases.booking import PURCHASE, Booking
 from app.purchases.position import Position, encode_position
-from app.purchases.rules import posted
 
 # The scope of the row that marks as reversed a transaction that belongs to no purchase.
 UNDONE = "undone"
@@ -161,8 +160,7 @@ class Undo(Command, kw_only=True):
     def _check_not_cleared(self, wallet: Wallet, legs: Legs) -> None:
         """A refund that has left suspense by an adjustment would be given back twice."""
         is_refund = self.mistake.type in ("refund", "chargeback") and wallet.kind == Kind.EMPLOYEE
-        waiting = max(0, dict(wallet.suspense or ()).get(self.mistake.name, 0))
-        if is_refund and legs.get(SUSPENSE, 0) > waiting:
+        if is_refund and legs.get(SUSPENSE, 0) > wallet.waiting(self.mistake.name):
             raise not_reversible()
 
     def _unsay(self, booking: Booking) -> None:

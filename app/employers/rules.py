@@ -1,9 +1,8 @@
 from datetime import datetime
 
 from app.employers.schemas import EmployerCreated, NewEmployer
-from app.fields import Posted
 from app.ledger.accounts import BANK, PREFUNDED, move
-from app.ledger.commands import Answer, Command, Decision
+from app.ledger.commands import Answer, Command, Decision, posted
 from app.ledger.events import Fact
 from app.ledger.program import Program
 from app.ledger.wallet import Kind, Wallet
@@ -29,6 +28,6 @@ class Deposit(Command, kw_only=True):
     def decide(self, wallet: Wallet, program: Program, now: datetime) -> Decision:
         legs = move({}, self.amount, debit=BANK, credit=PREFUNDED)
         return Decision(
-            Answer.of(201, Posted(transaction_id=wallet.next_transaction_id)),
+            posted(wallet),
             Fact(type="deposit", amount=self.amount, legs=legs),
         )

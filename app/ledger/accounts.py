@@ -7,11 +7,8 @@ from uuid import UUID
 from app.ledger.ids import ORDER
 
 BANK = "bank"
-FEES = "fees"
 SUSPENSE = "suspense"
 PREFUNDED = "employer:prefunded"
-# Carries an admin's correction from one wallet to another.
-CORRECTIONS = "corrections"
 # Stands in for the merchant of a chargeback whose purchase has not come yet.
 UNMATCHED = "unmatched_chargebacks"
 

@@ -8,6 +8,7 @@ from uuid import UUID
 import msgspec
 from pydantic import BaseModel
 
+from app.fields import Posted
 from app.ledger.events import Fact
 from app.ledger.program import Program
 from app.ledger.wallet import Kind, Wallet
@@ -61,6 +62,10 @@ class Answer(NamedTuple):
 
 
 DONE = Answer(204, "")
+
+
+def posted(wallet: Wallet) -> Answer:
+    return Answer.of(201, Posted(transaction_id=wallet.next_transaction_id))
 
 
 class Decision(NamedTuple):

@@ -18,7 +18,7 @@ ledger_events = table(
     *map(column, ["wallet_id", "created_at", "type", "amount", "expires_at", "employer_id"]),
     *map(column, ["card_ref", "program_version", "actor", "correlation_id", "external_id"]),
     *map(column, ["original_external_id", "mcc", "merchant_id", "merchant_name", "reason"]),
-    *map(column, ["hash", "details", "balances", "scope"]),
+    *map(column, ["hash", "details", "balances"]),
     column("sequence", BigInteger),
     column("leg_accounts", ARRAY(Text)),
     column("leg_amounts", ARRAY(BigInteger)),

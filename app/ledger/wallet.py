@@ -49,6 +49,10 @@ class Wallet(msgspec.Struct, kw_only=True):
     def balance(self, account: str) -> int:
         return accounts.balance_of(self.balances, account)
 
+    def waiting(self, purchase: str) -> int:
+        """What suspense holds for this purchase."""
+        return max(0, dict(self.suspense or ()).get(purchase, 0))
+
     def debit(self, pocket: str, amount: int) -> accounts.Legs:
         """The pocket's legs, for a credit if `amount` is negative.
 

@@ -41,8 +41,7 @@ class Booking:
             position.final = True
         elif position.refunded > position.returned:
             # A waiting refund that an admin has cleared must not be paid out again.
-            waiting = max(0, dict(wallet.suspense or ()).get(purchase, 0))
-            position.refunded = min(position.refunded, position.returned + waiting)
+            position.refunded = min(position.refunded, position.returned + wallet.waiting(purchase))
 
     @property
     def needed(self) -> int:

@@ -7,9 +7,8 @@ from zlib import crc32
 
 import msgspec
 
-from app.fields import Posted
 from app.ledger.accounts import payable
-from app.ledger.commands import DONE, Answer, Command, Decision
+from app.ledger.commands import DONE, Answer, Command, Decision, posted
 from app.ledger.events import Fact
 from app.ledger.program import Program
 from app.ledger.spending import Spent
@@ -79,10 +78,6 @@ class CardMessage(Command, kw_only=True):
         booking.book(fact.merchant_id)
         fact.merchant_id = fact.merchant_id or booking.position.merchant_id
         return booking.decision(posted(booking.wallet), fact, details)
-
-
-def posted(wallet: Wallet) -> Answer:
-    return Answer.of(201, Posted(transaction_id=wallet.next_transaction_id))
 
 
 class Authorize(CardMessage, kw_only=True):
@@ -194,7 +189,7 @@ class Authorize(CardMessage, kw_only=True):
         return booking.decision(self._approval(booking, approved), fact, details)
 
     def _approval(self, booking: Booking, approved: int) -> Answer:
-        """As `Approval` describes it. Building that model would take a tenth of a purchase."""
+        """As `Approval` describes it. The hot path does without building the model."""
         transaction_id = booking.wallet.next_transaction_id
         pockets: dict[str, int] = {}
         if booking.wallet.kind == Kind.EMPLOYEE:
