@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 import typer
 
 from bolso.cluster import cluster
+from bolso.events import events
 from bolso.load import load
 
 cli = typer.Typer(
@@ -17,6 +18,7 @@ cli = typer.Typer(
     rich_markup_mode=None,
 )
 cli.add_typer(cluster, name="cluster")
+cli.add_typer(events, name="events")
 cli.add_typer(load, name="load")
 
 Port = Annotated[int, typer.Option(min=1, max=65535, help="The API's port.")]
