@@ -9,19 +9,17 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-import httpx
-
 from app.identity.callers import Role
-from app.identity.signer import ensure_keys, sign_token
+from app.identity.signer import sign_token
 from app.settings import SignerSettings
+from loadtests.api import is_ready
 from loadtests.demo import load_demo, sample_purchase
+from loadtests.local import AUDIENCE, ISSUER, local_settings
 from schema.migrate import migrate
 from sharding.local.cluster import LocalCluster
 from sharding.local.files import write_private
 from sharding.local.installation import LocalClusterError
-from sharding.local.ports import HOST, port_is_free
-
-ISSUER, AUDIENCE = "bolso-dev", "bolso"
+from sharding.local.ports import port_is_free
 
 
 class StoppedError(Exception):
@@ -58,7 +56,7 @@ def run_dev(
         stop.check()
         zone = os.environ.get("BOLSO_TIME_ZONE")
         citus = migrate(cluster.admin_url, cluster.service_url, zone).citus
-        settings = _settings(cluster, port)
+        settings = local_settings(cluster, port)
         environment = {**os.environ, **settings, "BOLSO_JWKS_URL": ""}
         if demo:
             load_demo(cluster.service_url)
@@ -73,25 +71,11 @@ def run_dev(
             "worker": cluster.children.start([*bolso, "worker"], env=environment),
             "API": cluster.children.start(serve, env=environment),
         }
-        while not _is_ready(settings["BOLSO_API_URL"]):
+        while not is_ready(settings["BOLSO_API_URL"]):
             _watch(services, stop)
         print(_greeting(cluster, settings, citus, demo), flush=True)
         while True:
             _watch(services, stop)
-
-
-def _settings(cluster: LocalCluster, port: int) -> dict[str, str]:
-    signing_key, key_set = ensure_keys(cluster.folder)
-    return {
-        "BOLSO_API_URL": f"http://{HOST}:{port}",
-        "BOLSO_DATABASE_URL": cluster.service_url,
-        "BOLSO_ADMIN_DATABASE_URL": cluster.admin_url,
-        "BOLSO_SPARE_NODES": ",".join(cluster.spare_nodes()),
-        "BOLSO_JWT_ISSUER": ISSUER,
-        "BOLSO_JWT_AUDIENCE": AUDIENCE,
-        "BOLSO_JWKS_FILE": str(key_set),
-        "BOLSO_SIGNING_KEY_FILE": str(signing_key),
-    }
 
 
 def _watch(services: dict[str, subprocess.Popen[bytes]], stop: StopRequest) -> None:
@@ -100,13 +84,6 @@ def _watch(services: dict[str, subprocess.Popen[bytes]], stop: StopRequest) -> N
     for name, process in services.items():
         if process.poll() is not None:
             raise LocalClusterError(f"The {name} stopped, with status {process.returncode}.")
-
-
-def _is_ready(url: str) -> bool:
-    try:
-        return httpx.get(f"{url}/readyz", trust_env=False).is_success
-    except httpx.TransportError:
-        return False
 
 
 def _export_command(env: Path) -> str:

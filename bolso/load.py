@@ -1,14 +1,17 @@
 """`bolso load`: the commands for load tests."""
 
 import signal
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from bolso.load_runs import Out, commands, publish
 from bolso.reporting import AsJson, report, say
-from loadtests.scenarios import Scenario
+from loadtests.scenarios import OUT, Scenario
 
-load = typer.Typer(help="Seed test data and measure speed.", no_args_is_help=True)
+load = typer.Typer(help="Seed test data, measure speed and plan capacity.", no_args_is_help=True)
+load.add_typer(commands)
 
 Connections = Annotated[int, typer.Option(min=1, max=1_000, help="Requests that wrk keeps open.")]
 CONNECTIONS = 256
@@ -16,7 +19,9 @@ CONNECTIONS = 256
 
 @load.callback()
 def stop_children_on_sigterm() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
 
 
 @load.command()
@@ -36,6 +41,9 @@ def seed(
 
 @load.command()
 def compare(
+    reports: Annotated[
+        list[Path] | None, typer.Argument(metavar="[BEFORE AFTER]", help="Two JSON reports.")
+    ] = None,
     pgledger_url: Annotated[
         str | None,
         typer.Option(
@@ -51,9 +59,20 @@ def compare(
     rounds: Annotated[int, typer.Option(min=1, max=100)] = 3,
     duration: Annotated[int, typer.Option(min=1, max=600, help="Seconds for each run.")] = 10,
     connections: Connections = CONNECTIONS,
+    out: Out = OUT,
     as_json: AsJson = False,
 ) -> None:
-    """Measure purchases on the seeded cards against pgledger, and then check the books."""
+    """Compare two reports. With none, measure purchases against pgledger and check the books."""
+    if reports:
+        from loadtests.reports.difference import compare_reports
+        from loadtests.reports.files import prepare_folder
+
+        if len(reports) != 2:
+            raise typer.BadParameter("Name two reports.")
+        difference, page = compare_reports(*reports)
+        prepare_folder(out)
+        return publish(difference, page, out, as_json)
+
     from bolso.load_tables import show_comparison
     from loadtests.compare import compare
 

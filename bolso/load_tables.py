@@ -5,7 +5,19 @@ from loadtests.compare import BEHIND_MS, Comparison
 from loadtests.drill import DrillReport
 from loadtests.memory import MemoryReport
 from loadtests.reads import ReadsReport
+from loadtests.reports.page import Page
 from loadtests.scenarios import Scenario
+
+
+def show_page(page: Page) -> None:
+    print(f"{page.title}: {page.subtitle}\n")
+    for section in page.sections:
+        print(f"{section.title} ({section.basis})")
+        if section.rows:
+            show_table(section.headings, section.rows)
+        if section.notes:
+            print(*section.notes, sep="\n", end="\n\n")
+    print(*page.summary, sep="\n", flush=True)
 
 
 def show_comparison(result: Comparison) -> None:

@@ -5,7 +5,9 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from ipaddress import ip_address
+from typing import IO
 
 import httpx
 import psutil
@@ -46,11 +48,14 @@ def named_api(company: str) -> HttpUrl:
 
 
 @contextmanager
-def own_api(**settings: str) -> Iterator[HttpUrl]:
+def own_api(processes: int = 1, log: IO[bytes] | None = None, **settings: str) -> Iterator[HttpUrl]:
     """One `bolso serve` on loopback, with these variables on top of ours."""
     port = free_port()
     command = [sys.executable, "-m", "bolso", "serve", f"--host={HOST}", f"--port={port}"]
-    with subprocess.Popen(command, env=os.environ | settings, stdout=sys.stderr) as server:
+    command.append(f"--processes={processes}")
+    with subprocess.Popen(
+        command, env=os.environ | settings, stdout=log or sys.stderr, stderr=log
+    ) as server:
         process, api = psutil.Process(server.pid), HttpUrl(f"http://{HOST}:{port}")
         try:
             deadline = time.monotonic() + START_SECONDS
@@ -68,3 +73,20 @@ def is_ready(url: str) -> bool:
         return httpx.get(f"{url.rstrip('/')}/readyz", trust_env=False).is_success
     except httpx.TransportError:
         return False
+
+
+def api_processes(api: HttpUrl) -> list[psutil.Process]:
+    """Those of ours that listen there. A proxy, such as Docker's, is not the API."""
+    found = []
+    for process in psutil.process_iter() if _is_loopback(api) else []:
+        with suppress(psutil.Error):
+            links = process.net_connections("tcp") if "python" in process.exe().lower() else []
+            if any(c.status == psutil.CONN_LISTEN and c.laddr.port == api.port for c in links):
+                found.append(process)
+    return found
+
+
+def _is_loopback(api: HttpUrl) -> bool:
+    with suppress(ValueError):
+        return ip_address((api.host or "").strip("[]")).is_loopback
+    return api.host == "localhost"

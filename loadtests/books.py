@@ -37,7 +37,7 @@ _WALLETS = """
 
 
 def check_books(ledger: Connection, tallies: Sequence[Tally]) -> None:
-    if faults := _purchase_faults(ledger, tallies) + _balance_faults(ledger):
+    if faults := _purchase_faults(ledger, tallies) + balance_faults(ledger):
         raise BenchmarkError(f"The books are off. {' '.join(faults)}")
 
 
@@ -57,7 +57,7 @@ def _purchase_faults(ledger: Connection, tallies: Sequence[Tally]) -> list[str]:
     return faults
 
 
-def _balance_faults(ledger: Connection) -> list[str]:
+def balance_faults(ledger: Connection) -> list[str]:
     trial_balance, wrong = 0, []
     for wallet_id, balances, legs in ledger.cursor().stream(_WALLETS):
         trial_balance += sum(legs.values())

@@ -17,10 +17,11 @@ from app.funding.schemas import NewOrder
 from app.funding.service import place_order
 from app.identity.callers import Caller, Role
 from app.ledger.commands import Answer, Origin
-from app.ledger.ids import EMPLOYER, WALLET
+from app.ledger.ids import EMPLOYER
 from app.services import Services
 from app.wallets.schemas import NewWallet
 from app.wallets.service import open_wallet
+from loadtests.workload import seeded_wallet
 from sharding.batching import UnavailableError
 
 AT_ONCE = 500
@@ -40,7 +41,7 @@ class Company:
         self._caller = Caller(sub=name, role=Role.ADMIN, exp=0)
 
     def wallet_id(self, number: int) -> UUID:
-        return WALLET.derive(self.id, f"{self._name}-{number}")
+        return seeded_wallet(self._name, number)
 
     async def open(self) -> None:
         employer = NewEmployer(external_id=self._name, name=self._name, cnpj="11222333000181")

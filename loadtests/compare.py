@@ -14,7 +14,7 @@ from loadtests import seed
 from loadtests.api import named_api, own_api
 from loadtests.books import check_books
 from loadtests.generator import send_all, send_paced
-from loadtests.nodes import citus_version, connect_to_ledger, require_durable_commits
+from loadtests.nodes import citus_version, connect_to_ledger, engine_name, require_durable_commits
 from loadtests.percentiles import Percentiles
 from loadtests.pgledger import Pgledger
 from loadtests.scenarios import Scenario
@@ -103,8 +103,7 @@ def compare(
     wallets, api = seed.funded_cards(), named_api(seed.NAME)
     with connect_to_ledger() as ledger:
         require_durable_commits(ledger, "Bolso")
-        citus = citus_version(ledger)
-    engine = f"Citus {citus}" if citus else "plain PostgreSQL"
+        citus, engine = citus_version(ledger), engine_name(ledger)
     result = Comparison(engine, wallets, seconds, connections)
     purchases = _Purchases(result)
 

@@ -1,30 +1,27 @@
 """`bolso load drill`: grows, splits and shrinks the cluster while purchases run."""
 
-import json
-import subprocess
-import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from threading import Event
 from typing import Any
-from uuid import UUID
 
 import msgspec
 from psycopg.conninfo import make_conninfo
 
 from app.cluster.ledger import connect
-from app.ledger.ids import EMPLOYER, WALLET
+from app.ledger.ids import WALLET
 from app.settings import AdminSettings
 from loadtests import seed
 from loadtests.api import named_api
 from loadtests.books import check_books
+from loadtests.changes import run_cluster_command, shard_changes
 from loadtests.generator import Timings, send_all, send_until
 from loadtests.nodes import connect as connect_to
 from loadtests.nodes import connect_to_ledger
-from loadtests.percentiles import Percentiles
-from loadtests.workload import BenchmarkError
+from loadtests.percentiles import Latencies, Percentiles
+from loadtests.workload import BenchmarkError, seeded_wallet
 from loadtests.wrk import run_wrk
 from sharding.cluster.coordinator import parse_node
 from sharding.hashing import uuid_hash
@@ -39,16 +36,6 @@ _FORWARDED = """
     WHERE application_name ^@ 'citus_internal' AND usename <> current_user
         AND query ~ 'commit_wallets|load_wallets|wallets_[0-9]'
 """
-_CHANGES = """
-    SELECT low, high, extract(epoch FROM started_at)::float AS began,
-        extract(epoch FROM done_at)::float AS ended
-    FROM shard_changes WHERE started_at > to_timestamp(%s) ORDER BY started_at
-"""
-
-
-class Latencies(Percentiles):
-    requests: int
-    max_ms: float
 
 
 class DrillReport(msgspec.Struct):
@@ -87,8 +74,7 @@ def drill(spares: list[str], rate: float | None, say: Callable[[str], None]) -> 
     say("Checking the books")
     with connect_to_ledger() as ledger:
         check_books(ledger, [*tallies, timings.tally])
-    with connect(url) as coordinator:
-        changes = coordinator.rows(_CHANGES, timings.started)
+    changes = shard_changes(url, timings.started)
     ends = [change.ended for change in changes]
     lags = [at - max(e for e in ends if e <= at) for at in forwarded.result() if at >= ends[0]]
     return DrillReport(
@@ -101,10 +87,6 @@ def drill(spares: list[str], rate: float | None, say: Callable[[str], None]) -> 
     )
 
 
-def _wallet_id(card: int) -> UUID:
-    return WALLET.derive(EMPLOYER.derive(seed.NAME), f"{seed.NAME}-{card}")
-
-
 def _change(
     spares: list[str], stop: Event, say: Callable[[str], None]
 ) -> dict[str, tuple[float, float]]:
@@ -112,14 +94,11 @@ def _change(
     spans: dict[str, tuple[float, float]] = {}
 
     def run(*arguments: str) -> dict[str, object]:
-        command = [sys.executable, "-m", "bolso", "cluster", *arguments, "--json"]
         began = spans.get(arguments[0], [time.time()])[0]
         say(" ".join(["bolso", "cluster", *arguments]))
-        done = subprocess.run(command, capture_output=True, text=True)
-        if done.returncode or stop.is_set():
-            raise BenchmarkError(f"`bolso cluster {arguments[0]}` failed: {done.stderr[-2000:]}")
+        result = run_cluster_command(list(arguments), stop)
         spans[arguments[0]] = began, time.time()
-        return dict(json.loads(done.stdout))
+        return result
 
     began = time.time()
     stop.wait(CALM_SECONDS)
@@ -127,7 +106,7 @@ def _change(
     for node in spares:
         run("add-node", node, "--yes")
     run("rebalance", "--by=count", "--yes")
-    first, second = (WALLET.format(_wallet_id(card)) for card in (1, 2))
+    first, second = (WALLET.format(seeded_wallet(seed.NAME, card)) for card in (1, 2))
     run("split", str(run("locate", first)["shard_id"]), "--yes")
     run("isolate", second, "--yes")
     for node in spares:
@@ -157,11 +136,11 @@ def _latencies(
     groups: dict[str, list[float]] = {
         name: [] for name in ("all", *spans, "changing shard", "other shards")
     }
-    hashes = {card: uuid_hash(_wallet_id(card)) for card in set(timings.cards)}
+    hashes = {card: uuid_hash(seeded_wallet(seed.NAME, card)) for card in set(timings.cards)}
     for due, card, seconds in zip(timings.due, timings.cards, timings.until_answered, strict=True):
         at = timings.started + due
         names = ["all", *(name for name, (began, ended) in spans.items() if began <= at < ended)]
-        for low, high, began, ended in changes:
+        for _, low, high, began, ended in changes:
             if began <= at <= ended:
                 names.append("changing shard" if low <= hashes[card] <= high else "other shards")
         for name in names:

@@ -14,13 +14,7 @@ from typing import NamedTuple
 from httptools import HttpResponseParser
 from pydantic import HttpUrl
 
-from loadtests.workload import (
-    MERCHANT_CUMULATIVE_WEIGHTS,
-    MERCHANTS,
-    BenchmarkError,
-    Tally,
-    purchase_template,
-)
+from loadtests.workload import BenchmarkError, Tally, pick_merchant, purchase_template
 
 TIMEOUT_SECONDS = 30
 BULK_CONNECTIONS = 128
@@ -50,6 +44,15 @@ class _Request(NamedTuple):
 def send_all(api: HttpUrl, company: str, cards: Sequence[int]) -> Tally:
     """Exactly one purchase for each item of `cards`, as fast as they are answered."""
     return _send(api, company, ((0.0, card) for card in cards), BULK_CONNECTIONS).tally
+
+
+def send_flat_out(
+    api: HttpUrl, company: str, cards: int, connections: int, seconds: float
+) -> Tally:
+    """A closed loop: each connection sends its next purchase when the last is answered."""
+    end = time.monotonic() + seconds
+    arrivals = ((0.0, random.randint(1, cards)) for _ in iter(lambda: time.monotonic() > end, True))
+    return _send(api, company, arrivals, connections).tally
 
 
 def send_paced(api: HttpUrl, company: str, cards: int, rate: float, seconds: float) -> Timings:
@@ -108,10 +111,8 @@ def _send(
     head, body = purchase_template(api, company, timings.tally)
 
     def requests() -> Iterator[_Request]:
-        merchants = range(1, MERCHANTS + 1)
         for number, (due, card) in enumerate(arrivals, 1):
-            [merchant] = random.choices(merchants, cum_weights=MERCHANT_CUMULATIVE_WEIGHTS)
-            content = body % (number, card, merchant)
+            content = body % (number, card, pick_merchant())
             yield _Request(due, card, head % (number, len(content)) + content)
 
     try:

@@ -5,7 +5,6 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from ipaddress import ip_address
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,7 +13,7 @@ import psutil
 from pydantic import HttpUrl
 
 from loadtests import seed
-from loadtests.api import named_api
+from loadtests.api import api_processes, named_api
 from loadtests.books import check_books
 from loadtests.generator import send_all
 from loadtests.nodes import Connection, connect_to_ledger, on_each_node
@@ -128,21 +127,9 @@ def usage(process: str, measure: str, samples: list[Sample], warm_at: float) -> 
 
 
 def _listeners(api: HttpUrl) -> list[psutil.Process]:
-    found = []
-    for process in psutil.process_iter() if _is_loopback(api) else []:
-        with suppress(psutil.Error):
-            links = process.net_connections("tcp")
-            if any(c.status == psutil.CONN_LISTEN and c.laddr.port == api.port for c in links):
-                found.append(process)
-    if not found:
+    if not (found := api_processes(api)):
         raise BenchmarkError(
             f"No process of yours listens at {api}. To read its memory, run this on the API's "
             "machine, as its user, with a BOLSO_API_URL on loopback."
         )
     return found
-
-
-def _is_loopback(api: HttpUrl) -> bool:
-    with suppress(ValueError):
-        return ip_address((api.host or "").strip("[]")).is_loopback
-    return api.host == "localhost"

@@ -1,6 +1,7 @@
 """Questions to the database servers behind a benchmark."""
 
 import json
+import os
 from typing import Any
 
 import psycopg
@@ -18,6 +19,21 @@ def connect(url: str) -> Connection:
 
 def connect_to_ledger() -> Connection:
     return connect(DatabaseSettings().database_url.get_secret_value())
+
+
+def admin_url() -> str | None:
+    """The owner's URL, if it is set. It must lead to the ledger that is under load."""
+    if not (url := os.environ.get("BOLSO_ADMIN_DATABASE_URL")):
+        return None
+    with connect(url) as owner, connect_to_ledger() as service:
+        ids = {link.execute("SELECT ledger_id FROM ledger").fetchone() for link in (owner, service)}
+    if len(ids) > 1:
+        raise BenchmarkError("BOLSO_ADMIN_DATABASE_URL and BOLSO_DATABASE_URL name two ledgers.")
+    return url
+
+
+def engine_name(connection: Connection) -> str:
+    return f"Citus {version}" if (version := citus_version(connection)) else "plain PostgreSQL"
 
 
 def citus_version(connection: Connection) -> str | None:

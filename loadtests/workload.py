@@ -1,15 +1,18 @@
 """The purchases that every generator sends, and what it remembers of the answers."""
 
 import json
+import random
 import secrets
 import shutil
 from dataclasses import dataclass, field
 from itertools import accumulate
+from uuid import UUID
 
 from pydantic import HttpUrl
 
 from app.identity.callers import Role
 from app.identity.signer import sign_token
+from app.ledger.ids import EMPLOYER, WALLET
 from app.settings import SignerSettings
 
 MERCHANTS = 1_000
@@ -34,6 +37,14 @@ class Tally:
     approved: int = 0
     # In flight at the cut-off, so the ledger may have them or not.
     unanswered: list[str] = field(default_factory=list)
+
+
+def seeded_wallet(company: str, card: int) -> UUID:
+    return WALLET.derive(EMPLOYER.derive(company), f"{company}-{card}")
+
+
+def pick_merchant() -> int:
+    return random.choices(range(1, MERCHANTS + 1), cum_weights=MERCHANT_CUMULATIVE_WEIGHTS)[0]
 
 
 def purchase_template(api: HttpUrl, company: str, tally: Tally) -> tuple[str, str]:

@@ -1,0 +1,1 @@
+"""Results for people: in a terminal, and as one HTML file."""

@@ -1,0 +1,133 @@
+"""Sends requests as a card processor would, and notes each one's latency and answer."""
+
+import time
+from typing import Any
+
+import msgspec
+from gevent import Timeout  # type: ignore[import-untyped]
+from geventhttpclient import HTTPClient
+from geventhttpclient.response import HTTPParseError
+from locust.event import EventHook
+
+from loadtests.runs.protocol import Outcome, Plan, Told
+
+CONNECTIONS = 512
+# Counted from when a request was due.
+TIMEOUT_SECONDS = 10
+
+
+class Arrival(msgspec.Struct, gc=False):
+    # Since the start.
+    due: float
+    # How long after that the generator got round to it.
+    lag: float
+
+
+class Message(msgspec.Struct, gc=False):
+    path: str
+    card: int
+    body: dict[str, Any]
+    charged: int | None
+    held: int = 0
+    # None stands for an approval, and any other for the code of a decline.
+    expected: tuple[str | None, ...] = (None,)
+
+
+class _Answer(msgspec.Struct, gc=False):
+    transaction_id: str | None = None
+    code: str | None = None
+
+
+_decode = msgspec.json.Decoder(_Answer).decode
+
+
+class Terminal:
+    def __init__(self, plan: Plan, statistics: EventHook) -> None:
+        self.outcomes: list[Outcome] = []
+        self.told: list[Told] = []
+        self._statistics = statistics
+        self._client = HTTPClient.from_url(
+            plan.api,
+            concurrency=CONNECTIONS,
+            connection_timeout=TIMEOUT_SECONDS,
+            network_timeout=TIMEOUT_SECONDS,
+        )
+        self._headers = {
+            "GET": {"Authorization": f"Bearer {plan.auditor_token}"},
+            "POST": {
+                "Authorization": f"Bearer {plan.processor_token}",
+                "Content-Type": "application/json",
+            },
+        }
+        self._started = time.perf_counter()
+
+    def clock(self) -> float:
+        return time.perf_counter() - self._started
+
+    def close(self) -> None:
+        self._client.close()
+
+    def read(self, kind: str, arrival: Arrival, path: str) -> None:
+        status, answer = self._ask("GET", path, b"", self._patience(arrival))
+        self.note("GET", kind, arrival, None if status == 200 else _words(status, answer))
+
+    def send(self, kind: str, arrival: Arrival, message: Message) -> bool:
+        """Returns whether the message was posted."""
+        status, answer = self._post(message, self._patience(arrival))
+        expected = status in (201, 422) and answer.code in message.expected
+        self.note("POST", kind, arrival, None if expected else _words(status, answer))
+        return status == 201
+
+    def send_and_hang_up(self, message: Message, seconds: float) -> None:
+        """A time-out that we cause is neither a failure nor a latency."""
+        self._post(message, seconds)
+
+    def note(self, method: str, kind: str, arrival: Arrival, failure: str | None) -> None:
+        seconds = self.clock() - arrival.due
+        self.outcomes.append(Outcome(kind, arrival.due, arrival.lag, seconds, failure))
+        self._statistics.fire(  # type: ignore[no-untyped-call]
+            request_type=method,
+            name=kind,
+            response_time=seconds * 1000,
+            response_length=0,
+            exception=failure,
+            context={},
+        )
+
+    def _patience(self, arrival: Arrival) -> float:
+        return max(0, arrival.due + TIMEOUT_SECONDS - self.clock())
+
+    def _post(self, message: Message, seconds: float) -> tuple[int, _Answer]:
+        status, answer = self._ask("POST", message.path, msgspec.json.encode(message.body), seconds)
+        self.told.append(
+            Told(
+                message.body["external_id"],
+                "posted" if status == 201 else "declined" if status == 422 else "unanswered",
+                message.card,
+                answer.transaction_id,
+                message.charged,
+                message.held,
+            )
+        )
+        return status, answer
+
+    def _ask(self, method: str, path: str, body: bytes, seconds: float) -> tuple[int, _Answer]:
+        """The status is 0 if there was no answer."""
+        try:
+            with (
+                Timeout(seconds, TimeoutError),
+                self._client.request(method, path, body, self._headers[method]) as response,
+            ):
+                status, content = response.status_code, response.read()
+        except (OSError, HTTPParseError) as error:
+            return 0, _Answer(code=type(error).__name__)
+        try:
+            return status, _decode(content)
+        except msgspec.DecodeError:
+            return 0, _Answer(code=f"an unreadable {status}")
+
+
+def _words(status: int, answer: _Answer) -> str:
+    if status == 201:
+        return "approved, though it should have been declined"
+    return f"{status or 'no answer:'} {answer.code}"

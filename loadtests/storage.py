@@ -1,0 +1,31 @@
+"""How many bytes the ledger takes, on all nodes together."""
+
+import msgspec
+
+from loadtests.nodes import Connection, citus_version
+
+_SIZE = """
+    SELECT coalesce(sum({size}(oid)), 0)::bigint FROM pg_class
+    WHERE relkind = 'r' AND relnamespace = 'public'::regnamespace AND relname ~ %s
+"""
+_PER_CARDHOLDER = "^(wallets|card_directory|employee_directory)$"
+_HISTORY = r"^(ledger_events_\d{4}_\d\d|outbox|requests)$"
+
+
+class Storage(msgspec.Struct):
+    # The rows that each cardholder has one of.
+    cardholder_bytes: int
+    # The rows that each transaction adds, and the part of them that is its external id and answer.
+    history_bytes: int
+    request_bytes: int
+
+
+def measure_storage(ledger: Connection) -> Storage:
+    distributed = citus_version(ledger) and ledger.execute("SELECT FROM pg_dist_shard").rowcount
+    query = _SIZE.format(size=f"{'citus' if distributed else 'pg'}_total_relation_size")
+    return Storage(
+        *(
+            ledger.execute(query, [tables]).fetchall()[0][0]
+            for tables in (_PER_CARDHOLDER, _HISTORY, "^requests$")
+        )
+    )

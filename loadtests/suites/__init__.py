@@ -1,0 +1,1 @@
+"""Locustfiles. Each imports Locust, which patches the process for gevent."""

@@ -1,0 +1,116 @@
+"""Holds servers to a share of a core each, with Linux's control groups of either version."""
+
+import errno
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from sharding.local.installation import LocalClusterError
+
+MOUNT = Path("/sys/fs/cgroup")
+# A group that has used its share waits for the next period. The usual 100 ms would show in p99.
+PERIOD_MICROSECONDS = 20_000
+REMOVE_SECONDS = 10
+
+_NO_GROUP = (
+    "Capping a server's CPU needs a control group that is yours, with the cpu controller. With "
+    "systemd, put `systemd-run --user --scope -p Delegate=yes` before the command, or run it as "
+    "root with `systemd-run --scope -p Delegate=yes`."
+)
+
+
+def read_cap(read: Callable[[str], str], mount: Path = MOUNT) -> float | None:
+    """The cores that a process may use, from the files that it sees. A missing one reads as ""."""
+    version, group = _cpu_group(read("/proc/self/cgroup"), mount)
+    # A container of version 1 sees its group at the top, and under the host's name for it.
+    for folder in (group, *(parent for parent in group.parents if parent.is_relative_to(mount))):
+        names = ["cpu.max"] if version == 2 else ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+        match " ".join(read(str(folder / name)) for name in names).split():
+            case [quota, period] if quota.isdecimal():
+                return int(quota) / int(period)
+    return None
+
+
+def _cpu_group(membership: str, mount: Path) -> tuple[int, Path]:
+    """The version of the groups that have the cpu controller, and the process's folder there."""
+    groups = dict(line.split(":", 2)[1:] for line in membership.splitlines())
+    for controllers, path in groups.items():
+        if "cpu" in controllers.split(","):
+            return 1, mount / "cpu" / path.lstrip("/")
+    return 2, mount / groups.get("", "").lstrip("/")
+
+
+class CpuCaps:
+    """Makes groups only inside our own, so any limit on us still holds for the servers."""
+
+    def __init__(self, version: int, home: Path, undo: ExitStack) -> None:
+        self._version, self._home = version, home
+        self._rest = undo.enter_context(self._group("rest", home))
+        if version == 2 and "cpu" not in (home / "cgroup.subtree_control").read_text().split():
+            # In version 2, a group that shares out a controller may hold no process itself.
+            _move_tree(psutil.Process(), self._rest)
+            (home / "cgroup.subtree_control").write_text("+cpu")
+            undo.callback((home / "cgroup.subtree_control").write_text, "-cpu")
+
+    @contextmanager
+    def capped(self, pid: int, cores: float) -> Iterator[None]:
+        """For the process and all its children together."""
+        quota = round(cores * PERIOD_MICROSECONDS)
+        with self._group(str(pid), self._rest) as group:
+            if self._version == 2:
+                (group / "cpu.max").write_text(f"{quota} {PERIOD_MICROSECONDS}")
+            else:
+                (group / "cpu.cfs_period_us").write_text(str(PERIOD_MICROSECONDS))
+                (group / "cpu.cfs_quota_us").write_text(str(quota))
+            _move_tree(psutil.Process(pid), group)
+            yield
+
+    @contextmanager
+    def _group(self, name: str, heir: Path) -> Iterator[Path]:
+        group = self._home / f"bolso-{os.getpid()}-{name}"
+        group.mkdir()
+        try:
+            yield group
+        finally:
+            _remove(group, heir)
+
+
+@contextmanager
+def cpu_caps() -> Iterator[CpuCaps]:
+    """Refuses at once where caps can't be set. Removes its groups at the end."""
+    with ExitStack() as undo:
+        try:
+            caps = CpuCaps(*_cpu_group(Path("/proc/self/cgroup").read_text(), MOUNT), undo)
+        except OSError as error:
+            raise LocalClusterError(f"{_NO_GROUP} ({error})") from None
+        yield caps
+
+
+def _move(pid: int | str, group: Path) -> None:
+    with suppress(ProcessLookupError):
+        (group / "cgroup.procs").write_text(str(pid))
+
+
+def _move_tree(leader: psutil.Process, group: Path) -> None:
+    # The leader first, so that a child born meanwhile starts in the group.
+    _move(leader.pid, group)
+    for child in leader.children(recursive=True):
+        _move(child.pid, group)
+
+
+def _remove(group: Path, heir: Path) -> None:
+    """A process may be born meanwhile, and one that is ending can't be moved."""
+    deadline = time.monotonic() + REMOVE_SECONDS
+    while True:
+        for pid in (group / "cgroup.procs").read_text().split():
+            _move(pid, heir)
+        try:
+            return group.rmdir()
+        except OSError as error:
+            if error.errno != errno.EBUSY or time.monotonic() > deadline:
+                raise
+        time.sleep(0.02)
