@@ -41,6 +41,9 @@ CITUS_SETTINGS = {
     "citus.local_hostname": HOST,
     # These nodes have no certificates, and no traffic of theirs leaves the machine.
     "citus.node_conninfo": "sslmode=disable",
+    # By default, a query of all shards opens one more connection for each 10 ms that it lasts. On
+    # a busy worker every poll then does, and the logins cost far more than the query.
+    "citus.executor_slow_start_interval": "1s",
     "citus.enable_statistics_collection": "off",
 }
 
