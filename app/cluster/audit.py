@@ -20,18 +20,22 @@ _MEASURE = f"""
     SELECT {_COUNTS}, count(*) AS settled, coalesce(sum(hash_record_extended(e, 0)), 0) AS digest
     FROM {{ledger_events}} AS e WHERE created_at < {{cut_off}}
 """
+# Events up to a snapshot that has a turnover may be archived.
 _BROKEN = """
     SELECT wallet_id FROM {wallets} FULL JOIN (
         SELECT wallet_id, count(*) AS events, max(sequence) AS newest
         FROM {ledger_events} GROUP BY wallet_id
     ) AS history USING (wallet_id)
-    WHERE NOT coalesce(version = events AND version = newest AND EXISTS (
+    WHERE NOT coalesce((version = events OR EXISTS (
+        SELECT FROM {balance_snapshots} AS old
+        WHERE old.wallet_id = {wallets}.wallet_id AND turnover IS NOT NULL
+            AND old.version = {wallets}.version - coalesce(events, 0)
+    )) AND (newest IS NULL OR version = newest AND EXISTS (
         SELECT FROM {ledger_events} AS last
         WHERE last.wallet_id = history.wallet_id AND sequence = newest AND created_at = updated_at
-            AND hash = last_hash AND last.balances = {wallets}.balances), false)
+            AND hash = last_hash AND last.balances = {wallets}.balances)), false)
     LIMIT 1
 """
-
 
 _LATEST = "SELECT wallet_id, version, last_hash FROM {wallets} WHERE updated_at >= {cut_off}"
 # With the chain of hashes, a wallet's latest event vouches for those before it.

@@ -18,7 +18,7 @@ MONTHS_AHEAD = 2
 
 _COLOCATED = (
     *("ledger_events", "requests", "outbox", "funding_orders", "funding_pages"),
-    *("card_directory", "employee_directory"),
+    *("balance_snapshots", "card_directory", "employee_directory"),
 )
 _APART = """
     WITH home AS (

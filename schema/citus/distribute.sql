@@ -11,7 +11,9 @@ WHERE
 
 SELECT create_reference_table(wanted.name)
 FROM
-    unnest('{ledger, programs, benefit_groups, benefit_mcc_configs}'::regclass[]) AS wanted (name)
+    unnest(
+        '{ledger, programs, benefit_groups, benefit_mcc_configs, archived_months}'::regclass[]
+    ) AS wanted (name)
 WHERE wanted.name NOT IN (SELECT pg_dist_partition.logicalrelid FROM pg_dist_partition);
 
 -- A write costs more with each shard, so start with few and split later.
@@ -27,6 +29,7 @@ FROM (
         ('outbox', 'wallet_id'),
         ('funding_orders', 'wallet_id'),
         ('funding_pages', 'wallet_id'),
+        ('balance_snapshots', 'wallet_id'),
         ('card_directory', 'card_ref'),
         ('employee_directory', 'employer_id')
 ) AS wanted (name, key)
@@ -34,7 +37,9 @@ WHERE wanted.name::regclass NOT IN (SELECT pg_dist_partition.logicalrelid FROM p
 
 -- Citus can't see what a function's body calls.
 SELECT create_distributed_function(wanted.name::regprocedure)
-FROM unnest('{plans_may_leak, avoid_plan_leak, newer_program}'::regproc[]) AS wanted (name)
+FROM
+    unnest('{plans_may_leak, avoid_plan_leak, program_at, newer_program}'::regproc[])
+        AS wanted (name)
 WHERE wanted.name NOT IN (
     SELECT pg_dist_object.objid FROM pg_dist_object
     WHERE pg_dist_object.classid = 'pg_proc'::regclass

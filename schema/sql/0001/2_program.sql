@@ -21,12 +21,26 @@ CREATE TABLE benefit_mcc_configs (
     PRIMARY KEY (program_version, mcc)
 );
 
--- The newest version as the API shows it, or null if that is the one that the caller knows.
+-- A version as the API shows it.
+CREATE FUNCTION program_at(wanted integer) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    program jsonb;
+    part jsonb;
+BEGIN
+    SELECT rules INTO program FROM programs WHERE program_version = wanted;
+    SELECT jsonb_agg(jsonb_build_object('pocket', pocket, 'name', name) ORDER BY position)
+    INTO part FROM benefit_groups WHERE program_version = wanted;
+    program := program || jsonb_build_object('version', wanted, 'pockets', part);
+    SELECT jsonb_object_agg(mcc, pockets)
+    INTO part FROM benefit_mcc_configs WHERE program_version = wanted;
+    RETURN program || jsonb_build_object('routes', coalesce(part, '{}'));
+END
+$$;
+
+-- The newest version, or null if that is the one that the caller knows.
 CREATE FUNCTION newer_program(known_version integer) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 DECLARE
     newest integer;
-    program jsonb;
-    part jsonb;
 BEGIN
     -- Every batch asks, and this is the cheapest question to plan. Versions have no gaps.
     PERFORM FROM programs WHERE program_version = known_version + 1;
@@ -34,13 +48,7 @@ BEGIN
         RETURN NULL;
     END IF;
     SELECT max(program_version) INTO newest FROM programs;
-    SELECT rules INTO program FROM programs WHERE program_version = newest;
-    SELECT jsonb_agg(jsonb_build_object('pocket', pocket, 'name', name) ORDER BY position)
-    INTO part FROM benefit_groups WHERE program_version = newest;
-    program := program || jsonb_build_object('version', newest, 'pockets', part);
-    SELECT jsonb_object_agg(mcc, pockets)
-    INTO part FROM benefit_mcc_configs WHERE program_version = newest;
-    RETURN program || jsonb_build_object('routes', coalesce(part, '{}'));
+    RETURN program_at(newest);
 END
 $$;
 

@@ -1,5 +1,6 @@
 -- Neither role owns anything, and neither has a right on a partition.
 
+REVOKE ALL ON FUNCTION make_partition FROM public;
 REVOKE ALL ON FUNCTION make_next_partition FROM public;
 REVOKE ALL ON FUNCTION load_wallets FROM public;
 REVOKE ALL ON FUNCTION await_shard FROM public;
@@ -23,8 +24,7 @@ GRANT SELECT ON alembic_version, ledger, requests TO :"writer";
 GRANT SELECT, INSERT ON programs, benefit_groups, benefit_mcc_configs TO :"writer";
 
 GRANT SELECT ON
-wallets, ledger_events, ledger_entries, account_balances, funding_orders, funding_pages,
-employee_directory
+wallets, ledger_events, funding_orders, funding_pages, employee_directory
 TO :"reader", :"writer";
 
 -- Citus can't pass a grant on some columns to its workers, so a trigger keeps the items whole.
