@@ -1,6 +1,5 @@
 """The commands of `bolso load` that write reports: run, capacity and scale-out."""
 
-import math
 from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -20,12 +19,7 @@ commands = typer.Typer()
 
 
 def _number(least: float, most: float, words: str) -> Any:
-    def refuse_nan(value: float | None) -> float | None:
-        if value is not None and math.isnan(value):
-            raise typer.BadParameter("It is not a number.")
-        return value
-
-    return typer.Option(min=least, max=most, help=words, callback=refuse_nan)
+    return typer.Option(min=least, max=most, help=words)
 
 
 Out = Annotated[Path, typer.Option(help="The folder for the JSON and HTML reports.")]

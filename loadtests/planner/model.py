@@ -174,9 +174,10 @@ def fullest(topology: Topology, point: Point) -> tuple[Role, float]:
 
 def name_bottleneck(topology: Topology, points: Sequence[Point]) -> str:
     role, share = max((fullest(topology, point) for point in points), key=lambda found: found[1])
+    name = "PostgreSQL" if role == "worker" and not topology.shards else NAMES[role]
     if share < SATURATED:
         return (
-            f"not CPU, since the fullest part, {NAMES[role]}, was only {share:.0%} busy. "
+            f"not CPU, since the fullest part, {name}, was only {share:.0%} busy. "
             "Look at disks, the network, locks and other programs"
         )
-    return f"the CPU of {NAMES[role]}, {share:.0%} busy"
+    return f"the CPU of {name}, {share:.0%} busy"

@@ -14,7 +14,7 @@ from loadtests.reports.page import Chart, Page
 from loadtests.workload import BenchmarkError
 
 # Okabe and Ito's, which colour-blind readers can tell apart.
-COLOURS = ["#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#555555"]
+COLOURS = ["#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#555555", "#b8a900"]
 _MODES = {"solid": "lines", "dashed": "lines", "points": "markers", "both": "lines+markers"}
 
 
@@ -85,7 +85,7 @@ def _plot(chart: Chart) -> dict[str, Any]:
             "label": {
                 "text": escape(label, quote=False),
                 **{"textposition": "top left", "textangle": 90, "font": {"size": 10}},
-                **{"xanchor": "left", "yanchor": "top"},
+                **{"xanchor": "left", "yanchor": "bottom"},
             },
         }
         for label, began, ended, colour in bands

@@ -161,7 +161,9 @@ def scale_out_page(report: ScaleOutReport) -> Page:
         f"{last.per_second:,} purchases a second on {peak_name(last.workers)}: {one}"
         f"{last.over_plain:.2f} times one plain PostgreSQL. The coordinator used "
         f"{last.coordinator_share:.1%} of the database's CPU.",
-        f"Citus starts to pay at {peak_name(pays)}." if pays else "Citus did not pay at any size.",
+        f"Of the sizes that were run, the first to beat one plain PostgreSQL is {peak_name(pays)}."
+        if pays
+        else "No size that was run beat one plain PostgreSQL.",
         f"The books are right, and have all {approvals:,} approvals.",
     ]
     rows = [

@@ -3,8 +3,9 @@
 import math
 from collections import Counter, defaultdict
 from itertools import pairwise
+from typing import get_args
 
-from loadtests.meters import Part, Reading
+from loadtests.meters import Part, Reading, Role
 from loadtests.percentiles import Histogram
 from loadtests.runs.protocol import Batch, Brief
 from loadtests.runs.result import Load, Moment, Pace, Sample
@@ -93,7 +94,7 @@ class Timeline:
             cores, wal = (_rate(warm, during[-1], name) for name in ("cpu_seconds", "wal_bytes"))
             growth = round(last - first, 1) if first and last else None
             loads.append(Load(part, cores, wal, growth, samples))
-        return loads
+        return sorted(loads, key=lambda load: get_args(Role).index(load.part.role))
 
     def pace(self, loads: list[Load]) -> Pace:
         lag = self._lag.at(99) or 0
