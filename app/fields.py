@@ -1,7 +1,7 @@
 """The field types that requests and answers share."""
 
 import re
-from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Annotated, Any, Generic, TypeVar
 from uuid import UUID
@@ -21,7 +21,7 @@ from pydantic import (
 )
 from pydantic_core import PydanticCustomError
 
-from app.ledger.ids import EMPLOYER, ORDER, WALLET, IdFormat
+from app.ledger.ids import EMPLOYER, ORDER, SETTLEMENT, WALLET, IdFormat
 
 MAX_AMOUNT = 10**13
 _NO_CONTROLS = r"^[^\x00-\x1f\x7f]*$"
@@ -74,22 +74,20 @@ def _in_utc(instant: datetime) -> datetime:
         return instant.replace(tzinfo=UTC)
 
 
-def _cpf(number: str) -> str:
-    digits = stdnum.br.cpf.validate(number)
-    # These pass the check digits, but are never issued: they are what people type for "none".
-    if len(set(digits)) == 1:
-        raise ValueError
-    return digits
+def checked_cpf(number: str) -> str:
+    with suppress(ValueError):
+        digits = stdnum.br.cpf.validate(number)
+        # One digit repeated passes the check, but is never issued: people type it for "none".
+        if len(set(digits)) > 1:
+            return digits
+    raise ValueError("not a valid CPF")
 
 
-def _tax_id(name: str, validate: Callable[[str], str]) -> AfterValidator:
-    def check(number: str) -> str:
-        try:
-            return validate(number)
-        except ValueError:
-            raise ValueError(f"not a valid {name}") from None
-
-    return AfterValidator(check)
+def _checked_cnpj(number: str) -> str:
+    try:
+        return stdnum.br.cnpj.validate(number)
+    except ValueError:
+        raise ValueError("not a valid CNPJ") from None
 
 
 class _Id:
@@ -109,10 +107,11 @@ class _Id:
         return parsed
 
 
-_wallet, _employer, _order = _Id(WALLET), _Id(EMPLOYER), _Id(ORDER)
+_wallet, _employer, _order, _run = map(_Id, (WALLET, EMPLOYER, ORDER, SETTLEMENT))
 WalletId = Annotated[UUID, _wallet.validator, _wallet.serializer, _wallet.schema]
 EmployerId = Annotated[UUID, _employer.validator, _employer.serializer, _employer.schema]
 OrderId = Annotated[UUID, _order.validator, _order.serializer, _order.schema]
+SettlementId = Annotated[UUID, _run.validator, _run.serializer, _run.schema]
 TransactionId = Annotated[str, Field(examples=["txn_0194f3a27c1e8b5d9a403f6e2d1c8b77_42"])]
 
 Instant = Annotated[
@@ -152,7 +151,7 @@ Cpf = Annotated[
         description="Punctuation is optional.",
         examples=["529.982.247-25"],
     ),
-    _tax_id("CPF", _cpf),
+    AfterValidator(checked_cpf),
 ]
 Cnpj = Annotated[
     str,
@@ -161,7 +160,7 @@ Cnpj = Annotated[
         description="Numeric or alphanumeric. Punctuation is optional.",
         examples=["11.222.333/0001-81"],
     ),
-    _tax_id("CNPJ", stdnum.br.cnpj.validate),
+    AfterValidator(_checked_cnpj),
 ]
 
 

@@ -4,15 +4,31 @@ import re
 from collections.abc import Sequence
 from http import HTTPStatus
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, SerializerFunctionWrapHandler, model_serializer
 
 MAX_FAULTS = 100
+MAX_CELL_FAULTS = 10_000
 MAX_FIELD_CHARACTERS = 200
 
 
 class Fault(BaseModel):
     field: str = Field(description="The path to the field.", examples=["items.3.amount"])
     message: str = Field(examples=["Input should be a valid integer"])
+
+
+class CellFault(BaseModel):
+    row: int | None = Field(description="As a spreadsheet numbers it.", examples=[7])
+    column: str | None = Field(description="Its header.", examples=["Refeição"])
+    message: str = Field(examples=["is negative, and a file can only add money"])
+
+    @model_serializer(mode="wrap")
+    def _with_nulls(self, _: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
+        """A fault of a whole row or file has the same keys. A return type would hide the schema."""
+        return dict(self)
+
+    def __str__(self) -> str:
+        place = [f"row {self.row}"] * bool(self.row) + [self.column or ""] * bool(self.column)
+        return f"{', '.join(place)}: {self.message}" if place else self.message
 
 
 class Problem(BaseModel):
@@ -28,7 +44,9 @@ class Problem(BaseModel):
     response_code: str | None = Field(
         None, description="ISO 8583, on a declined card message.", examples=["62"]
     )
-    errors: list[Fault] | None = Field(None, description=f"The first {MAX_FAULTS} faulty fields.")
+    errors: list[Fault] | list[CellFault] | None = Field(
+        None, description=f"The first {MAX_FAULTS} faulty fields, or {MAX_CELL_FAULTS} of a file."
+    )
 
 
 class RefusedError(Exception):
@@ -39,7 +57,7 @@ class RefusedError(Exception):
         detail: str,
         *,
         response_code: str | None = None,
-        errors: list[Fault] | None = None,
+        errors: list[Fault] | list[CellFault] | None = None,
         headers: dict[str, str] | None = None,
     ) -> None:
         super().__init__(detail)
@@ -55,9 +73,17 @@ class RefusedError(Exception):
 
 
 def fault_at(path: Sequence[str | int], message: str) -> Fault:
-    """An unknown field's name is the caller's own text, so it could be a card number, or huge."""
-    field = re.sub(r"[0-9]{13,}", "***", ".".join(map(str, path)))[:MAX_FIELD_CHARACTERS]
-    return Fault(field=_printable(field), message=message.removeprefix("Value error, "))
+    field = _safe_name(".".join(map(str, path)))
+    return Fault(field=field, message=message.removeprefix("Value error, "))
+
+
+def cell_fault(row: int | None, column: str | None, message: str) -> CellFault:
+    return CellFault(row=row, column=column and _safe_name(column), message=message)
+
+
+def _safe_name(name: str) -> str:
+    """It is the caller's own text, so it could be a card number, or huge."""
+    return _printable(re.sub(r"[0-9]{13,}", "***", name)[:MAX_FIELD_CHARACTERS])
 
 
 def _printable(text: str) -> str:
@@ -71,6 +97,12 @@ def malformed(faults: list[Fault]) -> RefusedError:
     return RefusedError(400, "invalid_request", detail, errors=faults[:MAX_FAULTS])
 
 
+def faulty_file(faults: list[CellFault]) -> RefusedError:
+    faults = sorted(faults, key=lambda fault: fault.row or 0)[:MAX_CELL_FAULTS]
+    more = " (and more: see `errors`)" if len(faults) > 1 else ""
+    return RefusedError(400, "invalid_file", f"{faults[0]}{more}", errors=faults)
+
+
 def bad_field(field: str, message: str) -> RefusedError:
     return malformed([Fault(field=field, message=message)])
 
@@ -82,6 +114,11 @@ def forbidden(detail: str) -> RefusedError:
 def not_found(thing: str) -> RefusedError:
     """Also for someone else's resource, which must look the same as none."""
     return RefusedError(404, "not_found", f"There is no such {thing}.")
+
+
+def archived() -> RefusedError:
+    detail = "That part of history is archived. An operator can restore it."
+    return RefusedError(410, "archived", detail)
 
 
 def idempotency_conflict() -> RefusedError:

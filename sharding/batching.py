@@ -108,7 +108,8 @@ class Batcher(Generic[Item, Result]):
     async def submit(self, key: UUID, item: Item, extra_seconds: float = 0) -> Result:
         deadline = self._loop.time() + self._timeout_seconds + extra_seconds
         job: Job[Item, Result] = Job(key, item, deadline, self._loop.create_future())
-        lane = self._lane_of(job)
+        # A job that needs long must not have the rest of its node wait behind it.
+        lane = self._lane_of(job, Width.SHARD if extra_seconds >= 1 else Width.NODE)
         # Each node has its own bound, so that a dead one can't crowd out the others.
         if self._waiting[lane.node] >= self._queue_size:
             raise UnavailableError("The queue is full.")

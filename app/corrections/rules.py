@@ -94,7 +94,7 @@ class Adjust(Command, kw_only=True):
     adjustment: Adjustment
 
     def decide(self, wallet: Wallet, program: Program, now: datetime) -> Decision:
-        if wallet.kind == Kind.EMPLOYER:
+        if wallet.kind not in (Kind.EMPLOYEE, Kind.STRAY_CARD):
             raise not_found("wallet")
         pockets = program.pockets if wallet.kind == Kind.EMPLOYEE else ()
         legs: defaultdict[str, int] = defaultdict(int)

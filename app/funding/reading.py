@@ -8,10 +8,10 @@ import msgspec
 from pydantic import Field, TypeAdapter, ValidationError
 
 from app.fields import Body, ExternalId
+from app.funding.rules import PAGE_ITEMS
 from app.funding.schemas import MAX_ITEMS, CheckedItem, Item
 from app.problems import MAX_FAULTS, Fault, bad_field, fault_at, malformed
 
-SLICE_ITEMS = 500
 # Four fields an item, and room for those of the order itself.
 MAX_COMMAS = 4 * MAX_ITEMS + 200
 
@@ -48,9 +48,9 @@ def _open(name: str, raw: msgspec.Raw) -> Any:
 
 async def _slices(items: list[msgspec.Raw]) -> AsyncIterator[list[Item]]:
     faults: list[Fault] = []
-    for first in range(0, len(items), SLICE_ITEMS):
+    for first in range(0, len(items), PAGE_ITEMS):
         try:
-            checked = _slice.validate_json(b"[%b]" % b",".join(items[first : first + SLICE_ITEMS]))
+            checked = _slice.validate_json(b"[%b]" % b",".join(items[first : first + PAGE_ITEMS]))
         except ValidationError as error:
             faults += _faults(error, first)
         if len(faults) >= MAX_FAULTS:

@@ -1,18 +1,20 @@
-from typing import Any
+from typing import Annotated, Any
 from uuid import UUID
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 from sqlalchemy import tuple_
 
-from app.fields import EmployerId, Instant, OrderId, Page
+from app.fields import EmployerId, ExternalId, Instant, OrderId, Page
 from app.funding import service
 from app.funding.queries import as_order, orders, orders_of
 from app.funding.rules import insufficient_funds
-from app.funding.schemas import NewOrder, Order, OrderAccepted
+from app.funding.schemas import DryRun, NewOrder, Order, OrderAccepted
+from app.ledger.accounts import PREFUNDED, balance_of
+from app.ledger.commands import Answer
 from app.ledger.wallet import Kind
-from app.problems import not_found
+from app.problems import bad_field, not_found
 from app.web.calls import AsEmployer, AsEmployerOrAuditor
-from app.web.openapi import idempotent, json_body
+from app.web.openapi import FAULTY_FILE, file_body, idempotent, json_body
 from app.web.paging import Paging
 from app.web.responses import respond
 
@@ -38,6 +40,45 @@ async def create_funding_order(
     call.caller.must_own("employer", employer_id)
     content = await request.body()
     return respond(await service.place_json_order(call.services, call.origin, employer_id, content))
+
+
+@router.post(
+    "/file",
+    status_code=202,
+    response_model=OrderAccepted,
+    responses={200: {"model": DryRun}, **idempotent(insufficient_funds(), FAULTY_FILE)},
+    openapi_extra=file_body("CPF;Refeição\n529.982.247-25;800,00\n"),
+)
+async def upload_funding_file(
+    employer_id: EmployerId,
+    request: Request,
+    call: AsEmployer,
+    external_id: Annotated[ExternalId | None, Query(description="A dry run needs none.")] = None,
+    dry_run: Annotated[bool, Query(description="Only check it.", examples=[False])] = False,
+) -> Response:
+    """For the employer. The body is a CSV or XLSX file, with amounts in reais.
+
+    It has a CPF column, and either a column for each pocket or `pocket` and `amount` columns.
+    Any fault refuses the whole file, and each is listed with its row and column.
+    """
+    employer = await call.read_wallet(employer_id, Kind.EMPLOYER)
+    if not (dry_run or external_id):
+        raise bad_field("external_id", "Field required")
+    async with service.large_orders:
+        draft, sheet = await service.draft_file(call.services, employer_id, await request.body())
+        if external_id and not dry_run:
+            return respond(
+                await service.place(call.services, call.origin, employer_id, external_id, draft)
+            )
+    totals = DryRun(
+        total=draft.total,
+        pockets=sheet.pockets,
+        employees=sheet.employees,
+        credits=sheet.credits,
+        available=balance_of(employer.balances, PREFUNDED),
+        digest=draft.content.hexdigest(),
+    )
+    return respond(Answer.of(200, totals))
 
 
 @router.get("")

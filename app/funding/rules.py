@@ -1,6 +1,8 @@
 """Money passes from an employer to its employees in two steps, through the order's account."""
 
+from collections import defaultdict
 from datetime import datetime
+from hashlib import sha256
 from typing import Any, NamedTuple
 from uuid import UUID
 
@@ -15,6 +17,7 @@ from app.ledger.wallet import Kind, Wallet
 from app.problems import MAX_FAULTS, Fault, RefusedError, malformed
 
 PAGE_ITEMS = 500
+STRANGER = "not an employee of this employer"
 
 
 class Share(NamedTuple):
@@ -23,6 +26,51 @@ class Share(NamedTuple):
     pocket: str
     amount: int
     named_by: str
+    name: str | UUID | None
+
+
+class Draft:
+    """An order's items, packed a page at a time, so that a large one is quick to commit."""
+
+    def __init__(self) -> None:
+        self.pages: list[dict[str, Any]] = []
+        self.total = 0
+        self.content = sha256()
+        self._count = 0
+        self._strangers: list[tuple[int, str]] = []
+        self._items_by_pocket: defaultdict[str, list[int]] = defaultdict(list)
+
+    def add_page(self, shares: list[Share]) -> None:
+        for index, share in enumerate(shares, self._count):
+            self.content.update(f"{share.name} {share.pocket} {share.amount}\n".encode())
+            if share.wallet_id is None and len(self._strangers) < MAX_FAULTS:
+                self._strangers.append((index, share.named_by))
+            if len(items := self._items_by_pocket[share.pocket]) < MAX_FAULTS:
+                items.append(index)
+        wallet_ids, pockets, amounts, *_ = zip(*shares, strict=True)
+        self.pages.append(
+            {
+                "first_item": self._count,
+                "total": sum(amounts),
+                # PostgreSQL reads an array's own spelling far faster than a JSON list.
+                "wallet_ids": f"{{{','.join(map(str, wallet_ids))}}}",
+                "pockets": '{"' + '","'.join(pockets) + '"}',
+                "amounts": f"{{{','.join(map(str, amounts))}}}",
+            }
+        )
+        self._count += len(shares)
+        self.total += sum(amounts)
+
+    def faults(self, program: Program) -> list[Fault]:
+        found = [(index, field, STRANGER) for index, field in self._strangers]
+        unknown = f"not one of the pockets {', '.join(program.pockets)}"
+        for pocket in self._items_by_pocket.keys() - program.pockets:
+            found += [(index, "pocket", unknown) for index in self._items_by_pocket[pocket]]
+        found.sort(key=lambda fault: fault[0])
+        faults = [Fault(field=f"items.{n}.{f}", message=m) for n, f, m in found[:MAX_FAULTS]]
+        if self.total > MAX_AMOUNT:
+            faults.append(Fault(field="items", message=f"the total may be at most {MAX_AMOUNT}"))
+        return faults
 
 
 def insufficient_funds() -> RefusedError:
@@ -34,11 +82,11 @@ def insufficient_funds() -> RefusedError:
 class PlaceOrder(Command, kw_only=True):
     kind: Kind = Kind.EMPLOYER
     external_id: str
-    shares: list[Share]
+    draft: Draft
 
     def decide(self, wallet: Wallet, program: Program, now: datetime) -> Decision:
-        total = sum(share.amount for share in self.shares)
-        if faults := self._faults(program, total):
+        total = self.draft.total
+        if faults := self.draft.faults(program):
             raise malformed(faults)
         if total > wallet.balance(PREFUNDED):
             decline = Fact(type="decline", reason="insufficient_funds", amount=total)
@@ -56,41 +104,9 @@ class PlaceOrder(Command, kw_only=True):
             ),
             {
                 "funding_orders": [{**order, "total": total, "created_at": now}],
-                "funding_pages": [{**key, **page, "due_at": now} for page in self._pages()],
+                "funding_pages": [{**key, **page, "due_at": now} for page in self.draft.pages],
             },
         )
-
-    def _faults(self, program: Program, total: int) -> list[Fault]:
-        faults: list[Fault] = []
-        for index, share in enumerate(self.shares):
-            if len(faults) >= MAX_FAULTS:
-                break
-            if share.wallet_id is None:
-                field = f"items.{index}.{share.named_by}"
-                faults.append(Fault(field=field, message="not an employee of this employer"))
-            if share.pocket not in program.pockets:
-                message = f"not one of the pockets {', '.join(program.pockets)}"
-                faults.append(Fault(field=f"items.{index}.pocket", message=message))
-        if total > MAX_AMOUNT:
-            faults.append(Fault(field="items", message=f"the total may be at most {MAX_AMOUNT}"))
-        return faults
-
-    def _pages(self) -> list[dict[str, Any]]:
-        pages = []
-        for first in range(0, len(self.shares), PAGE_ITEMS):
-            wallet_ids, pockets, amounts, _ = zip(
-                *self.shares[first : first + PAGE_ITEMS], strict=True
-            )
-            pages.append(
-                {
-                    "first_item": first,
-                    "total": sum(amounts),
-                    "wallet_ids": wallet_ids,
-                    "pockets": pockets,
-                    "amounts": amounts,
-                }
-            )
-        return pages
 
 
 class Credit(Command, kw_only=True):

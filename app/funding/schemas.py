@@ -44,6 +44,17 @@ class OrderAccepted(BaseModel):
     total: Centavos
 
 
+class DryRun(BaseModel):
+    total: Centavos
+    pockets: dict[Pocket, Centavos] = Field(examples=[{"meal": 3590}])
+    employees: int = Field(examples=[1])
+    credits: int = Field(examples=[1])
+    available: Centavos = Field(description="The employer's prefunded centavos.")
+    digest: str = Field(
+        description="The same for any file with the same credits.", examples=["5d1c" * 16]
+    )
+
+
 class Order(OrderAccepted):
     credited: Centavos = Field(description="Centavos of the total that have reached wallets.")
     external_id: str = Field(examples=["req-0001"])

@@ -7,6 +7,7 @@ from uuid import UUID
 from app.ledger.ids import ORDER
 
 BANK = "bank"
+FEES = "fees"
 SUSPENSE = "suspense"
 PREFUNDED = "employer:prefunded"
 # Stands in for the merchant of a chargeback whose purchase has not come yet.
@@ -30,6 +31,10 @@ def owed(pocket: str) -> str:
 
 def payable(merchant_id: str) -> str:
     return f"merchant:{merchant_id}:payable"
+
+
+def merchant_of(account: str) -> str:
+    return account.removeprefix("merchant:").removesuffix(":payable")
 
 
 def in_transit(order_id: UUID) -> str:

@@ -63,6 +63,24 @@ class FraudRules(Body):
     repeat: Repeat | None = None
 
 
+BasisPoints = Annotated[int, Field(strict=True, ge=0, le=10_000, examples=[360])]
+Days = Annotated[int, Field(strict=True, ge=1, le=366, examples=[7])]
+
+
+class Fees(Body):
+    """How merchants are paid. The defaults are the limits of Brazil's meal-voucher rules."""
+
+    basis_points: BasisPoints = 360
+    merchants: Annotated[
+        dict[MerchantId, BasisPoints], _section("Replaces `basis_points`.", {"merchant-17": 250})
+    ] = Field({})
+    max_basis_points: BasisPoints = Field(360, description="A higher fee is refused.")
+    payment_days: Days = Field(15, description="From a purchase to its payout's `pay_by`.")
+    settle_after_days: Days | None = Field(
+        7, description="The worker settles once the last cut-off is this old. Null for never."
+    )
+
+
 class EmployerTerms(Body):
     """What is not null replaces the program's own, for this employer's wallets."""
 
@@ -92,6 +110,7 @@ class ProgramDocument(Body):
         dict[Mcc, HoldSeconds], _section("Replaces `hold_seconds`.", {"5542": 7200})
     ] = Field({})
     fraud: FraudRules = FraudRules()
+    fees: Fees = Fees()
     employers: Annotated[dict[EmployerId, EmployerTerms], _section("By the employer's id.", {})] = (
         Field({})
     )
@@ -111,6 +130,8 @@ class Program:
         self._blocked_mccs = set(document.blocked_mccs)
         self.version = document.version
         self.pockets = tuple(named.pocket for named in document.pockets)
+        self.pocket_names = {named.pocket: named.name for named in document.pockets}
+        self.fees = document.fees
         self.fraud = fraud = document.fraud
         self.fraud_seconds = max(r.seconds if r else 0 for r in (fraud.velocity, fraud.repeat))
 

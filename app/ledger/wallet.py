@@ -19,6 +19,9 @@ class Kind(StrEnum):
     EMPLOYEE = "employee"
     # Keeps the messages for a card that nobody had registered.
     STRAY_CARD = "stray_card"
+    MERCHANT = "merchant"
+    # The one wallet that keeps what concerns the whole ledger.
+    BOOKS = "books"
 
     @property
     def thing(self) -> str:

@@ -18,5 +18,12 @@ def check_program(document: ProgramDocument) -> None:
             faults.append(fault_at(path, "names a pocket twice"))
         if unknown := [name for name in names if name not in pockets]:
             faults.append(fault_at(path, f"{unknown[0]} is not in `pockets`"))
+    fees = document.fees
+    rates = [(["merchants", name], rate) for name, rate in fees.merchants.items()]
+    for path, rate in [(["basis_points"], fees.basis_points), *rates]:
+        if rate > fees.max_basis_points:
+            faults.append(fault_at(["fees", *path], "is above `max_basis_points`"))
+    if (fees.settle_after_days or 0) > fees.payment_days:
+        faults.append(fault_at(["fees", "settle_after_days"], "is above `payment_days`"))
     if faults:
         raise malformed(faults)

@@ -1,28 +1,38 @@
 """The books of the whole ledger."""
 
-import asyncio
+import datetime
+from typing import Annotated, Literal
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, Field
 from sqlalchemy import func, select
 
-from app.fields import Centavos, Instant
-from app.ledger.tables import ledger_entries
-from app.problems import unavailable
+from app.books.tables import closed_days
+from app.books.totals import Total, last_closed, stored_totals, totals_until, totals_within
+from app.fields import Centavos, Day, Instant
+from app.problems import archived
+from app.sheets.export import as_csv
 from app.web.calls import AsAuditor
+from app.web.openapi import ARCHIVED, CSV
+from app.web.responses import attachment
 
-# A report reads all of history, so it may take long but must leave connections for other reads.
-REPORT_SECONDS = 300
-_reports = asyncio.Semaphore(3)
+TICK = datetime.timedelta(microseconds=1)
 
 router = APIRouter(prefix="/v1/reports", tags=["Reports"])
 
 
-class AccountTotals(BaseModel):
+class Sides(BaseModel):
     account: str = Field(examples=["merchant:merchant-17:payable"])
     debits: Centavos = Field(examples=[0])
     credits: Centavos
+
+
+class AccountTotals(Sides):
     balance: Centavos = Field(description="Credits less debits.")
+
+
+class TypeTotals(Sides):
+    type: str = Field(examples=["purchase"])
 
 
 class TrialBalance(BaseModel):
@@ -31,22 +41,61 @@ class TrialBalance(BaseModel):
     accounts: list[AccountTotals]
 
 
-@router.get("/trial-balance")
+class DailyReport(BaseModel):
+    date: Day
+    closed: bool = Field(description="Until it is, the totals may change.")
+    digest: str | None = Field(
+        description="Of a closed day. Keep it, for `bolso verify --digest`.", examples=["5d1c" * 16]
+    )
+    debits: Centavos
+    credits: Centavos
+    totals: list[TypeTotals]
+
+
+@router.get("/trial-balance", responses=ARCHIVED)
 async def get_trial_balance(call: AsAuditor, at: Instant | None = None) -> TrialBalance:
     """For auditors. Sums every leg, up to `at` if given. Debits equal credits, under load too."""
-    entries = ledger_entries.c
-    sides = [func.sum(entries.amount).filter(entries.side == side) for side in ("debit", "credit")]
-    query = select(entries.account, *sides).group_by(entries.account).order_by(entries.account)
-    if _reports.locked():
-        raise unavailable("Too many reports are running.")
-    async with _reports:
-        rows = await call.read(
-            query.where(entries.created_at <= at) if at else query, REPORT_SECONDS
-        )
-    totals = [(account, debits or 0, credits_ or 0) for account, debits, credits_ in rows]
-    accounts = [AccountTotals(account=a, debits=d, credits=c, balance=c - d) for a, d, c in totals]
+    database = call.services.database
+    end = at + TICK if at and at.year < datetime.MAXYEAR else None
+    closed = await last_closed(database, end)
+    parts = totals_until(closed, end).c
+    debits, credits_ = func.sum(parts.debits), func.sum(parts.credits)
+    query = select(parts.account, debits, credits_).group_by(parts.account)
+    rows = await call.report(query.having(debits + credits_ > 0).order_by(parts.account))
+    # An archived day is known only as a whole.
+    line = await database.archived_before()
+    if line and end and end < line and not (closed and closed.ends_at == end):
+        raise archived()
+    accounts = [AccountTotals(account=a, debits=d, credits=c, balance=c - d) for a, d, c in rows]
     return TrialBalance(
         debits=sum(account.debits for account in accounts),
         credits=sum(account.credits for account in accounts),
         accounts=accounts,
+    )
+
+
+@router.get("/daily", response_model=DailyReport, responses={200: CSV})
+async def get_daily_report(
+    call: AsAuditor,
+    request: Request,
+    date: Day,
+    form: Annotated[
+        Literal["json", "csv"] | None, Query(alias="format", description="Or send `Accept`.")
+    ] = None,
+) -> DailyReport | Response:
+    """For auditors. A business day's totals by account and type, as JSON or CSV."""
+    calendar = call.services.database.calendar
+    closed = await call.read(select(closed_days.c.digest).where(closed_days.c.day == date))
+    query = stored_totals(date) if closed else totals_within(calendar.start(date), calendar.end(date))
+    totals = sorted(map(Total.of, await call.report(query)))
+    if form == "csv" or (not form and "text/csv" in request.headers.get("accept", "")):
+        header = ("account", "type", "debits_centavos", "credits_centavos")
+        return attachment(f"daily-{date}{'' if closed else '-open'}.csv", as_csv([header, *totals]))
+    return DailyReport(
+        date=date,
+        closed=bool(closed),
+        digest=closed[0].digest if closed else None,
+        debits=sum(total.debits for total in totals),
+        credits=sum(total.credits for total in totals),
+        totals=[TypeTotals(**total._asdict()) for total in totals],
     )

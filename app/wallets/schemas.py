@@ -14,6 +14,14 @@ class WalletCreated(BaseModel):
     id: WalletId
 
 
+class Enrolled(BaseModel):
+    """For a dry run, what would be."""
+
+    created: int = Field(description="New wallets.", examples=[1])
+    existing: int = Field(description="Employees who had one already.", examples=[0])
+    cards: int = Field(description="Cards in the file, now registered.", examples=[1])
+
+
 class Wallet(BaseModel):
     """Whose wallet it is. Never what it holds, which an employer may not know."""
 

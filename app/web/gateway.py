@@ -20,6 +20,7 @@ MAX_BODY_BYTES = 64 * 1024
 # By a pattern for the whole path.
 LARGE_BODY_BYTES = {
     r"/v1/employers/[^/]+/funding-orders": 16 * 1024 * 1024,
+    r"/v1/employers/[^/]+/(funding-orders|wallets)/file": 64 * 1024 * 1024,
     r"/v1/program": 1024 * 1024,
 }
 

@@ -11,6 +11,8 @@ from app.problems import (
     Problem,
     RefusedError,
     bad_field,
+    cell_fault,
+    faulty_file,
     forbidden,
     idempotency_conflict,
     not_found,
@@ -27,6 +29,8 @@ The ledger and real-time authorizer for multi-benefit cards.
   `Idempotent-Replayed: true`. So after a 503 or a time-out, send the same request again.
 - An error is an RFC 9457 problem document with a stable `code`.
 """
+
+FAULTY_FILE = faulty_file([cell_fault(7, "CPF", "not a valid CPF")])
 
 _SCHEMA_REF = "#/components/schemas/{model}"
 _TEXT = {"type": "string"}
@@ -71,6 +75,12 @@ def json_body(model: type[BaseModel]) -> dict[str, Any]:
     """For the `openapi_extra` of a route that parses its body itself."""
     schema = model.model_json_schema(ref_template=_SCHEMA_REF)
     return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
+
+
+def file_body(example: str) -> dict[str, Any]:
+    """For the `openapi_extra` of a route that takes a spreadsheet."""
+    file = {"schema": {"type": "string", "format": "binary", "examples": [example]}}
+    return {"requestBody": {"required": True, "content": {"application/octet-stream": file}}}
 
 
 def complete_openapi(api: FastAPI) -> None:

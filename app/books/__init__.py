@@ -1,0 +1,1 @@
+"""The books of the whole ledger: closing, checking, repairing and archiving them."""

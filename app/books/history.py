@@ -1,0 +1,115 @@
+"""Reads wallets with their events, a span of ids at a time, in flat memory."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from enum import IntEnum
+from itertools import groupby, pairwise
+from operator import itemgetter
+from typing import Any, NamedTuple
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+import psycopg
+
+from app.ledger.database import FOR_LONG_QUERIES
+from app.ledger.program import Program, ProgramVersion
+from sharding.router import CONNECTION_OPTIONS
+
+EVENTS_PER_SPAN = 50_000
+EARLIEST, LATEST = datetime(1970, 1, 1, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC)
+# Archiving takes it alone. Whoever needs the archive to stay as it is shares it.
+ARCHIVE_LOCK = 0xB0153
+
+Connection = psycopg.Connection[Any]
+
+
+class Piece(IntEnum):
+    """In the order that they come for each wallet."""
+
+    ARCHIVED_STATE = 0
+    WALLET = 1
+    SNAPSHOT = 2
+    EVENTS = 3
+    REQUESTS = 4
+
+
+# Citus sends this to each shard as one statement, so a wallet's pieces are of one instant.
+_IN_SPAN = "wallet_id BETWEEN %(low)s AND %(high)s"
+_PIECES = f"""
+    SELECT * FROM (
+        SELECT wallet_id, {Piece.WALLET} AS piece, version AS place, row_to_json(w)::text
+        FROM wallets AS w WHERE {_IN_SPAN}
+        UNION ALL
+        SELECT wallet_id,
+            CASE WHEN updated_at < %(start)s THEN {Piece.ARCHIVED_STATE} ELSE {Piece.SNAPSHOT} END,
+            version, row_to_json(s)::text
+        FROM balance_snapshots AS s
+        WHERE {_IN_SPAN} AND updated_at < %(end)s AND NOT EXISTS (
+            SELECT FROM balance_snapshots AS later
+            WHERE later.wallet_id = s.wallet_id AND later.month > s.month
+                AND later.updated_at < %(start)s)
+        UNION ALL
+        SELECT wallet_id, {Piece.EVENTS}, sequence / 1000,
+            '[' || string_agg(row_to_json(e)::text, ',') || ']'
+        FROM ledger_events AS e
+        WHERE {_IN_SPAN} AND created_at >= %(start)s AND created_at < %(end)s
+        GROUP BY wallet_id, sequence / 1000
+        UNION ALL
+        SELECT wallet_id, {Piece.REQUESTS}, coalesce(sequence, 0) / 1000, json_agg(
+            json_build_array(scope, external_id, sequence, position, due_at))::text
+        FROM requests WHERE {_IN_SPAN} AND %(with_requests)s
+        GROUP BY wallet_id, coalesce(sequence, 0) / 1000
+    ) AS pieces
+    ORDER BY wallet_id, piece, place
+"""
+
+
+class Span(NamedTuple):
+    low: UUID
+    high: UUID
+
+
+class Programs(dict[int, Program]):
+    """Every version that events name, read when one first does."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def __missing__(self, version: int) -> Program:
+        query = "SELECT program_at(%s::integer), time_zone FROM ledger"
+        [(document, zone)] = self._connection.execute(query, [version])
+        self[version] = Program(ProgramVersion.model_validate(document), ZoneInfo(zone))
+        return self[version]
+
+
+def connect(url: str) -> Connection:
+    return psycopg.connect(url, **CONNECTION_OPTIONS)
+
+
+@contextmanager
+def long_transaction(connection: Connection) -> Iterator[None]:
+    with connection.transaction():
+        connection.execute(FOR_LONG_QUERIES)
+        yield
+
+
+def spans_of(count: int) -> list[Span]:
+    """Ids are hashes, so equal spans have about as many wallets."""
+    edges = [n * 2**128 // count for n in range(count + 1)]
+    return [Span(UUID(int=low), UUID(int=high - 1)) for low, high in pairwise(edges)]
+
+
+def read_pieces(
+    connection: Connection,
+    span: Span,
+    start: datetime | None,
+    end: datetime = LATEST,
+    with_requests: bool = False,
+) -> Iterator[tuple[UUID, Iterator[tuple[UUID, int, int, str]]]]:
+    """In a transaction. Events before `start` are archived. A piece ends in its place and JSON."""
+    bounds = {"start": start or EARLIEST, "end": end, "with_requests": with_requests}
+    with connection.cursor("pieces") as cursor:
+        cursor.itersize = 200
+        cursor.execute(_PIECES, span._asdict() | bounds)
+        yield from groupby(cursor, itemgetter(0))

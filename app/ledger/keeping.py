@@ -1,0 +1,19 @@
+from datetime import datetime
+
+import msgspec
+
+from app.ledger.commands import Answer, Decision, Subject
+from app.ledger.events import Fact
+
+
+def keeping(
+    answer: Answer,
+    fact: Fact,
+    subject: Subject | None,
+    position: msgspec.Struct,
+    due_at: datetime | None = None,
+) -> Decision:
+    """Stores a position, and notes it in the event, from which it can then be rebuilt."""
+    noted = {"subject": subject, "position": position} | ({"due_at": due_at} if due_at else {})
+    fact.details = (fact.details or {}) | msgspec.to_builtins(noted)
+    return Decision(answer, fact, position=msgspec.json.encode(position), due_at=due_at)

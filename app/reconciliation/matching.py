@@ -1,0 +1,108 @@
+"""Sets a clearing file against the ledger, by what each purchase paid its merchant in a period."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Literal
+
+import msgspec
+from sqlalchemy import text
+
+from app.books.cutoff import BooksError
+from app.books.totals import LONG_SECONDS
+from app.ledger.accounts import UNMATCHED
+from app.ledger.database import Database
+from app.ledger.ids import transaction_id
+from app.ledger.tables import AnyRow
+from app.reconciliation.sheet import Cleared
+
+# A chargeback that comes before its purchase stands against another account.
+_PURCHASES = text(f"""
+    SELECT wallet_id, card_ref, coalesce(original_external_id, external_id) AS purchase,
+        array_agg(external_id) AS messages, max(merchant_id) AS merchant_id,
+        min(sequence) AS sequence, -coalesce(sum((
+            SELECT sum(amount) FROM unnest(leg_accounts, leg_amounts) AS leg (account, amount)
+            WHERE account ^@ 'merchant:' OR account = '{UNMATCHED}')), 0)::bigint AS amount
+    FROM ledger_events
+    WHERE created_at >= :start AND created_at < :end AND card_ref IS NOT NULL
+        AND external_id IS NOT NULL AND actor = coalesce(:actor, actor)
+    GROUP BY wallet_id, card_ref, 3
+    ORDER BY bool_or(cardinality(leg_accounts) > 0) DESC
+""")
+
+
+class Mismatch(msgspec.Struct):
+    finding: Literal["missing_in_ledger", "missing_in_file", "amount_differs", "merchant_differs"]
+    external_id: str
+    file_centavos: int | None = None
+    ledger_centavos: int | None = None
+    row: int | None = None
+    transaction_id: str | None = None
+
+
+class Reconciliation(msgspec.Struct):
+    rows: int
+    matched: int = 0
+    mismatches: list[Mismatch] = []
+
+
+async def reconcile(
+    database: Database, lines: Sequence[Cleared], start: datetime, end: datetime, actor: str | None
+) -> Reconciliation:
+    result = Reconciliation(len(lines))
+    open_lines: defaultdict[str, list[Cleared]] = defaultdict(list)
+    for line in lines:
+        open_lines[line.external_id].append(line)
+    # An id is unique only for its wallet, so the amount tells apart those that share one.
+    doubtful: list[AnyRow] = []
+    async with database.transaction(LONG_SECONDS) as connection:
+        period = {"start": start, "end": end, "actor": actor}
+        async for some in (await connection.stream(_PURCHASES, period)).partitions(1_000):
+            for purchase in some:
+                own = _lines_of(purchase, open_lines)
+                if _net(own) == purchase.amount:
+                    _settle(result, purchase, own, open_lines)
+                elif same := [line for line in own if line.amount == purchase.amount]:
+                    _settle(result, purchase, same[:1], open_lines)
+                else:
+                    doubtful.append(purchase)
+    if (line_before := await database.archived_before()) and start < line_before:
+        raise BooksError("That period is archived. Restore it first.")
+    for purchase in doubtful:
+        _settle(result, purchase, _lines_of(purchase, open_lines), open_lines)
+    for name, left in open_lines.items():
+        if _net(left):
+            result.mismatches.append(Mismatch("missing_in_ledger", name, _net(left), row=left[0].row))
+    result.mismatches.sort(key=lambda found: (found.finding, found.external_id))
+    return result
+
+
+def _net(lines: Iterable[Cleared]) -> int:
+    return sum(line.amount for line in lines)
+
+
+def _lines_of(purchase: AnyRow, open_lines: dict[str, list[Cleared]]) -> list[Cleared]:
+    return [
+        line
+        for name in {purchase.purchase, *purchase.messages}
+        for line in open_lines.get(name, ())
+        if line.card_ref in (None, purchase.card_ref)
+    ]
+
+
+def _settle(
+    result: Reconciliation, purchase: AnyRow, own: list[Cleared], open_lines: dict[str, list[Cleared]]
+) -> None:
+    for line in own:
+        open_lines[line.external_id].remove(line)
+    found = Mismatch("missing_in_file", purchase.purchase, None, purchase.amount)
+    found.transaction_id = transaction_id(purchase.wallet_id, purchase.sequence)
+    if own:
+        found.finding, found.file_centavos, found.row = "amount_differs", _net(own), min(own).row
+    if _net(own) != purchase.amount:
+        result.mismatches.append(found)
+    elif {line.merchant_id for line in own} - {"", purchase.merchant_id}:
+        found.finding = "merchant_differs"
+        result.mismatches.append(found)
+    else:
+        result.matched += len(own)

@@ -1,0 +1,175 @@
+"""Finds the table in a CSV file or a workbook, and collects its faults by row and column."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Iterator, Mapping
+from itertools import islice
+from typing import NamedTuple, TypeVar
+
+import charset_normalizer
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
+
+from app.problems import MAX_CELL_FAULTS, CellFault, cell_fault
+from app.sheets.cells import Cell, text, words
+
+MAX_ROWS = 1_100_000
+MAX_COLUMNS = 500
+# The header is among this many rows that are not empty.
+HEADER_ROWS = 50
+# What a column means that may stand beside the others, and is not read.
+IGNORED = ""
+
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_ENCODINGS = ["utf_8", "cp1252", "utf_16", "utf_16_le"]
+_OTHER_UNIT = re.compile(r"\b(centavos?|cents?|usd|us\$|eur|mil|d[oó]lar|dollar)|[€%]|[(\[]\$")
+
+Row = tuple[int, list[Cell]]
+Value = TypeVar("Value")
+
+
+class FileFaultsError(Exception):
+    def __init__(self, faults: list[CellFault]) -> None:
+        super().__init__(faults)
+        self.faults = faults
+
+
+def unreadable(message: str, row: int | None = None) -> FileFaultsError:
+    return FileFaultsError([cell_fault(row, None, message)])
+
+
+class _Source(NamedTuple):
+    name: str
+    rows: Callable[[bool], Iterator[Row]]
+
+
+class Sheet:
+    """`meanings` maps a header's `words` to what its column is. The header has a `key` column."""
+
+    def __init__(self, content: bytes, meanings: Mapping[str, str], key: str) -> None:
+        is_workbook = content.startswith(_WORKBOOKS)
+        sources = _sheets(content) if is_workbook else _separated(content)
+        found = [(best, s) for s in sources if (best := _find_header(s, meanings, key))]
+        if not found:
+            raise unreadable(f"No row near the top is a header with a column named {key}.")
+        if is_workbook and len(found) > 1:
+            names = ", ".join(source.name for _, source in found)
+            raise unreadable(f"Several sheets have a column named {key}: {names}. Send only one.")
+        (_, (self.header_row, header)), self._source = max(found, key=lambda pair: pair[0][0])
+        self._header = header
+        self.faults: list[CellFault] = []
+        self.columns: dict[str, int] = {}
+        self.unknown: list[int] = []
+        for index, title in enumerate(header):
+            meaning = meanings.get(words(title))
+            if meaning is None:
+                self.unknown.append(index)
+            elif meaning and self.columns.setdefault(meaning, index) != index:
+                first = self.title(self.columns[meaning])
+                self.fault(self.header_row, index, f"means the same as the column {first}")
+
+    def rows(self) -> Iterator[Row]:
+        """Those below the header that are not empty, each as wide as the header."""
+        width = len(self._header)
+        for number, cells in self._source.rows(True):
+            if number <= self.header_row or cells == self._header:
+                continue
+            # With commas, even an empty extra cell shows that a decimal comma has split one.
+            if len(cells) > width and (self._source.name == "," or any(cells[width:])):
+                self.fault(number, None, "has more cells than the header: quote those with commas")
+            else:
+                yield number, cells if len(cells) == width else (cells + [""] * width)[:width]
+            if len(self.faults) >= MAX_CELL_FAULTS:
+                return
+
+    def read(self, row: Row, column: int, meaning: Callable[[Cell], Value]) -> Value | None:
+        """None for a faulty cell."""
+        try:
+            return meaning(row[1][column])
+        except ValueError as error:
+            self.fault(row[0], column, str(error))
+            return None
+
+    def title(self, column: int) -> str:
+        return " ".join(text(self._header[column]).split()) or f"column {column + 1}"
+
+    def fault(self, row: int | None, column: int | None, message: str) -> None:
+        self.faults.append(cell_fault(row, None if column is None else self.title(column), message))
+
+    def must_be_in_reais(self, column: int) -> None:
+        if _OTHER_UNIT.search(self.title(column).casefold()):
+            self.fault(self.header_row, column, "names another unit, and amounts must be in reais")
+
+    def stop_on_faults(self) -> None:
+        if self.faults:
+            raise FileFaultsError(self.faults)
+
+
+def _find_header(source: _Source, meanings: Mapping[str, str], key: str) -> tuple[int, Row] | None:
+    """The first of the rows that name the most columns. A title may well mention the key."""
+    best = None
+    for row in islice(source.rows(False), HEADER_ROWS):
+        named = [meanings[name] for name in map(words, row[1]) if name in meanings]
+        if key in named and (not best or len(named) > best[0]):
+            best = len(named), row
+    return best
+
+
+def _separated(content: bytes) -> list[_Source]:
+    decoded = charset_normalizer.from_bytes(
+        content, cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False
+    ).best()
+    if decoded is None:
+        raise unreadable("This is neither an XLSX workbook nor CSV text.")
+    lines = io.StringIO(str(decoded), newline="").readlines()
+
+    def source(separator: str) -> _Source:
+        def rows(strict: bool) -> Iterator[Row]:
+            records = csv.reader(lines, delimiter=separator, strict=strict, skipinitialspace=True)
+            number = 0
+            try:
+                for number, cells in enumerate(records, 1):
+                    _check_size(number, len(cells))
+                    stripped: list[Cell] = [cell.strip() for cell in cells]
+                    if any(stripped):
+                        yield number, stripped
+            except csv.Error as error:
+                if strict:
+                    raise unreadable(f"has a stray quotation mark ({error})", number + 1) from None
+
+        return _Source(separator, rows)
+
+    return [source(separator) for separator in ";\t,|"]
+
+
+def _sheets(content: bytes) -> list[_Source]:
+    try:
+        workbook = CalamineWorkbook.from_filelike(io.BytesIO(content))
+        visible = (s.name for s in workbook.sheets_metadata if s.visible == SheetVisibleEnum.Visible)
+        return [_worksheet(workbook.get_sheet_by_name(name)) for name in visible]
+    except CalamineError as error:
+        raise unreadable(f"The workbook can't be opened ({error}). Save it as XLSX.") from None
+
+
+def _worksheet(sheet: CalamineSheet) -> _Source:
+    def cell(value: object) -> Cell:
+        if isinstance(value, int | float) and not isinstance(value, bool):
+            return value
+        # An error such as #N/A must not pass for a blank.
+        return str(getattr(value, "value", value)).strip()
+
+    def rows(_: bool) -> Iterator[Row]:
+        if not sheet.height:
+            return
+        _check_size(sheet.height, sheet.width)
+        for number, values in enumerate(sheet.iter_rows(preserve_errors=True), 1):
+            cells = [cell(value) for value in values]
+            if cells.count("") < len(cells):
+                yield number, cells
+
+    return _Source(sheet.name, rows)
+
+
+def _check_size(rows: int, columns: int) -> None:
+    if rows > MAX_ROWS or columns > MAX_COLUMNS:
+        raise unreadable(f"A file may have at most {MAX_ROWS} rows and {MAX_COLUMNS} columns.")
