@@ -46,7 +46,8 @@ class PlaceOrder(Command, kw_only=True):
 
         order_id = ORDER.derive(wallet.wallet_id, self.external_id)
         key = {"wallet_id": wallet.wallet_id, "order_id": order_id}
-        order = {**key, **self.origin._asdict(), "external_id": self.external_id}
+        origin = {"actor": self.origin.actor, "correlation_id": self.origin.correlation_id}
+        order = {**key, **origin, "external_id": self.external_id}
         return Decision(
             Answer.of(202, OrderAccepted(id=order_id, status="pending", total=total)),
             Fact(

@@ -20,6 +20,8 @@ _sorted_json = msgspec.json.Encoder(order="sorted").encode
 class Origin(NamedTuple):
     actor: str
     correlation_id: str
+    # Of a request that is being traced. The outbox carries it to the relay.
+    traceparent: str | None = None
 
 
 WORKER = Origin(actor="bolso", correlation_id="worker")
