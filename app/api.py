@@ -18,27 +18,38 @@ from app.corrections.routes import router as corrections
 from app.employers.routes import router as employers
 from app.funding.routes import router as funding
 from app.identity.verifier import Verifier
-from app.logs import configure_logs
+from app.logs import configure_logs, log_writer
 from app.program.routes import router as program
 from app.purchases.routes import router as purchases
 from app.reports.routes import router as reports
 from app.services import open_services
 from app.settings import DatabaseSettings, VerifierSettings
 from app.statements.routes import router as statements
+from app.telemetry.ledger_figures import LedgerFigures
+from app.telemetry.pools import watch_reads
+from app.telemetry.readiness import NodeChecks
+from app.telemetry.settings import TelemetrySettings
+from app.telemetry.tracing import RequestSpans, exporting_traces, tracing_is_on
+from app.telemetry.traffic import RouteNames, traffic
 from app.wallets.routes import router as wallets
 from app.web.gateway import Gateway
+from app.web.health import KeyCheck
 from app.web.health import router as health
 from app.web.lean import lean_routes
 from app.web.openapi import DESCRIPTION, complete_openapi
 
+# The routes that OpenAPI leaves out.
+PAGES = ("/docs", "/openapi.json", "/console", "/console/{name}")
+
 
 def create_api() -> ASGIApp:
     configure_logs()
+    verifier = Verifier(VerifierSettings())
     api = FastAPI(
         title="Bolso",
         version=version("bolso"),
         description=DESCRIPTION,
-        lifespan=_lifespan,
+        lifespan=lambda _: _lifespan(verifier),
         redoc_url=None,
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
@@ -49,10 +60,11 @@ def create_api() -> ASGIApp:
     setup = (employers, wallets, cards, funding, program)
     for router in (purchases, *setup, statements, corrections, reports, cluster, console, health):
         api.include_router(router)
-    verifier, lean = Verifier(VerifierSettings()), lean_routes(purchases)
-    api.add_middleware(Gateway, verifier=verifier, lean={})
     complete_openapi(api)
-    shortcut = Gateway(api, verifier, lean)
+    names, lean = RouteNames([*api.openapi()["paths"], *PAGES]), lean_routes(purchases)
+    tracing = RequestSpans(TelemetrySettings().traces_per_second) if tracing_is_on() else None
+    api.add_middleware(Gateway, verifier, names, tracing, lean={})
+    shortcut = Gateway(api, verifier, names, tracing, lean)
 
     async def serve(scope: Scope, receive: Receive, send: Send) -> None:
         """Lean routes skip FastAPI's own middleware too."""
@@ -63,12 +75,22 @@ def create_api() -> ASGIApp:
 
 
 @asynccontextmanager
-async def _lifespan(_: FastAPI) -> AsyncIterator[dict[str, Any]]:
-    async with open_services(DatabaseSettings()) as services:
-        # Spares the collector from walking the libraries' objects in the middle of a purchase.
-        gc.freeze()
-        gc.set_threshold(20_000)
-        yield {"services": services}
+async def _lifespan(verifier: Verifier) -> AsyncIterator[dict[str, Any]]:
+    with exporting_traces("bolso-api"):
+        async with open_services(DatabaseSettings()) as services:
+            watch_reads(services.database)
+            # Spares the collector from walking the libraries' objects in the middle of a purchase.
+            gc.freeze()
+            gc.set_threshold(20_000)
+            yield {
+                "services": services,
+                "check_keys": KeyCheck(verifier),
+                "nodes": NodeChecks(services.router),
+                "figures": LedgerFigures(services.router),
+            }
+    # uvicorn ends the process by the signal that stopped it, so nothing runs at exit.
+    traffic.publish()
+    log_writer().finish()
 
 
 async def _to_gateway(_: Request, error: Exception) -> NoReturn:

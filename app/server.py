@@ -1,11 +1,16 @@
 """Runs the API under uvicorn."""
 
+from contextlib import nullcontext
+
 import uvicorn
 
 from app.identity.keys import KeySet
 from app.logs import configure_logs
 from app.services import check_schema
 from app.settings import DatabaseSettings, ScorerSettings, VerifierSettings
+from app.telemetry.processes import shared_metrics
+from app.telemetry.settings import TelemetrySettings
+from app.telemetry.tracing import tracing_is_on
 
 # On SIGTERM or SIGINT, requests that were accepted get this long to be answered.
 GRACE_SECONDS = 25
@@ -15,10 +20,17 @@ def serve(host: str, port: int, processes: int) -> None:
     # A wrong setting fails here, once and in plain words, and not in each process.
     database, verifier = DatabaseSettings(), VerifierSettings()
     ScorerSettings()
+    TelemetrySettings()
+    tracing_is_on()
     check_schema(database)
     if verifier.jwks_file:
         KeySet(verifier).read()
     configure_logs()
+    with shared_metrics() if processes > 1 else nullcontext():
+        _run(host, port, processes)
+
+
+def _run(host: str, port: int, processes: int) -> None:
     uvicorn.run(
         "app.api:create_api",
         factory=True,

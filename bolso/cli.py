@@ -76,16 +76,26 @@ def serve(
 
 
 @cli.command()
-def worker() -> None:
+def worker(
+    metrics_port: Annotated[
+        int | None, typer.Option(min=1, max=65535, help="Serve /metrics on this port.")
+    ] = None,
+    metrics_host: Annotated[str, typer.Option(help="And on this address.")] = "127.0.0.1",
+) -> None:
     """Run the background jobs."""
     import uvloop
 
     from app.logs import configure_logs
     from app.settings import DatabaseSettings
+    from app.telemetry.processes import serve_metrics
+    from app.telemetry.tracing import exporting_traces
     from app.worker import run_worker
 
     configure_logs()
-    uvloop.run(run_worker(DatabaseSettings()))
+    if metrics_port:
+        serve_metrics(metrics_host, metrics_port)
+    with exporting_traces("bolso-worker"):
+        uvloop.run(run_worker(DatabaseSettings()))
 
 
 @cli.command()

@@ -11,6 +11,7 @@ key. A shard or key that failed keeps its lane for a second, so that new jobs st
 """
 
 import asyncio
+import time
 from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
@@ -23,7 +24,7 @@ import psycopg
 import structlog
 from psycopg import AsyncConnection
 
-from sharding.router import Router
+from sharding.router import Router, name_of
 from sharding.shard_map import Node
 
 Item = TypeVar("Item")
@@ -76,6 +77,8 @@ class Job(Generic[Item, Result]):
     deadline: float
     future: asyncio.Future[Result]
     races_lost: int = 0
+    # By `time.perf_counter`, since the loop's clock counts whole milliseconds.
+    queued_at: float = 0
 
     def finish(self, outcome: Result | Exception) -> None:
         if self.future.done():
@@ -134,6 +137,7 @@ class Batcher(Generic[Item, Result]):
             task = self._loop.create_task(self._empty(lane))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
+        job.queued_at = time.perf_counter()
         self._queues[lane].append(job)
 
     def _sideline(self, subject: int | UUID | None) -> None:
@@ -173,6 +177,7 @@ class Batcher(Generic[Item, Result]):
         try:
             async with self._router.connection(lane.node, seconds) as connection:
                 if jobs := self._still_wanted(jobs):
+                    self._router.note_batch(lane.node, [job.key for job in jobs])
                     await self._run(connection, jobs, lane.width)
         except BlockedError as blocked:
             self._step_aside(lane, jobs, blocked.key)
@@ -203,9 +208,7 @@ class Batcher(Generic[Item, Result]):
         state = getattr(error, "sqlstate", None) or ""
         node_is_down = isinstance(error, psycopg.OperationalError) and state[:2] in ("", "08", "57")
         if lane.width == Width.NODE or node_is_down:
-            log.warning(
-                "batch_failed", node=str(lane.node or "coordinator"), error=_headline(error)
-            )
+            log.warning("batch_failed", node=name_of(lane.node), error=_headline(error))
         if node_is_down:
             # No split would help. The new lane may differ, since the map may have changed.
             for job in jobs:

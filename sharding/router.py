@@ -1,9 +1,11 @@
 """Keeps the shard map fresh, and a pool of connections to each node that can be reached."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
+from uuid import UUID
 
 import psycopg
 import structlog
@@ -12,6 +14,7 @@ from psycopg.conninfo import make_conninfo
 from psycopg.pq import TransactionStatus
 from psycopg_pool import AsyncConnectionPool
 
+from sharding.metrics import NO_DIRECT_ROUTE, POOL_IN_USE, POOL_LIMIT, POOL_WAIT, SentBatches
 from sharding.shard_map import Node, ShardMap
 from sharding.watchdog import time_limit
 
@@ -36,12 +39,13 @@ class Router:
         self._identity_query = identity
         self._identity: object = None
         self._direct = direct
-        self._coordinator = self._new_pool(url)
+        self._coordinator = self._new_pool(url, None)
         self._workers: dict[Node, AsyncConnectionPool] = {}
         # Kept out of its pool, which takes turns. One hot backend is quicker than several warm.
         self._favourites: dict[AsyncConnectionPool, AsyncConnection] = {}
         self._probes: dict[Node, asyncio.Task[None]] = {}
         self._unreachable: set[Node] = set()
+        self._sent = SentBatches()
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -67,9 +71,12 @@ class Router:
         loop = asyncio.get_running_loop()
         deadline = loop.time() + seconds
         pool = self._workers.get(node, self._coordinator) if node else self._coordinator
-        connection = self._favourites.pop(pool, None) or await pool.getconn(seconds)
+        connection = self._favourites.pop(pool, None) or await self._take(pool, seconds)
         try:
-            with time_limit(connection, deadline - loop.time()):
+            with (
+                time_limit(connection, deadline - loop.time()),
+                POOL_IN_USE.labels(pool.name).track_inprogress(),
+            ):
                 yield connection
         finally:
             idle = connection.pgconn.transaction_status == TransactionStatus.IDLE
@@ -77,6 +84,23 @@ class Router:
                 self._favourites[pool] = connection
             else:
                 await self._put_back(pool, connection)
+
+    def note_batch(self, node: Node | None, keys: list[UUID]) -> None:
+        """Counts it if it goes, or turns out to have gone, to a node that must forward it."""
+        if not self._direct:
+            return
+        if node and node not in self._workers:
+            NO_DIRECT_ROUTE.inc()
+        else:
+            self._sent.add(node, keys)
+
+    @staticmethod
+    async def _take(pool: AsyncConnectionPool, seconds: float) -> AsyncConnection:
+        began = time.perf_counter()
+        try:
+            return await pool.getconn(seconds)
+        finally:
+            POOL_WAIT.labels(pool.name).inc(time.perf_counter() - began)
 
     async def _put_back(self, pool: AsyncConnectionPool, connection: AsyncConnection) -> None:
         broken = connection.broken
@@ -88,28 +112,15 @@ class Router:
                 await pool.putconn(favourite)
 
     async def _close(self, pool: AsyncConnectionPool) -> None:
+        POOL_LIMIT.labels(pool.name).set(0)
         await pool.close()
         if favourite := self._favourites.pop(pool, None):
             await favourite.close()
 
-    async def any_node_answers(self) -> bool:
-        async def answers(node: Node | None) -> bool:
-            try:
-                async with self.connection(node, CONNECT_SECONDS) as connection:
-                    await connection.execute("SELECT")
-            except psycopg.Error:
-                return False
-            return True
-
-        nodes = {shard.node for shard in self.shard_map.shards}
-        for answer in asyncio.as_completed([answers(node) for node in nodes]):
-            if await answer:
-                return True
-        return False
-
     async def refresh(self) -> None:
         async with self.connection(None, CONNECT_SECONDS) as connection:
-            self.shard_map = await ShardMap.read(connection, self._table)
+            old, self.shard_map = self.shard_map, await ShardMap.read(connection, self._table)
+            self._sent.check(old, self.shard_map)
         wanted = self.shard_map.workers if self._direct else set()
         for node in self._workers.keys() - wanted:
             await self._close(self._workers.pop(node))
@@ -135,7 +146,7 @@ class Router:
                 if await self._identify(connection) != self._identity:
                     raise psycopg.OperationalError("that address leads to another cluster")
             if not pool:
-                pool = self._new_pool(url)
+                pool = self._new_pool(url, node)
                 await pool.open()
                 self._workers[node] = pool
             if node in self._unreachable:
@@ -159,10 +170,12 @@ class Router:
         return await AsyncConnection.connect(url, **CONNECTION_OPTIONS)
 
     @staticmethod
-    def _new_pool(url: str) -> AsyncConnectionPool:
+    def _new_pool(url: str, node: Node | None) -> AsyncConnectionPool:
+        POOL_LIMIT.labels(name_of(node)).set(CONNECTIONS_PER_NODE)
         # Few and long-lived, because Citus caches plans for each connection and shard.
         return AsyncConnectionPool(
             url,
+            name=name_of(node),
             kwargs=CONNECTION_OPTIONS,
             min_size=1,
             max_size=CONNECTIONS_PER_NODE,
@@ -170,6 +183,10 @@ class Router:
             reconnect_timeout=1,
             open=False,
         )
+
+
+def name_of(node: Node | None) -> str:
+    return str(node or "coordinator")
 
 
 # A prepared call gains nothing, since Citus plans each one to find the node it belongs on.

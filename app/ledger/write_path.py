@@ -14,6 +14,8 @@ from app.ledger.functions import SqlFunction
 from app.ledger.ids import WALLET
 from app.ledger.program import Program, ProgramVersion
 from app.problems import RefusedError
+from app.telemetry.batches import LOCK_WAITS, LOST_RACES, batch_begins
+from app.telemetry.tracing import spans
 from sharding.batching import Batcher, BlockedError, Job, Limits, Width, is_transient
 from sharding.router import Router
 
@@ -63,6 +65,7 @@ class WritePath:
             try:
                 outcomes = await self._write(connection, jobs)
             except psycopg.errors.LockNotAvailable as error:
+                LOCK_WAITS.inc()
                 if wallet_id := WALLET.parse(f"{WALLET.prefix}{error.diag.message_detail}"):
                     raise BlockedError(wallet_id) from None
                 raise
@@ -73,7 +76,7 @@ class WritePath:
         self, connection: AsyncConnection, jobs: list[Write]
     ) -> list[tuple[Write, Answer | Exception]]:
         """The outcomes of all jobs but those whose wallet another writer changed meanwhile."""
-        route = jobs[0].key
+        route, traced = jobs[0].key, batch_begins(jobs)
         request_keys = [
             {"wallet_id": job.key, "scope": scope, "external_id": external_id}
             for job in jobs
@@ -82,7 +85,8 @@ class WritePath:
         # Each load checks the program, so a change holds from the next request on, everywhere.
         program = self._program
         known = program.version if program else 0
-        loaded = await _load(connection, route, {job.key for job in jobs}, request_keys, known)
+        with spans("load", traced, batch_size=len(jobs)):
+            loaded = await _load(connection, route, {job.key for job in jobs}, request_keys, known)
         if loaded.program:
             program = Program(ProgramVersion.model_validate(loaded.program), self._zone)
             self._program = program
@@ -99,13 +103,17 @@ class WritePath:
         if not batch.events:
             return outcomes
 
-        lost = await _commit(
-            connection,
-            route,
-            batch.changed_wallets,
-            batch.events,
-            list(batch.new_requests.values()),
-            list(batch.changed_requests.values()),
-            batch.attachments,
-        )
-        return [outcome for outcome in outcomes if outcome[0].key not in lost] if lost else outcomes
+        with spans("commit", traced, events=len(batch.events)):
+            lost = await _commit(
+                connection,
+                route,
+                batch.changed_wallets,
+                batch.events,
+                list(batch.new_requests.values()),
+                list(batch.changed_requests.values()),
+                batch.attachments,
+            )
+        if not lost:
+            return outcomes
+        LOST_RACES.inc(len(lost))
+        return [outcome for outcome in outcomes if outcome[0].key not in lost]

@@ -13,13 +13,13 @@ from app.purchases.rules import (
 )
 from app.purchases.schemas import Message
 from app.services import Services
+from app.telemetry.decisions import decisions
 
 
 async def send(
     services: Services, origin: Origin, rule: type[CardMessage], message: Message
 ) -> Answer:
-    cards, card_ref = services.cards, CARD.derive(message.card_token)
-    entry = await cards.find(card_ref) or await cards.claim(card_ref, None)
+    card_ref = CARD.derive(message.card_token)
     original = message.original_external_id
     belongs_to_none = rule is PostRefund and not original
     command = rule(
@@ -32,6 +32,18 @@ async def send(
         card_ref=card_ref,
         message=message,
     )
+    try:
+        answer = await _submit(services, command)
+    except Exception as error:
+        decisions().failed(command, error)
+        raise
+    decisions().answered(command, answer)
+    return answer
+
+
+async def _submit(services: Services, command: CardMessage) -> Answer:
+    cards, card_ref, origin = services.cards, command.card_ref, command.origin
+    entry = await cards.find(card_ref) or await cards.claim(card_ref, None)
     if entry.stray:
         # What was answered before the card had a wallet stays answered.
         try:
@@ -49,10 +61,11 @@ async def send(
         return await services.ledger.submit(command)
     except NeedsVerdictError as need:
         question = {
-            **message.model_dump(exclude={"card_token", "advice"}),
+            **command.message.model_dump(exclude={"card_token", "advice"}),
             "wallet_id": WALLET.format(command.wallet_id),
             "employer_id": need.employer_id and EMPLOYER.format(need.employer_id),
             "correlation_id": origin.correlation_id,
         }
-    command.verdict = await services.scorer.verdict((command.wallet_id, command.request), question)
+    key = command.wallet_id, command.request
+    command.verdict = await services.scorer.verdict(key, question, origin.traceparent)
     return await services.ledger.submit(command)

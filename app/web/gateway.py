@@ -1,7 +1,8 @@
-"""What every request passes first: correlation id, authentication, body limit and errors."""
+"""What every request passes: correlation id, authentication, body limit, errors and telemetry."""
 
 import re
 import secrets
+import time
 from collections.abc import Awaitable
 from http import HTTPMethod
 
@@ -12,6 +13,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from app.identity.verifier import Verifier
 from app.ledger.commands import Origin
 from app.problems import RefusedError, bad_field
+from app.telemetry.tracing import RequestSpans, end_request, traceparent_of
+from app.telemetry.traffic import RouteNames, traffic
 from app.web.calls import Call
 from app.web.lean import LeanRoute
 from app.web.responses import respond_to_error
@@ -22,28 +25,43 @@ LARGE_BODY_BYTES = {
     r"/v1/employers/[^/]+/funding-orders": 16 * 1024 * 1024,
     r"/v1/program": 1024 * 1024,
 }
+# What proxies record for a caller that hung up before it could be answered.
+HUNG_UP = 499
 
 _valid_correlation_id = re.compile(rb"[ -~]{1,128}").fullmatch
 
 
 class Gateway:
     def __init__(
-        self, app: ASGIApp, verifier: Verifier, lean: dict[tuple[str, str], LeanRoute]
+        self,
+        app: ASGIApp,
+        verifier: Verifier,
+        names: RouteNames,
+        tracing: RequestSpans | None,
+        lean: dict[tuple[str, str], LeanRoute],
     ) -> None:
         self._app = app
         self._verifier = verifier
+        self._names = names
+        self._tracing = tracing
         self._lean = lean
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
+        began, status, caller, span = time.perf_counter(), HUNG_UP, None, None
+        route = scope["method"], scope["path"]
+        if (lean := self._lean.get(route)) is None:
+            route = self._names(*route)
         headers = dict(scope["headers"])
         given = headers.get(b"x-correlation-id")
         valid = given and _valid_correlation_id(given)
         correlation_id: str = given.decode() if given and valid else secrets.token_hex(8)
 
         def send_with_id(message: Message) -> Awaitable[None]:
+            nonlocal status
             if "headers" in message:
+                status = message["status"]
                 message["headers"] = [
                     *message["headers"],
                     (b"x-correlation-id", correlation_id.encode()),
@@ -56,19 +74,26 @@ class Gateway:
             caller = await self._verifier.caller(headers.get(b"authorization", b""))
             if given and not valid:
                 raise bad_field("X-Correlation-ID", "at most 128 printable ASCII characters")
-            call = Call(caller, Origin(caller.sub, correlation_id), scope["state"]["services"])
+            if self._tracing:
+                span = self._tracing.start(route, headers.get(b"traceparent"))
+            origin = Origin(caller.sub, correlation_id, traceparent_of(span) if span else None)
+            call = Call(caller, origin, scope["state"]["services"])
             body = await _read_body(scope, headers, receive)
-            lean = self._lean.get((scope["method"], scope["path"]))
             if lean is None:
                 return await self._route(scope, headers, body, call, send_with_id)
             response = await lean(body, call)
+            await response(scope, receive, send_with_id)
         except ClientDisconnect:
             return None
         except Exception as error:
             response = respond_to_error(error, correlation_id)
             if response.status_code == 405:
                 response.headers["Allow"] = _methods_at(scope)
-        await response(scope, receive, send_with_id)
+            await response(scope, receive, send_with_id)
+        finally:
+            traffic.request(route, caller, status, time.perf_counter() - began)
+            if span:
+                end_request(span, status, correlation_id)
 
     async def _route(
         self, scope: Scope, headers: dict[bytes, bytes], body: bytes, call: Call, send: Send

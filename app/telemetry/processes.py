@@ -1,0 +1,50 @@
+"""Makes one set of metrics out of those of a server's processes."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import prometheus_client
+import psutil
+from prometheus_client.multiprocess import MultiProcessCollector, mark_process_dead
+from prometheus_client.registry import Collector
+
+# The library reads it when a process imports it, and then keeps each metric in a file there.
+FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
+# In memory, and writable even in a read-only container.
+SHARED_MEMORY = "/dev/shm"
+
+prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
+
+
+@contextmanager
+def shared_metrics() -> Iterator[None]:
+    """For the processes that are started inside it."""
+    parent = SHARED_MEMORY if os.access(SHARED_MEMORY, os.W_OK) else None
+    with tempfile.TemporaryDirectory(prefix="bolso-metrics-", dir=parent) as folder:
+        os.environ[FOLDER_VARIABLE] = folder
+        try:
+            yield
+        finally:
+            del os.environ[FOLDER_VARIABLE]
+
+
+def metrics_of_all_processes() -> Collector:
+    if not (folder := os.environ.get(FOLDER_VARIABLE)):
+        return prometheus_client.REGISTRY
+    # A dead process's counts stay, so that no sum goes backwards. Its gauges go.
+    for path in Path(folder).glob("gauge_live*.db"):
+        if not psutil.pid_exists(pid := int(path.stem.rpartition("_")[2])):
+            with suppress(FileNotFoundError):
+                mark_process_dead(pid)  # type: ignore[no-untyped-call]
+    return MultiProcessCollector(None)  # type: ignore[no-untyped-call]
+
+
+def serve_metrics(host: str, port: int) -> None:
+    """From a thread, for a process that has no API."""
+    try:
+        prometheus_client.start_http_server(port, host)
+    except OSError as error:
+        raise OSError(f"Metrics can't be served on {host}:{port}: {error.strerror}.") from None

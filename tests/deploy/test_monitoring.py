@@ -1,0 +1,92 @@
+"""The alert rules under promtool, and every query against a Prometheus that scrapes Bolso."""
+
+import json
+import math
+import re
+import shutil
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+import pytest
+
+from sharding.local.ports import free_port
+from tests.support.client import Client
+from tests.support.deployment import eventually
+
+ROOT = Path(__file__).parents[2]
+PROMETHEUS = ROOT / "deploy" / "prometheus"
+RULES = (PROMETHEUS / "alerts.yml").read_text()
+
+pytestmark = pytest.mark.skipif(
+    not (shutil.which("prometheus") and shutil.which("promtool")),
+    reason="ALERTS AND DASHBOARD NOT TESTED: prometheus and promtool are not installed",
+)
+
+
+@pytest.mark.parametrize("command", ["check config prometheus.yml", "test rules alerts_test.yml"])
+def test_promtool_passes(command):
+    run = subprocess.run(
+        ["promtool", *command.split()], cwd=PROMETHEUS, capture_output=True, text=True
+    )
+    assert run.returncode == 0, run.stdout + run.stderr
+
+
+@pytest.mark.parametrize("page", ["deploy/prometheus/alerts_test.yml", "docs/monitoring.md"])
+def test_each_alert_is_tested_and_documented(page):
+    text = (ROOT / page).read_text()
+    assert [name for name in re.findall(r"- alert: (\w+)", RULES) if name not in text] == []
+
+
+@pytest.fixture
+def watched(deploy, postgres_servers, tmp_path):
+    """A client of the API, and a way to ask the Prometheus that scrapes it and the worker."""
+    deployment, worker_port, port = deploy(postgres_servers), free_port(), free_port()
+    deployment.start("worker", f"--metrics-port={worker_port}")
+    url = deployment.start_api().url
+    targets = [url.removeprefix("http://"), f"127.0.0.1:{worker_port}"]
+    config = {
+        "global": {"scrape_interval": "2s"},
+        "scrape_configs": [{"job_name": "bolso", "static_configs": [{"targets": targets}]}],
+    }
+    (tmp_path / "prometheus.yml").write_text(json.dumps(config))
+    command = [
+        *("prometheus", f"--config.file={tmp_path}/prometheus.yml"),
+        *(f"--storage.tsdb.path={tmp_path}/data", f"--web.listen-address=127.0.0.1:{port}"),
+    ]
+    deployment.processes.append(subprocess.Popen(command))
+    api = Client(deployment, [url])
+
+    def has_data(query):
+        with suppress(httpx.TransportError):
+            answer = api.http.get(f"http://127.0.0.1:{port}/api/v1/query", params={"query": query})
+            if answer.status_code != 503:
+                assert answer.is_success, (query, answer.text)
+                series = answer.json()["data"]["result"]
+                return any(math.isfinite(float(one["value"][1])) for one in series)
+
+    return api, has_data
+
+
+def test_each_panel_and_each_rules_series_has_data(watched):
+    api, has_data = watched
+    dashboard = json.loads((ROOT / "deploy" / "grafana" / "dashboard.json").read_text())
+    queries = [t["expr"] for panel in dashboard["panels"] for t in panel.get("targets", [])]
+    waiting = {q.replace("$__rate_interval", "1m").replace("$instance", ".*") for q in queries}
+    waiting |= set(re.findall(r"\bbolso_\w+(?:{[^}]*})?", RULES))
+    assert len(waiting) > 30
+
+    api.database.rows("INSERT INTO closed_days (day, closed_at) VALUES ('2026-01-01', now())")
+    api.database.rows("INSERT INTO verifications (finished_at, faults) VALUES (now(), 0)")
+    card, acme = api.holder(meal=10**6).card, api.deployment.token("processor", "acme")
+
+    def all_have_data():
+        for amount, token in ((1, acme), (10**7, acme), (-1, acme), (1, "not-a-token")):
+            api.buy(card, amount, token=token)
+        waiting.difference_update(list(filter(has_data, waiting)))
+        return not waiting
+
+    with suppress(AssertionError):
+        eventually(all_have_data, seconds=120, pause=0.5)
+    assert all_have_data(), waiting
