@@ -28,7 +28,7 @@ from app.statements.routes import router as statements
 from app.telemetry.ledger_figures import LedgerFigures
 from app.telemetry.pools import watch_reads
 from app.telemetry.readiness import NodeChecks
-from app.telemetry.settings import TelemetrySettings
+from app.telemetry.settings import telemetry_settings
 from app.telemetry.tracing import RequestSpans, exporting_traces, tracing_is_on
 from app.telemetry.traffic import RouteNames, traffic
 from app.wallets.routes import router as wallets
@@ -62,7 +62,7 @@ def create_api() -> ASGIApp:
         api.include_router(router)
     complete_openapi(api)
     names, lean = RouteNames([*api.openapi()["paths"], *PAGES]), lean_routes(purchases)
-    tracing = RequestSpans(TelemetrySettings().traces_per_second) if tracing_is_on() else None
+    tracing = RequestSpans(telemetry_settings().traces_per_second) if tracing_is_on() else None
     api.add_middleware(Gateway, verifier, names, tracing, lean={})
     shortcut = Gateway(api, verifier, names, tracing, lean)
 

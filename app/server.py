@@ -9,7 +9,7 @@ from app.logs import configure_logs
 from app.services import check_schema
 from app.settings import DatabaseSettings, ScorerSettings, VerifierSettings
 from app.telemetry.processes import shared_metrics
-from app.telemetry.settings import TelemetrySettings
+from app.telemetry.settings import telemetry_settings
 from app.telemetry.tracing import tracing_is_on
 
 # On SIGTERM or SIGINT, requests that were accepted get this long to be answered.
@@ -20,7 +20,7 @@ def serve(host: str, port: int, processes: int) -> None:
     # A wrong setting fails here, once and in plain words, and not in each process.
     database, verifier = DatabaseSettings(), VerifierSettings()
     ScorerSettings()
-    TelemetrySettings()
+    telemetry_settings()
     tracing_is_on()
     check_schema(database)
     if verifier.jwks_file:

@@ -6,6 +6,7 @@ from prometheus_client import Counter, Histogram
 
 from app.ledger.commands import Answer, Command
 from app.telemetry.histograms import SECONDS, observe_all
+from app.telemetry.settings import telemetry_settings
 from app.telemetry.tracing import past_span
 from sharding.batching import BATCH_SIZE, Job
 
@@ -22,8 +23,9 @@ LOST_RACES, LOCK_WAITS = _CONFLICTS.labels("version"), _CONFLICTS.labels("lock")
 def batch_begins(jobs: list[Job[Command, Answer]]) -> list[str]:
     """Returns the trace contexts of those that have one."""
     now, traceparents = time.perf_counter(), []
-    SIZE.observe(len(jobs))
-    observe_all(QUEUE_WAIT, [now - job.queued_at for job in jobs])
+    if telemetry_settings().metrics:
+        SIZE.observe(len(jobs))
+        observe_all(QUEUE_WAIT, [now - job.queued_at for job in jobs])
     for job in jobs:
         if traceparent := job.item.origin.traceparent:
             past_span("queue", traceparent, time.perf_counter() - job.queued_at)

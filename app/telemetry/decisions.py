@@ -14,7 +14,7 @@ from app.logs import STDERR, log_writer
 from app.problems import RefusedError
 from app.purchases.rules import Authorize, CardMessage
 from app.telemetry.per_second import PerSecond
-from app.telemetry.settings import TelemetrySettings
+from app.telemetry.settings import telemetry_settings
 from app.telemetry.traffic import traffic
 from sharding.batching import UnavailableError
 
@@ -51,7 +51,7 @@ _decline = msgspec.json.Decoder(_Decline).decode
 
 class Decisions:
     def __init__(self) -> None:
-        self._writer = log_writer() if TelemetrySettings().log_decisions else None
+        self._writer = log_writer() if telemetry_settings().log_decisions else None
         self._on_terminal = os.isatty(STDERR)
         self._this_second = PerSecond()
 

@@ -47,8 +47,8 @@ _BOOKS = """
             AS last_close_timestamp_seconds,
         (SELECT extract(epoch FROM max(finished_at)) FROM verifications)
             AS last_verification_timestamp_seconds,
-        (SELECT faults FROM verifications WHERE finished_at IS NOT NULL
-            ORDER BY finished_at DESC LIMIT 1) AS last_verification_faults
+        (SELECT faults FROM verifications ORDER BY finished_at DESC LIMIT 1)
+            AS last_verification_faults
 """
 
 log = structlog.get_logger()

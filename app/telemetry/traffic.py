@@ -11,6 +11,7 @@ from prometheus_client import Counter, Histogram
 
 from app.identity.callers import Caller, Role
 from app.telemetry.histograms import SECONDS, observe_all
+from app.telemetry.settings import telemetry_settings
 
 PUBLISH_SECONDS = 0.1
 MAX_PROCESSORS = 50
@@ -52,11 +53,14 @@ class Traffic:
         self._durations: dict[tuple[tuple[str, str], str, int], list[float]] = defaultdict(list)
         self._decisions: dict[tuple[str, str, str], int] = defaultdict(int)
         self._processors = {""}
+        self._is_on = telemetry_settings().metrics
         self._is_due = False
 
     def request(
         self, route: tuple[str, str], caller: Caller | None, status: int, seconds: float
     ) -> None:
+        if not self._is_on:
+            return
         # Only a subject that the issuer signed for a processor. Any other could be a person.
         processor = caller.sub if caller and caller.role is Role.PROCESSOR else ""
         if processor not in self._processors:
@@ -71,7 +75,8 @@ class Traffic:
 
     def decision(self, message_type: str, outcome: str, reason: str) -> None:
         """Published with the request that it belongs to."""
-        self._decisions[message_type, outcome, reason] += 1
+        if self._is_on:
+            self._decisions[message_type, outcome, reason] += 1
 
     def publish(self) -> None:
         self._is_due = False

@@ -10,10 +10,11 @@ from prometheus_client import generate_latest
 from pydantic import BaseModel, Field
 
 from app.identity.verifier import Verifier
-from app.problems import RefusedError, unavailable
+from app.problems import RefusedError, not_found, unavailable
 from app.telemetry.ledger_figures import LedgerFigures
 from app.telemetry.processes import metrics_of_all_processes
 from app.telemetry.readiness import NodeChecks
+from app.telemetry.settings import telemetry_settings
 from app.telemetry.traffic import traffic
 from app.web.openapi import refusals
 
@@ -76,6 +77,8 @@ async def check_ready(request: Request) -> Readiness:
 @router.get("/metrics", response_class=PlainTextResponse)
 async def get_metrics(request: Request) -> Response:
     """For Prometheus: the sums of all this server's processes, and the state of the ledger."""
+    if not telemetry_settings().metrics:
+        raise not_found("page while BOLSO_METRICS is false")
     nodes: NodeChecks = request.state.nodes
     figures: LedgerFigures = request.state.figures
     await asyncio.gather(nodes.answering(), figures.refresh())

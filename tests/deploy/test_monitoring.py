@@ -77,8 +77,11 @@ def test_each_panel_and_each_rules_series_has_data(watched):
     waiting |= set(re.findall(r"\bbolso_\w+(?:{[^}]*})?", RULES))
     assert len(waiting) > 30
 
-    api.database.rows("INSERT INTO closed_days (day, closed_at) VALUES ('2026-01-01', now())")
-    api.database.rows("INSERT INTO verifications (finished_at, faults) VALUES (now(), 0)")
+    api.database.rows(
+        "INSERT INTO closed_days (day, ends_at, events, chains, digest)"
+        " VALUES ('2026-01-01', now(), 0, '', '')"
+    )
+    api.database.rows("INSERT INTO verifications (events, faults) VALUES (0, 0)")
     card, acme = api.holder(meal=10**6).card, api.deployment.token("processor", "acme")
 
     def all_have_data():

@@ -1,6 +1,5 @@
 """What /readyz and /metrics say while nodes fail and shards move."""
 
-
 import pytest
 
 from sharding.metrics import STALE_MAP

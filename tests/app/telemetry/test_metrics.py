@@ -1,4 +1,7 @@
 import random
+import shutil
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -117,11 +120,12 @@ def test_the_ledgers_figures_follow_the_database(alone):
         expect(api.order(holder.employer, items), 202)
     api.database.rows("UPDATE outbox SET created_at = now() - interval '1 day'")
     api.database.rows(
-        "INSERT INTO closed_days (day, closed_at) VALUES ('2026-01-01', to_timestamp(1000))"
+        "INSERT INTO closed_days (day, ends_at, closed_at, events, chains, digest)"
+        " VALUES ('2026-01-01', now(), to_timestamp(1000), 0, '', '')"
     )
     api.database.rows(
-        "INSERT INTO verifications (finished_at, faults)"
-        " VALUES (to_timestamp(3000), 2), (to_timestamp(2000), 7)"
+        "INSERT INTO verifications (finished_at, faults, events)"
+        " VALUES (to_timestamp(3000), 2, 9), (to_timestamp(2000), 7, 9)"
     )
     metrics = eventually(lambda: (m := scrape())("last_verification_faults") and m)
     assert metrics("last_verification_faults") == 2
@@ -205,3 +209,15 @@ def test_each_process_reports_the_sums_of_all_even_after_one_dies(deploy, postgr
         server.terminate()
         deployment.processes[0].wait(120)
     assert not folder.exists()
+
+
+def test_the_benchmark_runs_with_metrics_and_without(deploy, postgres_servers):
+    if not shutil.which("wrk"):
+        pytest.skip("wrk is not installed")
+    deployment = deploy(postgres_servers)
+    assert deployment.run("load", "seed", "--wallets=20").returncode == 0
+    command = [sys.executable, "-m", "loadtests.telemetry", "--rounds=1"]
+    run = subprocess.run(command, env=deployment.environment, capture_output=True, text=True)
+    assert "The median cost is" in run.stdout, run.stderr[-2000:]
+    url = deployment.start_api(metrics="false").url
+    assert Client(deployment, [url]).get("/metrics").status_code == 404

@@ -1,0 +1,47 @@
+"""What metrics and decision lines cost the purchase rate: `python -m loadtests.telemetry 2>log`.
+
+The log goes where standard error does, so send that where production's would go.
+"""
+
+from contextlib import ExitStack
+from statistics import median
+from typing import Annotated
+
+import typer
+
+from loadtests import seed
+from loadtests.api import own_api
+from loadtests.books import check_books
+from loadtests.generator import send_all
+from loadtests.nodes import connect_to_ledger
+from loadtests.wrk import run_wrk
+
+CONNECTIONS = 256
+
+
+def main(
+    rounds: Annotated[int, typer.Option(min=1, max=1000)] = 20,
+    seconds: Annotated[int, typer.Option(min=1, max=600)] = 2,
+) -> None:
+    """Many short pairs of runs, since a machine drifts by more than the difference."""
+    cards, ratios = seed.funded_cards(), []
+    with ExitStack() as servers:
+        on, off = (
+            servers.enter_context(own_api(BOLSO_METRICS=value, BOLSO_LOG_DECISIONS=value))
+            for value in ("true", "false")
+        )
+        tallies = [send_all(api, seed.NAME, range(1, cards + 1)) for api in (on, off)]
+        for number in range(rounds):
+            rates = {}
+            for api in (on, off) if number % 2 else (off, on):
+                rates[api], tally = run_wrk(api, cards, seconds, CONNECTIONS)
+                tallies.append(tally)
+            ratios.append(rates[on] / rates[off])
+            print(f"With: {rates[on]:,.0f} a second. Without: {rates[off]:,.0f}.", flush=True)
+    with connect_to_ledger() as ledger:
+        check_books(ledger, tallies)
+    print(f"The median cost is {1 - median(ratios):.1%} of the rate.")
+
+
+if __name__ == "__main__":
+    typer.run(main)
