@@ -20,12 +20,12 @@ def urls(cluster):
         process.kill()
 
 
-def become(cluster, urls, status, **fields):
+def become(cluster, urls, status_code, **fields):
     http = Client(cluster.deployment, urls).http
 
     def has_become(url):
         answer = http.get(f"{url}/readyz")
-        return answer.status_code == status and fields.items() <= answer.json().items()
+        return answer.status_code == status_code and fields.items() <= answer.json().items()
 
     eventually(lambda: all(map(has_become, urls)))
 

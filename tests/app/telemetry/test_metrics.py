@@ -29,6 +29,10 @@ def alone(deploy, servers):
     return Client(deployment, [url]), partial(Scrape, url)
 
 
+def once_it_shows(scrape, name):
+    return eventually(lambda: (m := scrape())("ledger_figures_up") and m(name) and m)
+
+
 def test_observing_many_is_the_same_as_observing_each():
     values = [0, *SECONDS, 99, *(random.Random(n).expovariate(10) for n in range(500))]
     each, many = (Histogram("h", "", buckets=SECONDS, registry=None) for _ in range(2))
@@ -110,9 +114,9 @@ def test_a_locked_wallet_shows_as_conflicts_and_pool_use(alone):
 
 def test_the_ledgers_figures_follow_the_database(alone):
     api, scrape = alone
-    assert scrape()("ledger_figures_up") == 1
+    metrics = once_it_shows(scrape, "ledger_figures_up")
     for name in ("outbox_lag_seconds", "pending_orders", "last_close_timestamp_seconds"):
-        assert scrape()(name) == 0
+        assert metrics(name) == 0
 
     holder = api.holder(api.employer(10_000))
     item = {"wallet_id": holder.wallet, "pocket": "meal", "amount": 1}
@@ -127,7 +131,7 @@ def test_the_ledgers_figures_follow_the_database(alone):
         "INSERT INTO verifications (finished_at, faults, events)"
         " VALUES (to_timestamp(3000), 2, 9), (to_timestamp(2000), 7, 9)"
     )
-    metrics = eventually(lambda: (m := scrape())("last_verification_faults") and m)
+    metrics = once_it_shows(scrape, "last_verification_faults")
     assert metrics("last_verification_faults") == 2
     assert metrics("last_verification_timestamp_seconds") == 3000
     assert metrics("last_close_timestamp_seconds") == 1000
@@ -150,7 +154,7 @@ def test_a_large_backlog_is_estimated(alone):
         "INSERT INTO outbox (wallet_id, sequence, created_at)"
         " SELECT md5(n::text)::uuid, 1, now() - interval '1 day' FROM generate_series(1, 200000) n"
     )
-    metrics = eventually(lambda: (m := scrape())("outbox_events") and m)
+    metrics = once_it_shows(scrape, "outbox_events")
     assert metrics("outbox_events") == pytest.approx(200_000, rel=0.5)
     assert metrics("outbox_lag_seconds") >= 86_400
 

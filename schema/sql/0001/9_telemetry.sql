@@ -1,0 +1,2 @@
+-- For the metrics of its size and lag.
+GRANT SELECT ON outbox TO :"writer";
