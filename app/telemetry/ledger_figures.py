@@ -30,7 +30,7 @@ FIGURES = {
 }
 
 _OUTBOX = """
-    SELECT count(*) * 100 / %(percent)s AS outbox_events,
+    SELECT round(count(*) * 100 / %(percent)s) AS outbox_events,
         extract(epoch FROM now() - min(created_at)) AS outbox_lag_seconds
     FROM outbox TABLESAMPLE SYSTEM (%(percent)s)
 """

@@ -1,2 +1,0 @@
--- For the metrics of its size and lag.
-GRANT SELECT ON outbox TO :"writer";
