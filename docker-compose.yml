@@ -123,7 +123,7 @@ services:
       migrate: {condition: service_completed_successfully}
       keys: {condition: service_completed_successfully}
 
-  worker:
+  worker: &worker
     <<: *bolso
     command: [worker]
     environment: *database
@@ -131,6 +131,35 @@ services:
     restart: unless-stopped
     depends_on:
       migrate: {condition: service_completed_successfully}
+
+  # docker compose --profile kafka up
+  kafka:
+    profiles: [kafka]
+    image: apache/kafka:4.0.0
+    environment:
+      KAFKA_NODE_ID: 1
+      KAFKA_PROCESS_ROLES: broker,controller
+      KAFKA_CONTROLLER_QUORUM_VOTERS: 1@localhost:9093
+      KAFKA_CONTROLLER_LISTENER_NAMES: CONTROLLER
+      KAFKA_INTER_BROKER_LISTENER_NAME: INSIDE
+      KAFKA_LISTENERS: INSIDE://:19092,OUTSIDE://:9092,CONTROLLER://localhost:9093
+      KAFKA_ADVERTISED_LISTENERS: INSIDE://kafka:19092,OUTSIDE://127.0.0.1:${KAFKA_PORT:-9092}
+      KAFKA_LISTENER_SECURITY_PROTOCOL_MAP: INSIDE:PLAINTEXT,OUTSIDE:PLAINTEXT,CONTROLLER:PLAINTEXT
+      KAFKA_LOG_DIRS: /var/lib/kafka/data
+      KAFKA_NUM_PARTITIONS: 12
+      KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: 1
+    ports: ["127.0.0.1:${KAFKA_PORT:-9092}:9092"]
+    volumes: ["kafka:/var/lib/kafka/data"]
+    restart: unless-stopped
+
+  # It need not wait for the broker: events stay in the outbox until that answers.
+  kafka-worker:
+    <<: *worker
+    profiles: [kafka]
+    environment:
+      <<: *database
+      BOLSO_KAFKA_BROKERS: kafka:19092
+      BOLSO_KAFKA_TLS: "false"
 
   # docker compose run --rm token --role admin --subject me
   token:
@@ -147,5 +176,6 @@ volumes:
   coordinator:
   citus-worker-1:
   citus-worker-2:
+  kafka:
   private-key:
   public-key:

@@ -8,10 +8,11 @@ from zoneinfo import ZoneInfo
 import psycopg
 
 from app.cards.directory import CardDirectory
+from app.events.cache import BalanceCache, open_cache
 from app.ledger.database import Database
 from app.ledger.write_path import WritePath
 from app.risk.scorer import Scorer, open_scorer
-from app.settings import DatabaseSettings, ScorerSettings
+from app.settings import CacheSettings, DatabaseSettings, ScorerSettings
 from app.wallets.directory import EmployeeDirectory
 from schema import REVISION
 from sharding.batching import Limits
@@ -30,6 +31,7 @@ class Services:
     cards: CardDirectory
     employees: EmployeeDirectory
     scorer: Scorer | None
+    cache: BalanceCache | None
 
 
 def check_schema(settings: DatabaseSettings) -> tuple[str, ZoneInfo]:
@@ -62,7 +64,11 @@ async def open_services(settings: DatabaseSettings) -> AsyncIterator[Services]:
     database = Database(url, router, reader_role, settings.timeout_seconds)
     limits = Limits(settings.queue_size, settings.timeout_seconds)
     try:
-        async with router.running(), open_scorer(ScorerSettings()) as scorer:
+        async with (
+            router.running(),
+            open_scorer(ScorerSettings()) as scorer,
+            open_cache(CacheSettings(), database) as cache,
+        ):
             yield Services(
                 router=router,
                 ledger=WritePath(router, zone, limits),
@@ -70,6 +76,7 @@ async def open_services(settings: DatabaseSettings) -> AsyncIterator[Services]:
                 cards=CardDirectory(router, limits, settings.card_cache_size),
                 employees=EmployeeDirectory(router, limits),
                 scorer=scorer,
+                cache=cache,
             )
     finally:
         await database.engine.dispose()

@@ -9,6 +9,7 @@ import structlog
 from sqlalchemy import func, select
 
 from app.corrections.service import return_reversed_funding
+from app.events.jobs import relay_jobs
 from app.funding.crediting import credit_due_pages
 from app.purchases.expiry import release_expired_holds
 from app.services import Services, open_services
@@ -50,6 +51,6 @@ async def run_worker(settings: DatabaseSettings) -> None:
             with suppress(TimeoutError):
                 await asyncio.wait_for(stopping.wait(), pause)
 
-    async with open_services(settings) as services:
+    async with open_services(settings) as services, relay_jobs(services) as relays:
         log.info("worker_started")
-        await asyncio.gather(*(repeat(job, rest) for job, rest in JOBS.items()))
+        await asyncio.gather(*(repeat(job, rest) for job, rest in (JOBS | relays).items()))

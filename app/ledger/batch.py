@@ -83,6 +83,10 @@ class Batch:
         event = self._event(command, wallet, fact, now)
         wallet.apply(event, self._program)
         self.events.append(event)
+        if trace := command.origin.traceparent:
+            self.attachments["outbox"].append(
+                {"wallet_id": wallet.wallet_id, "sequence": event.sequence, "traceparent": trace}
+            )
         if request:
             row = self._row_to_store(key)
             row.fingerprint, row.sequence = request.fingerprint, event.sequence

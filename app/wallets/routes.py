@@ -1,17 +1,20 @@
-from typing import Annotated
+from datetime import UTC, datetime
+from typing import Annotated, Literal
 from uuid import UUID
 
 from fastapi import APIRouter, Query, Response
 
+from app.events.cache import Entry
 from app.fields import Cpf, EmployerId, Page, WalletId
 from app.identity.callers import Role
 from app.ledger.wallet import Kind
 from app.problems import not_found
+from app.statements.queries import pocket_balances
 from app.wallets import service
 from app.wallets.directory import cpf_taken
 from app.wallets.queries import as_wallet, employees, employees_of
-from app.wallets.schemas import NewWallet, Wallet, WalletCreated
-from app.web.calls import AsAnyReader, AsEmployer, AsEmployerOrAuditor
+from app.wallets.schemas import CachedBalances, NewWallet, Wallet, WalletCreated
+from app.web.calls import AsAnyReader, AsCardholderOrAuditor, AsEmployer, AsEmployerOrAuditor
 from app.web.openapi import idempotent
 from app.web.paging import Paging
 from app.web.responses import respond
@@ -40,6 +43,44 @@ async def get_wallet(wallet_id: WalletId, call: AsAnyReader) -> Wallet:
     if not rows:
         raise not_found("wallet")
     return as_wallet(rows[0])
+
+
+@router.get("/wallets/{wallet_id}/balances/cached")
+async def get_cached_balances(
+    wallet_id: WalletId,
+    call: AsCardholderOrAuditor,
+    min_version: Annotated[
+        int, Query(ge=0, lt=10**18, description="The newest version you have seen.", examples=[0])
+    ] = 0,
+) -> CachedBalances:
+    """For the cardholder, and auditors. From the cache, so also while the wallet's shard is down.
+
+    The ledger answers if the cache is off, is down, or has nothing as new as `min_version`.
+    """
+    call.caller.must_own("wallet", wallet_id)
+    cache, now = call.services.cache, datetime.now(UTC)
+    entry = await cache.find(wallet_id) if cache else None
+    if entry and entry.version >= min_version:
+        return as_cached_balances(wallet_id, entry, "cache", now)
+    wallet = await call.read_wallet(wallet_id, Kind.EMPLOYEE)
+    program = await call.services.ledger.recent_program(wallet_id)
+    entry = Entry(wallet.version, now, wallet.balances, list(program.pockets))
+    if cache:
+        await cache.offer(wallet_id, entry)
+    return as_cached_balances(wallet_id, entry, "ledger", now)
+
+
+def as_cached_balances(
+    wallet_id: UUID, entry: Entry, source: Literal["cache", "ledger"], now: datetime
+) -> CachedBalances:
+    return CachedBalances(
+        wallet_id=wallet_id,
+        version=entry.version,
+        pockets=pocket_balances(entry.balances, entry.pockets),
+        source=source,
+        as_of=entry.as_of,
+        age_seconds=round(max(0, (now - entry.as_of).total_seconds()), 3),
+    )
 
 
 @router.get("/employers/{employer_id}/wallets")

@@ -1,6 +1,9 @@
+from typing import Literal
+
 from pydantic import BaseModel, Field
 
-from app.fields import Body, Cpf, EmployerId, ExternalId, Name, WalletId
+from app.fields import Body, Cpf, EmployerId, ExternalId, Name, Timestamp, WalletId
+from app.statements.schemas import Balances
 
 
 class NewWallet(Body):
@@ -22,3 +25,9 @@ class Wallet(BaseModel):
     external_id: str = Field(description="The id it was created with.", examples=["req-0001"])
     name: Name
     cpf: str = Field(description="Digits only.", examples=["52998224725"])
+
+
+class CachedBalances(Balances):
+    source: Literal["cache", "ledger"] = Field(examples=["cache"])
+    as_of: Timestamp = Field(description="When these were last known to be the balances.")
+    age_seconds: float = Field(description="Since `as_of`.", examples=[0.4])

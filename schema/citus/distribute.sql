@@ -11,7 +11,9 @@ WHERE
 
 SELECT create_reference_table(wanted.name)
 FROM
-    unnest('{ledger, programs, benefit_groups, benefit_mcc_configs}'::regclass[]) AS wanted (name)
+    unnest(
+        '{ledger, programs, benefit_groups, benefit_mcc_configs, sinks}'::regclass[]
+    ) AS wanted (name)
 WHERE wanted.name NOT IN (SELECT pg_dist_partition.logicalrelid FROM pg_dist_partition);
 
 -- A write costs more with each shard, so start with few and split later.
@@ -45,7 +47,7 @@ SELECT create_distributed_function(wanted.name::regprocedure, 'route', colocate_
 FROM
     unnest(
         '{load_wallets, commit_wallets, await_shard, lock_wallet,
-          find_cards, claim_cards, claim_employees}'::regproc[]
+          find_cards, claim_cards, claim_employees, load_events, settle_outbox}'::regproc[]
     ) AS wanted (name)
 WHERE wanted.name NOT IN (
     SELECT pg_dist_object.objid FROM pg_dist_object

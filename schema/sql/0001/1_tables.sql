@@ -109,13 +109,25 @@ CREATE TABLE requests (
 CREATE INDEX requests_due ON requests (due_at) WHERE due_at IS NOT NULL;
 CALL analyze_only('requests', '{wallet_id, scope, due_at}');
 
--- Events that some sink has not yet taken.
+-- Events that some sink has not yet taken. An event starts as one row, for sink 0: all of them.
+-- The first sink to take it leaves a row for each of the others, so that none has to read past
+-- the backlog of another.
 CREATE TABLE outbox (
     wallet_id uuid NOT NULL,
     sequence bigint NOT NULL,
     created_at timestamptz NOT NULL,
-    PRIMARY KEY (wallet_id, sequence)
+    sink integer NOT NULL DEFAULT 0,
+    attempts integer,
+    retry_at timestamptz,  -- The wallet's later events wait too. Infinity if it is parked.
+    refusal text,
+    traceparent text,
+    PRIMARY KEY (sink, wallet_id, sequence)
+) WITH (
+    autovacuum_vacuum_scale_factor = 0.02,
+    autovacuum_vacuum_threshold = 1000,
+    vacuum_truncate = false  -- Giving pages back takes a lock that purchases would wait for.
 );
+CALL analyze_only('outbox', '{wallet_id, sink}');
 
 -- Orders and their items live in the employer's wallet.
 CREATE TABLE funding_orders (

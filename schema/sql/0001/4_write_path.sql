@@ -97,6 +97,7 @@ CREATE FUNCTION commit_wallets(
 LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = public, pg_temp
 SET lock_timeout = '50ms'
+SET enable_seqscan = off  -- Or a plan made while the outbox was empty would outlive that.
 AS $$
 DECLARE
     w record;
@@ -105,6 +106,7 @@ DECLARE
     r requests;
     o funding_orders;
     p funding_pages;
+    traced outbox;
     lost uuid[] := '{}';
     oldest timestamptz;
     newest timestamptz;
@@ -187,6 +189,13 @@ BEGIN
             INSERT INTO funding_pages VALUES (
                 p.wallet_id, p.order_id, p.total, p.due_at, NULL, p.first_item, p.wallet_ids,
                 p.pockets, p.amounts);
+        END LOOP;
+
+        FOR traced IN SELECT * FROM json_populate_recordset(NULL::outbox, attachments -> 'outbox')
+        LOOP
+            CONTINUE WHEN traced.wallet_id = ANY (lost);
+            UPDATE outbox SET traceparent = traced.traceparent
+            WHERE sink = 0 AND wallet_id = traced.wallet_id AND sequence = traced.sequence;
         END LOOP;
     END IF;
 

@@ -1,0 +1,45 @@
+"""The relay's jobs in `bolso worker`."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+
+from sqlalchemy import func, select
+
+from app.events import registry
+from app.events.configured import open_sinks
+from app.events.courier import CALL_SECONDS, Courier, source_of
+from app.events.relay import Relay
+from app.events.sweep import Share, Sweep
+from app.services import Services
+from app.settings import RelaySettings
+
+DISCARD_ROWS = 50_000
+
+Jobs = dict[Callable[[Services], Awaitable[bool]], float]
+
+
+@asynccontextmanager
+async def relay_jobs(services: Services) -> AsyncIterator[Jobs]:
+    """Registers this worker's sinks first, so that it discards nothing of theirs."""
+    attempts, sweep = RelaySettings().event_attempts, Sweep(DISCARD_ROWS)
+
+    async def discard_unwanted(services: Services) -> bool:
+        discard = func.discard_unwanted(*sweep.next_step(Share()))
+        [(rows,)] = await services.database.run(select(discard), CALL_SECONDS)
+        return sweep.advance(Share(), rows)
+
+    async with open_sinks(services) as sinks:
+        numbers = await registry.register(services.database, sinks) if sinks else []
+        source = await source_of(services)
+        relays = [
+            Relay(services, Courier(services, sink, source), number, attempts)
+            for sink, number in zip(sinks, numbers, strict=True)
+        ]
+        jobs: Jobs = {discard_unwanted: 3}
+        for relay in relays:
+            jobs |= {relay.claim_share: 1, relay.relay_events: 0.04}
+        try:
+            yield jobs
+        finally:
+            await asyncio.gather(*(relay.stop() for relay in relays))

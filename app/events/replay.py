@@ -1,0 +1,145 @@
+"""Sends history straight from the ledger to a sink. The outbox has no part in it."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Sequence
+from datetime import UTC, datetime
+from uuid import UUID
+
+import msgspec
+import psycopg
+from sqlalchemy import func, select, text, true
+
+from app.events.courier import Courier, Run, source_of
+from app.events.envelope import wallet_name
+from app.events.health import LONGEST_OUTAGE_WAIT_SECONDS, back_off
+from app.events.sink import Sink, SinkError
+from app.events.tables import ledger
+from app.ledger.tables import AnyRow, ledger_events, wallets
+from app.services import Services
+from sharding.batching import UnavailableError
+
+WALLETS_PER_PAGE = 1_000
+BATCHES_AT_ONCE = 4
+PAGE_SECONDS = 120
+TRIES = 6
+MAX_LISTED = 100
+
+# Archiving drops the oldest months.
+_OLDEST_MONTH = text("""
+    SELECT min(to_date(right(inhrelid::regclass::text, 7), 'YYYY_MM'))::timestamp AT TIME ZONE :zone
+    FROM pg_inherits WHERE inhparent = 'ledger_events'::regclass
+""")
+
+
+class LateStart(msgspec.Struct):
+    wallet_id: str
+    # The first sequence that the ledger still has, or will have.
+    sequence: int
+
+
+class Replayed(msgspec.Struct):
+    sink: str
+    events: int = 0
+    wallets: int = 0
+    # Wallets whose history starts later than was asked for, and the first of them.
+    incomplete_wallets: int = 0
+    late_starts: list[LateStart] = []
+
+
+class Replay:
+    def __init__(self, services: Services, sink: Sink, since: datetime | None) -> None:
+        self._services = services
+        self._sink = sink
+        self._since = since
+        self._turns = asyncio.Semaphore(BATCHES_AT_ONCE)
+        self._done = Replayed(sink.name)
+
+    async def run(
+        self, only: UUID | None, after: UUID | None, on_page: Callable[[Replayed], None]
+    ) -> Replayed:
+        """Each wallet's events in order, and the wallets in the order of their ids."""
+        database = self._services.database
+        courier = Courier(self._services, self._sink, await source_of(self._services))
+        [(zone,)] = await database.run(select(ledger.c.time_zone))
+        [(kept_from,)] = await database.run(_OLDEST_MONTH.bindparams(zone=zone))
+        may_be_archived = not self._since or self._since < kept_from
+        async for page in self._pages(only, after):
+            runs = await self._runs(page, may_be_archived)
+            try:
+                async with asyncio.TaskGroup() as group:
+                    for batch in courier.batches(runs):
+                        group.create_task(self._send(courier, batch))
+            except* SinkError as errors:
+                resume = f" Go on with --after {wallet_name(after, None)}" if after else ""
+                raise SinkError(f"{errors.exceptions[0]}{resume}") from None
+            after = page[-1].wallet_id
+            self._done.wallets += len(runs)
+            on_page(self._done)
+        return self._done
+
+    async def _pages(
+        self, only: UUID | None, after: UUID | None
+    ) -> AsyncIterator[Sequence[AnyRow]]:
+        key = wallets.c.wallet_id
+        query = select(key, wallets.c.employer_id, wallets.c.version).order_by(key)
+        if only:
+            if not (page := await self._services.database.run(query.where(key == only))):
+                raise SinkError("There is no such wallet.")
+            yield page
+            return
+        while page := await self._services.database.run(
+            query.where(key > after if after else true()).limit(WALLETS_PER_PAGE), PAGE_SECONDS
+        ):
+            yield page
+            after = page[-1].wallet_id
+
+    async def _runs(self, page: Sequence[AnyRow], may_be_archived: bool) -> list[Run]:
+        events = ledger_events.c
+        query = (
+            select(
+                events.wallet_id,
+                *(func.min(events.sequence), func.max(events.sequence)),
+                *(func.min(events.created_at), func.max(events.created_at)),
+            )
+            .where(events.wallet_id.between(page[0].wallet_id, page[-1].wallet_id))
+            .where(events.created_at >= (self._since or datetime.fromtimestamp(0, UTC)))
+            .group_by(events.wallet_id)
+        )
+        runs = {row[0]: Run(*row) for row in await self._services.database.run(query, PAGE_SECONDS)}
+        for wallet_id, employer_id, version in page if may_be_archived else ():
+            first = runs[wallet_id].first if wallet_id in runs else version + 1
+            if first > 1:
+                self._done.incomplete_wallets += 1
+                if len(self._done.late_starts) < MAX_LISTED:
+                    late = LateStart(wallet_name(wallet_id, employer_id), first)
+                    self._done.late_starts.append(late)
+        return list(runs.values())
+
+    async def _send(self, courier: Courier, batch: list[Run]) -> None:
+        failures = 0
+        async with self._turns:
+            while batch:
+                try:
+                    carried = await courier.carry(batch)
+                except (psycopg.Error, UnavailableError) as error:
+                    taken, trouble = 0, f"The ledger could not be read: {error}."
+                else:
+                    if len(carried) < len(batch):
+                        raise SinkError("A month was archived during the replay.")
+                    taken = sum(parcel.taken for _, parcel in carried)
+                    batch = list(filter(None, (run.after(parcel) for run, parcel in carried)))
+                    trouble = next(
+                        (
+                            f"{self._sink.name} did not take {p.messages[p.taken].id}: "
+                            f"{p.failure.reason}."
+                            for _, p in carried
+                            if p.failure
+                        ),
+                        "",
+                    )
+                self._done.events += taken
+                failures = 0 if taken else failures + 1
+                if failures == TRIES:
+                    raise SinkError(trouble)
+                if failures:
+                    await asyncio.sleep(back_off(failures, LONGEST_OUTAGE_WAIT_SECONDS))

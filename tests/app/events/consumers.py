@@ -1,0 +1,145 @@
+"""Real consumers for the tests: a webhook receiver, a Kafka reader and a Redis server."""
+
+import base64
+import json
+import secrets
+import subprocess
+from collections import defaultdict
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
+
+import redis
+from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
+from standardwebhooks import Webhook
+
+from loadtests.relay_kafka import end_offsets
+from sharding.local.ports import HOST, free_port
+from tests.support.deployment import eventually
+
+
+def new_secret():
+    return "whsec_" + base64.b64encode(secrets.token_bytes(32)).decode()
+
+
+def first_arrivals(events):
+    """Each wallet's sequences as a consumer that drops duplicates sees them."""
+    seen = defaultdict(list)
+    for event in {event["id"]: event for event in events}.values():
+        seen[event["subject"][4:]].append(event["data"]["sequence"])
+    return dict(seen)
+
+
+def whole_history(database):
+    versions = database.rows("SELECT wallet_id::text, version FROM wallets")
+    return {wallet: list(range(1, version + 1)) for wallet, version in versions}
+
+
+def assert_gets_everything(database, read_events):
+    """Fails at once on an event that is out of order, and otherwise waits for the rest."""
+    wanted = whole_history(database)
+
+    def is_whole():
+        seen = first_arrivals(read_events())
+        assert all(numbers == list(range(1, len(numbers) + 1)) for numbers in seen.values()), seen
+        return seen == wanted
+
+    eventually(is_whole, seconds=180, pause=0.2)
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 256
+
+    def handle_error(self, *_):
+        """A relay that is killed cuts its connections."""
+
+
+class Receiver:
+    """Checks each signature with the specification's own library. `answer` picks the status."""
+
+    def __init__(self):
+        self.secret = new_secret()
+        self.answer = lambda event: 204
+        self.tried, self.taken, self.headers = [], [], {}
+        receiver = self
+
+        class Handler(BaseHTTPRequestHandler):
+            protocol_version = "HTTP/1.1"
+
+            def do_POST(self):
+                body = self.rfile.read(int(self.headers["content-length"]))
+                event = Webhook(receiver.secret).verify(body, dict(self.headers))
+                receiver.tried.append(event)
+                receiver.headers[event["id"]] = self.headers
+                if (status := receiver.answer(event)) < 300:
+                    receiver.taken.append(event)
+                self.send_response(status)
+                self.send_header("content-length", "0")
+                self.end_headers()
+
+            def log_message(self, *_):
+                pass
+
+        # The port is ours from now on, but refuses connections until `listen`.
+        self._server = _Server((HOST, 0), Handler, bind_and_activate=False)
+        self._server.server_bind()
+        self._listening = False
+
+    @property
+    def settings(self):
+        url = f"http://{HOST}:{self._server.server_port}/hook?key=hidden"
+        return {"webhook_url": url, "webhook_secret": self.secret}
+
+    def events(self):
+        return list(self.taken)
+
+    def listen(self):
+        self._server.server_activate()
+        Thread(target=self._server.serve_forever, args=[0.05], daemon=True).start()
+        self._listening = True
+        return self
+
+    def close(self):
+        if self._listening:
+            self._server.shutdown()
+        self._server.server_close()
+
+
+class Topic:
+    def __init__(self, brokers):
+        name, options = f"test-{secrets.token_hex(6)}", {"bootstrap.servers": brokers}
+        self.settings = {"kafka_brokers": brokers, "kafka_topic": name}
+        self.records = []
+        self.consumer = Consumer(options | {"group.id": name, "fetch.wait.max.ms": 50})
+        self.consumer.assign(
+            [
+                TopicPartition(name, p.partition, OFFSET_BEGINNING)
+                for p in end_offsets(options, name)
+            ]
+        )
+
+    def events(self):
+        self.records += [r for r in self.consumer.consume(10_000, 0.1) if not r.error()]
+        return [json.loads(record.value()) for record in self.records]
+
+
+class RedisServer:
+    def __init__(self, folder):
+        self._folder, self._port = folder, free_port()
+        self.url = f"redis://{HOST}:{self._port}/0"
+        self.client = redis.Redis.from_url(self.url)
+
+    @contextmanager
+    def running(self):
+        """Empty at each start."""
+        command = ["redis-server", "--bind", HOST, "--port", str(self._port), "--save", ""]
+        with subprocess.Popen(command, cwd=self._folder, stdout=subprocess.DEVNULL) as process:
+            try:
+                eventually(self._answers)
+                yield process
+            finally:
+                process.kill()
+
+    def _answers(self):
+        with suppress(redis.ConnectionError):
+            return self.client.ping()

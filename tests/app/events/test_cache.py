@@ -1,0 +1,77 @@
+import signal
+from datetime import UTC, datetime
+
+from tests.support.client import expect
+from tests.support.deployment import eventually
+
+
+def cached(ledger, holder, token=None, **query):
+    return expect(ledger.get(f"/v1/wallets/{holder.wallet}/balances/cached", token, **query), 200)
+
+
+def summary(answer):
+    return answer["source"], answer["version"], answer["pockets"]["meal"]["available"]
+
+
+def test_the_relay_keeps_balances_that_only_their_owner_reads(new_ledger, servers, redis_server):
+    with redis_server.running():
+        ledger = new_ledger(servers, redis_url=redis_server.url)
+        holder, other = ledger.spenders(2)
+        hold = expect(ledger.buy(holder.card, 300, capture=False), 201)
+        ledger.worker(redis_url=redis_server.url)
+        ledger.wait_until_empty()
+
+        own, before = (
+            ledger.deployment.token("cardholder", wallet_id=holder.wallet),
+            datetime.now(UTC),
+        )
+        answer = cached(ledger, holder, own)
+        as_of = datetime.fromisoformat(answer.pop("as_of"))
+        ages = [(moment - as_of).total_seconds() for moment in (before, datetime.now(UTC))]
+        assert ages[0] - 0.001 <= answer.pop("age_seconds") <= ages[1] + 0.001
+        stored = ledger.get(f"/v1/transactions/{hold['transaction_id']}").json()["created_at"]
+        assert as_of == datetime.fromisoformat(stored)
+        exact = ledger.get(f"/v1/wallets/{holder.wallet}/balances").json()
+        assert answer == exact | {"source": "cache"}
+
+        expect(ledger.get(f"/v1/wallets/{other.wallet}/balances/cached", own), 404)
+        expect(ledger.get(f"/v1/wallets/wal_{holder.employer[4:]}/balances/cached"), 404)
+
+
+def test_a_version_never_goes_backwards_and_losing_redis_loses_nothing(
+    new_ledger, postgres_servers, redis_server
+):
+    settings = {"redis_url": redis_server.url}
+    ledger = new_ledger(postgres_servers, **settings)
+    [holder] = ledger.spenders(1)
+    assert summary(cached(ledger, holder)) == ("ledger", 3, 1_000_000)
+
+    def is_cached(*wanted, **query):
+        # A slow machine can make a read give up on Redis.
+        return eventually(lambda: summary(cached(ledger, holder, **query)) == ("cache", *wanted))
+
+    with redis_server.running() as process:
+        is_cached(3, 1_000_000)
+        expect(ledger.buy(holder.card, 999_000), 201)
+        is_cached(3, 1_000_000)
+        # The decision comes from the ledger, whatever the cache says.
+        assert expect(ledger.buy(holder.card, 5_000), 422)["code"] == "insufficient_funds"
+        is_cached(5, 1_000, min_version=4)
+
+        # An old event that is delivered late.
+        ledger.database.rows("DELETE FROM outbox WHERE sequence > 3")
+        ledger.worker(**settings)
+        ledger.wait_until_empty()
+        [key] = redis_server.client.keys()
+        assert redis_server.client.hget(key, "version") == b"5"
+
+        process.send_signal(signal.SIGSTOP)
+        expect(ledger.buy(holder.card, 1), 201)
+        assert summary(cached(ledger, holder)) == ("ledger", 6, 999)
+
+    with redis_server.running():
+        ledger.wait_until_empty()
+        assert redis_server.client.hget(key, "version") == b"6"
+        redis_server.client.flushall()
+        ledger.events("replay", **settings)
+        assert redis_server.client.hget(key, "version") == b"6"

@@ -1,0 +1,118 @@
+"""Relays are killed again and again, while shards move and split under purchases."""
+
+import itertools
+import json
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event
+
+import pytest
+
+from sharding.local.cluster import LocalCluster
+from tests.app.events.conftest import Ledger
+from tests.app.events.consumers import assert_gets_everything
+from tests.conftest import NO_CITUS
+from tests.support.client import expect, new_id
+from tests.support.clusters import Database, machine_has_citus
+from tests.support.deployment import Deployment, eventually
+
+MOVE = """
+    SELECT citus_move_shard_placement(shardid, here.nodeid, there.nodeid, 'force_logical')
+    FROM pg_dist_placement JOIN pg_dist_node AS here USING (groupid), pg_dist_node AS there
+    WHERE shardid = get_shard_id_for_distribution_column('wallets', %s::uuid)
+        AND there.groupid NOT IN (0, here.groupid)
+"""
+PORT = """
+    SELECT nodeport FROM pg_dist_shard_placement
+    WHERE shardid = get_shard_id_for_distribution_column('wallets', %s::uuid)
+"""
+
+
+@pytest.fixture
+def cluster(tmp_path_factory):
+    if not machine_has_citus():
+        pytest.skip(NO_CITUS)
+    local = LocalCluster(tmp_path_factory.mktemp("cluster"), workers=2)
+    with local.running():
+        database = Database([server.url("bolso") for server in local.servers], local.service_url)
+        deployment = Deployment(database, tmp_path_factory.mktemp("deployment"))
+        try:
+            yield local, deployment
+        finally:
+            deployment.stop()
+
+
+def test_consumers_see_each_wallets_whole_sequence(cluster, receiver, new_receiver, topic):
+    _, deployment = cluster
+    ledger, late = Ledger(deployment, [deployment.start_api().url]), new_receiver().listen()
+    settings = receiver.settings | topic.settings
+    ledger.events("register", **settings)
+    # Its whole backlog goes through every change.
+    ledger.events("register", **late.settings, webhook_name="late")
+    holders, done, kills = ledger.spenders(12), Event(), []
+
+    def buy():
+        for holder in itertools.takewhile(lambda _: not done.wait(0.03), itertools.cycle(holders)):
+            name = new_id()
+            while (answer := ledger.buy(holder.card, 1, external_id=name)).status_code == 503:
+                pass
+            expect(answer, 201)
+
+    def kill_relays():
+        """Each time while a consumer has an event in its hands, which is then sent again."""
+        relays = [ledger.worker(**settings) for _ in range(2)]
+        while not done.is_set():
+            count = len(receiver.tried)
+            eventually(
+                lambda count=count: done.is_set() or len(receiver.tried) > count + 30, 180, 0.001
+            )
+            relays[0].kill()
+            kills.append(relays.pop(0).wait())
+            relays.append(ledger.worker(**settings))
+
+    def change(*arguments):
+        result = deployment.run("cluster", *arguments, "--json")
+        assert result.returncode == 0, result.stderr
+        return json.loads(result.stdout)
+
+    with ThreadPoolExecutor() as threads:
+        running = [threads.submit(buy), threads.submit(kill_relays)]
+        try:
+            eventually(lambda: kills, 180)
+            for holder in holders[:2]:
+                before = ledger.database.value(PORT, [holder.uuid])
+                ledger.database.rows(MOVE, [holder.uuid])
+                assert ledger.database.value(PORT, [holder.uuid]) != before
+            change("split", str(change("locate", holders[2].wallet)["shard_id"]), "--yes")
+            change("isolate", holders[3].wallet, "--yes")
+            eventually(lambda: len(kills) >= 5, 300)
+        finally:
+            done.set()
+    for thread in running:
+        thread.result()
+
+    ledger.worker(**late.settings, webhook_name="late")
+    for consumer in (receiver, topic, late):
+        assert_gets_everything(ledger.database, consumer.events)
+    ledger.wait_until_empty()
+
+
+def test_the_cache_answers_while_a_shard_is_down(cluster, redis_server):
+    local, deployment = cluster
+    with redis_server.running():
+        api = deployment.start_api(redis_url=redis_server.url, timeout_seconds=5)
+        ledger = Ledger(deployment, [api.url])
+        ledger.worker(redis_url=redis_server.url)
+        [holder] = Ledger(deployment, [deployment.start_api().url]).spenders(1)
+        ledger.wait_until_empty()
+
+        port = ledger.database.value(PORT, [holder.uuid])
+        [server] = [server for server in local.servers if server.port == port]
+        server.stop()
+        expect(ledger.get(f"/v1/wallets/{holder.wallet}/balances"), 503)
+        cached = expect(ledger.get(f"/v1/wallets/{holder.wallet}/balances/cached"), 200)
+        assert (cached["source"], cached["pockets"]["meal"]["available"]) == ("cache", 1_000_000)
+
+        local.start()
+        eventually(lambda: ledger.buy(holder.card, 1, external_id="back").is_success)
+        path = f"/v1/wallets/{holder.wallet}/balances/cached"
+        eventually(lambda: expect(ledger.get(path), 200)["version"] == cached["version"] + 1)
