@@ -27,7 +27,7 @@ BEGIN
     SET LOCAL enable_seqscan = off;
     SET LOCAL enable_bitmapscan = off;
     SET LOCAL jit = off;
-    SET LOCAL lock_timeout = '1s';
+    SET LOCAL lock_timeout = '500ms';
 END
 $$;
 
@@ -65,7 +65,7 @@ $$;
 CREATE FUNCTION load_events(route uuid, own_sink json, runs json) RETURNS json
 LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = public, pg_temp
-SET lock_timeout = '1s'
+SET lock_timeout = '500ms'
 SET enable_seqscan = off
 SET enable_bitmapscan = off
 AS $$
@@ -108,7 +108,7 @@ $$;
 CREATE FUNCTION settle_outbox(route uuid, own_sink json, receipts json) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = public, pg_temp
-SET lock_timeout = '1s'
+SET lock_timeout = '500ms'
 SET enable_seqscan = off
 SET enable_bitmapscan = off
 AS $$

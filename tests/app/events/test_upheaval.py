@@ -11,20 +11,11 @@ from sharding.local.cluster import LocalCluster
 from tests.app.events.conftest import Ledger
 from tests.app.events.consumers import assert_gets_everything
 from tests.conftest import NO_CITUS
+from tests.sharding.scene import Cluster
 from tests.support.client import expect, new_id
 from tests.support.clusters import Database, machine_has_citus
 from tests.support.deployment import Deployment, eventually
 
-MOVE = """
-    SELECT citus_move_shard_placement(shardid, here.nodeid, there.nodeid, 'force_logical')
-    FROM pg_dist_placement JOIN pg_dist_node AS here USING (groupid), pg_dist_node AS there
-    WHERE shardid = get_shard_id_for_distribution_column('wallets', %s::uuid)
-        AND there.groupid NOT IN (0, here.groupid)
-"""
-PORT = """
-    SELECT nodeport FROM pg_dist_shard_placement
-    WHERE shardid = get_shard_id_for_distribution_column('wallets', %s::uuid)
-"""
 
 
 @pytest.fixture
@@ -36,13 +27,13 @@ def cluster(tmp_path_factory):
         database = Database([server.url("bolso") for server in local.servers], local.service_url)
         deployment = Deployment(database, tmp_path_factory.mktemp("deployment"))
         try:
-            yield local, deployment
+            yield Cluster(local, deployment)
         finally:
             deployment.stop()
 
 
 def test_consumers_see_each_wallets_whole_sequence(cluster, receiver, new_receiver, topic):
-    _, deployment = cluster
+    deployment = cluster.deployment
     ledger, late = Ledger(deployment, [deployment.start_api().url]), new_receiver().listen()
     settings = receiver.settings | topic.settings
     ledger.events("register", **settings)
@@ -79,9 +70,7 @@ def test_consumers_see_each_wallets_whole_sequence(cluster, receiver, new_receiv
         try:
             eventually(lambda: kills, 180)
             for holder in holders[:2]:
-                before = ledger.database.value(PORT, [holder.uuid])
-                ledger.database.rows(MOVE, [holder.uuid])
-                assert ledger.database.value(PORT, [holder.uuid]) != before
+                assert cluster.move(holder.uuid) == cluster.place_of(holder.uuid)[1]
             change("split", str(change("locate", holders[2].wallet)["shard_id"]), "--yes")
             change("isolate", holders[3].wallet, "--yes")
             eventually(lambda: len(kills) >= 5, 300)
@@ -97,7 +86,7 @@ def test_consumers_see_each_wallets_whole_sequence(cluster, receiver, new_receiv
 
 
 def test_the_cache_answers_while_a_shard_is_down(cluster, redis_server):
-    local, deployment = cluster
+    deployment = cluster.deployment
     with redis_server.running():
         api = deployment.start_api(redis_url=redis_server.url, timeout_seconds=5)
         ledger = Ledger(deployment, [api.url])
@@ -105,14 +94,12 @@ def test_the_cache_answers_while_a_shard_is_down(cluster, redis_server):
         [holder] = Ledger(deployment, [deployment.start_api().url]).spenders(1)
         ledger.wait_until_empty()
 
-        port = ledger.database.value(PORT, [holder.uuid])
-        [server] = [server for server in local.servers if server.port == port]
-        server.stop()
-        expect(ledger.get(f"/v1/wallets/{holder.wallet}/balances"), 503)
-        cached = expect(ledger.get(f"/v1/wallets/{holder.wallet}/balances/cached"), 200)
+        path = f"/v1/wallets/{holder.wallet}/balances"
+        with cluster.killed(cluster.place_of(holder.uuid)[1]):
+            expect(ledger.get(path), 503)
+            eventually(lambda: ledger.get(f"{path}/cached").is_success)
+            cached = expect(ledger.get(f"{path}/cached"), 200)
         assert (cached["source"], cached["pockets"]["meal"]["available"]) == ("cache", 1_000_000)
 
-        local.start()
         eventually(lambda: ledger.buy(holder.card, 1, external_id="back").is_success)
-        path = f"/v1/wallets/{holder.wallet}/balances/cached"
-        eventually(lambda: expect(ledger.get(path), 200)["version"] == cached["version"] + 1)
+        eventually(lambda: ledger.get(f"{path}/cached").json().get("version") == 4)
