@@ -15,12 +15,12 @@ from sharding.router import Router
 FRESH_SECONDS = 1
 QUERY_SECONDS = 3
 # The outbox has no index on time, which every purchase would pay for. Past this many rows it is
-# sampled, so that a scrape costs the same whatever the backlog.
+# sampled, so that a scrape stays cheap.
 OUTBOX_ROWS_TO_READ = 50_000
 FIRST_LOOK_PERCENT = 0.5
 
 FIGURES = {
-    "outbox_events": "Events that some sink has yet to take.",
+    "outbox_events": "Events that wait, once for each sink that is behind.",
     "outbox_lag_seconds": "The age of the oldest of those.",
     "pending_orders": "Funding orders that are not yet credited in full.",
     "pending_order_age_seconds": "The age of the oldest of those.",
@@ -29,7 +29,14 @@ FIGURES = {
     "last_verification_faults": "What that verification found.",
 }
 
+# By the index, since the table keeps the empty pages of the largest backlog it has had.
 _OUTBOX = """
+    SELECT prepare_outbox_scan();
+    SELECT count(*) AS outbox_events,
+        extract(epoch FROM now() - min(created_at)) AS outbox_lag_seconds
+    FROM outbox WHERE sink >= 0
+"""
+_OUTBOX_SAMPLE = """
     SELECT round(count(*) * 100 / %(percent)s) AS outbox_events,
         extract(epoch FROM now() - min(created_at)) AS outbox_lag_seconds
     FROM outbox TABLESAMPLE SYSTEM (%(percent)s)
@@ -85,9 +92,10 @@ class LedgerFigures:
 
 
 async def _read_outbox(connection: AsyncConnection) -> dict[str, float]:
-    first_look = await _read(connection, _OUTBOX, percent=FIRST_LOOK_PERCENT)
-    rows = max(first_look["outbox_events"], OUTBOX_ROWS_TO_READ)
-    return await _read(connection, _OUTBOX, percent=100 * OUTBOX_ROWS_TO_READ / rows)
+    rows = (await _read(connection, _OUTBOX_SAMPLE, percent=FIRST_LOOK_PERCENT))["outbox_events"]
+    if rows <= OUTBOX_ROWS_TO_READ:
+        return await _read(connection, _OUTBOX)
+    return await _read(connection, _OUTBOX_SAMPLE, percent=100 * OUTBOX_ROWS_TO_READ / rows)
 
 
 async def _read(connection: AsyncConnection, query: str, **parameters: float) -> dict[str, float]:

@@ -13,6 +13,7 @@ import pytest
 
 from sharding.local.ports import free_port
 from tests.support.client import Client
+from tests.support.collector import running_collector
 from tests.support.deployment import eventually
 
 ROOT = Path(__file__).parents[2]
@@ -40,10 +41,16 @@ def test_each_alert_is_tested_and_documented(page):
 
 
 @pytest.fixture
-def watched(deploy, postgres_servers, tmp_path):
+def webhook():
+    with running_collector() as server:
+        yield server.webhook
+
+
+@pytest.fixture
+def watched(deploy, postgres_servers, webhook, tmp_path):
     """A client of the API, and a way to ask the Prometheus that scrapes it and the worker."""
     deployment, worker_port, port = deploy(postgres_servers), free_port(), free_port()
-    deployment.start("worker", f"--metrics-port={worker_port}")
+    deployment.start("worker", f"--metrics-port={worker_port}", **webhook)
     url = deployment.start_api().url
     targets = [url.removeprefix("http://"), f"127.0.0.1:{worker_port}"]
     config = {

@@ -17,7 +17,6 @@ from tests.support.clusters import Database, machine_has_citus
 from tests.support.deployment import Deployment, eventually
 
 
-
 @pytest.fixture
 def cluster(tmp_path_factory):
     if not machine_has_citus():

@@ -1,43 +1,16 @@
-"""Against a server that takes OTLP as a collector does, and doubles as the fraud scorer."""
-
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-
 import pytest
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from tests.support.client import Client, expect, new_id
+from tests.support.collector import running_collector
 from tests.support.deployment import eventually
 
 TRACE, PARENT = "ab" * 16, "cd" * 8
 
 
-class Collector(BaseHTTPRequestHandler):
-    def do_POST(self):
-        body, answer = self.rfile.read(int(self.headers["Content-Length"])), b""
-        if self.path == "/v1/traces":
-            self.server.received += body
-            for resource in ExportTraceServiceRequest.FromString(body).resource_spans:
-                self.server.spans += [s for scope in resource.scope_spans for s in scope.spans]
-        else:
-            self.server.scored.append(self.headers["traceparent"])
-            answer = b'{"decision": "approve"}'
-        self.send_response(200)
-        self.end_headers()
-        self.wfile.write(answer)
-
-    def log_message(self, *_):
-        pass
-
-
 @pytest.fixture
 def collector():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Collector) as server:
-        server.received, server.spans, server.scored = b"", [], []
-        server.url = f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+    with running_collector() as server:
         yield server
-        server.shutdown()
 
 
 @pytest.fixture
@@ -78,6 +51,13 @@ def test_a_purchase_is_traced_through_each_step(deployment, collector):
     assert [s for s in (holder.card, holder.cpf) if s.encode() in collector.received] == []
     assert b"bolso-api" in collector.received
     eventually(lambda: f'"trace_id":"{TRACE}"' in server.log.read_text())
+
+    deployment.start("worker", **collector.webhook)
+    [delivery] = eventually(
+        lambda: [s for s in collector.spans if s.trace_id.hex() == TRACE and s not in ours]
+    )
+    assert (delivery.name, delivery.parent_span_id) == ("deliver", request.span_id)
+    assert b"bolso-worker" in collector.received
 
 
 def test_past_the_rate_only_what_the_caller_sampled_is_traced(deployment, collector):
