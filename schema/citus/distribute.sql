@@ -12,7 +12,7 @@ WHERE
 SELECT create_reference_table(wanted.name)
 FROM
     unnest(
-        '{ledger, programs, benefit_groups, benefit_mcc_configs, archived_months}'::regclass[]
+        '{ledger, programs, benefit_groups, benefit_mcc_configs, archived_months, sinks}'::regclass[]
     ) AS wanted (name)
 WHERE wanted.name NOT IN (SELECT pg_dist_partition.logicalrelid FROM pg_dist_partition);
 
@@ -50,7 +50,7 @@ SELECT create_distributed_function(wanted.name::regprocedure, 'route', colocate_
 FROM
     unnest(
         '{load_wallets, commit_wallets, await_shard, lock_wallet,
-          find_cards, claim_cards, claim_employees}'::regproc[]
+          find_cards, claim_cards, claim_employees, load_events, settle_outbox}'::regproc[]
     ) AS wanted (name)
 WHERE wanted.name NOT IN (
     SELECT pg_dist_object.objid FROM pg_dist_object
