@@ -7,7 +7,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from ipaddress import ip_address
-from typing import IO
+from tempfile import TemporaryFile
+from typing import TextIO
 
 import httpx
 import psutil
@@ -48,20 +49,28 @@ def named_api(company: str) -> HttpUrl:
 
 
 @contextmanager
-def own_api(processes: int = 1, log: IO[bytes] | None = None, **settings: str) -> Iterator[HttpUrl]:
-    """One `bolso serve` on loopback, with these variables on top of ours."""
+def own_api(processes: int = 1, log: TextIO | None = None, **settings: str) -> Iterator[HttpUrl]:
+    """One `bolso serve` on loopback, with these variables on top of ours.
+
+    Its log has a line for each decision, so by default that goes to a temporary file.
+    """
     port = free_port()
     command = [sys.executable, "-m", "bolso", "serve", f"--host={HOST}", f"--port={port}"]
     command.append(f"--processes={processes}")
-    with subprocess.Popen(
-        command, env=os.environ | settings, stdout=log or sys.stderr, stderr=log
-    ) as server:
+    with (
+        TemporaryFile("w+") as own_log,
+        subprocess.Popen(
+            command, env=os.environ | settings, stdout=log or own_log, stderr=subprocess.STDOUT
+        ) as server,
+    ):
         process, api = psutil.Process(server.pid), HttpUrl(f"http://{HOST}:{port}")
         try:
             deadline = time.monotonic() + START_SECONDS
             while not is_ready(str(api)):
                 if server.poll() is not None or time.monotonic() > deadline:
-                    raise BenchmarkError("The benchmark's own `bolso serve` did not start.")
+                    own_log.seek(0)
+                    words = own_log.read()[-1000:]
+                    raise BenchmarkError(f"The benchmark's `bolso serve` did not start. {words}")
                 time.sleep(0.1)
             yield api
         finally:

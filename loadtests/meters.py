@@ -5,6 +5,7 @@ That takes a superuser. Without one, a node's processor time and memory stay unk
 """
 
 import os
+import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -188,6 +189,6 @@ def _job_processes() -> list[psutil.Process]:
     return [
         process
         for process in psutil.process_iter(["cmdline", "environ"])
-        if " ".join(process.info["cmdline"] or []).endswith("bolso worker")
+        if re.search(r"bolso worker( |$)", " ".join(process.info["cmdline"] or []))
         and (process.info["environ"] or {}).get("BOLSO_DATABASE_URL") == url
     ]

@@ -9,7 +9,8 @@ _SIZE = """
     WHERE relkind = 'r' AND relnamespace = 'public'::regnamespace AND relname ~ %s
 """
 _PER_CARDHOLDER = "^(wallets|card_directory|employee_directory)$"
-_HISTORY = r"^(ledger_events_\d{4}_\d\d|outbox|requests)$"
+# Not the outbox, which empties.
+_HISTORY = r"^(ledger_events_\d{4}_\d\d|requests)$"
 
 
 class Storage(msgspec.Struct):

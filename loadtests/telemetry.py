@@ -3,6 +3,7 @@
 The log goes where standard error does, so send that where production's would go.
 """
 
+import sys
 from contextlib import ExitStack
 from statistics import median
 from typing import Annotated
@@ -27,7 +28,9 @@ def main(
     cards, ratios = seed.funded_cards(), []
     with ExitStack() as servers:
         on, off = (
-            servers.enter_context(own_api(BOLSO_METRICS=value, BOLSO_LOG_DECISIONS=value))
+            servers.enter_context(
+                own_api(log=sys.stderr, BOLSO_METRICS=value, BOLSO_LOG_DECISIONS=value)
+            )
             for value in ("true", "false")
         )
         tallies = [send_all(api, seed.NAME, range(1, cards + 1)) for api in (on, off)]

@@ -20,7 +20,15 @@ from sharding.local.cpu_caps import cpu_caps
 from sharding.local.ports import free_port
 
 # A trial takes no other setting of the user's, or its events could reach a real sink.
-TUNING = ("POSTGRES_BIN", "ROUTE", "QUEUE_SIZE", "TIMEOUT_SECONDS", "CARD_CACHE_SIZE")
+TUNING = (
+    "METRICS",
+    "LOG_DECISIONS",
+    "POSTGRES_BIN",
+    "ROUTE",
+    "QUEUE_SIZE",
+    "TIMEOUT_SECONDS",
+    "CARD_CACHE_SIZE",
+)
 OPEN_FILES = 10_000
 
 
@@ -46,11 +54,8 @@ def running(trial: Trial, **settings: str) -> Iterator[None]:
         migrate(cluster.admin_url, cluster.service_url)
         stack.enter_context(_environment(local_settings(cluster, free_port()) | settings))
         seed_wallets(trial.wallets)
-        with (folder / "services.log").open("wb") as log:
-            cluster.children.start(
-                [sys.executable, "-m", "bolso", "worker"], stdout=log, stderr=log
-            )
-            api = stack.enter_context(own_api(trial.processes, log))
+        cluster.children.start([sys.executable, "-m", "bolso", "worker"], stdout=sys.stderr)
+        api = stack.enter_context(own_api(trial.processes))
         os.environ["BOLSO_API_URL"] = str(api)
         for server in cluster.servers:
             # Or the work that seeding left would fall into the measurement.
