@@ -150,7 +150,11 @@ class Archive:
 
     def _replayed(self, month: Month, end: datetime) -> Iterator[list[Event]]:
         """Verifies the month's events, and stores each wallet's state after the last of them."""
-        admin, start, programs = self._admin, self._calendar.start(month.month), Programs(self._admin)
+        admin, start, programs = (
+            self._admin,
+            self._calendar.start(month.month),
+            Programs(self._admin),
+        )
         [(now, wallets)] = admin.execute("SELECT now(), count(*) FROM wallets")
         spans, events = spans_of((month.events + wallets) // EVENTS_PER_SPAN + 1), list[Event]()
         for done, span in enumerate(spans, 1):

@@ -122,7 +122,9 @@ class Snapshots:
         newest = await connection.scalar(select(func.max(programs.c.program_version)))
         for version in range(len(self._programs) + 1, newest + 1):
             document = await connection.scalar(select(func.program_at(version)))
-            self._programs[version] = Program(ProgramVersion.model_validate(document), calendar.zone)
+            self._programs[version] = Program(
+                ProgramVersion.model_validate(document), calendar.zone
+            )
 
     def _verified(self, wallet: AnyRow) -> Wallet | None:
         try:

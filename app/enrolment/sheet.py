@@ -58,7 +58,9 @@ def read_enrolment_sheet(content: bytes) -> EnrolmentSheet:
         sheet.fault(sheet.header_row, None, "has no column of names")
     for column in sheet.unknown:
         if {"card", "cartao", "token"} & set(cells.words(sheet.title(column)).split()):
-            sheet.fault(sheet.header_row, column, "name it card_token if it has cards, or remove it")
+            sheet.fault(
+                sheet.header_row, column, "name it card_token if it has cards, or remove it"
+            )
     sheet.stop_on_faults()
     readers = {
         "CPF": cells.cpf,

@@ -145,7 +145,9 @@ def _separated(content: bytes) -> list[_Source]:
 def _sheets(content: bytes) -> list[_Source]:
     try:
         workbook = CalamineWorkbook.from_filelike(io.BytesIO(content))
-        visible = (s.name for s in workbook.sheets_metadata if s.visible == SheetVisibleEnum.Visible)
+        visible = (
+            s.name for s in workbook.sheets_metadata if s.visible == SheetVisibleEnum.Visible
+        )
         return [_worksheet(workbook.get_sheet_by_name(name)) for name in visible]
     except CalamineError as error:
         raise unreadable(f"The workbook can't be opened ({error}). Save it as XLSX.") from None

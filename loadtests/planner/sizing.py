@@ -136,7 +136,13 @@ def size(demand: Demand, model: Model, footprint: Footprint) -> Sizing:
         strains=[],
         cautions=[],
     )
-    sizing.strains = _strains(sizing, footprint, needed.get("coordinator"))
+    coordinator = needed.get("coordinator")
+    if coordinator is not None:
+        # Its idle load is each process's look at the shard map, and the polls of each shard.
+        measured = model.topology
+        times = max(processes / (measured.api_processes + 1), shards / measured.shards)
+        coordinator += point.costs["coordinator"].idle_cores * max(0, times - 1)
+    sizing.strains = _strains(sizing, footprint, coordinator)
     sizing.cautions = _cautions(sizing, model)
     return sizing
 
@@ -148,7 +154,7 @@ def _strains(sizing: Sizing, footprint: Footprint, coordinator: float | None) ->
             "Connections",
             round(connections / footprint.max_connections, 2),
             f"Every process has pools to every node. In a stall they can grow to {connections:,}, "
-            f"and max_connections was {footprint.max_connections:,}. Raise it, or add a pooler.",
+            f"and max_connections was {footprint.max_connections:,}.",
         )
     ]
     if coordinator is not None:
@@ -156,7 +162,7 @@ def _strains(sizing: Sizing, footprint: Footprint, coordinator: float | None) ->
             Strain(
                 "The coordinator's CPU",
                 round(coordinator / node_cores, 2),
-                f"There is only one, and it would need {coordinator:,.1f} of {node_cores} cores.",
+                f"There is only one, and it would need roughly {coordinator:,.1f} of {node_cores} cores.",
             )
         )
     return sorted(strains, key=lambda strain: -strain.ratio)

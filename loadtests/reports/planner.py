@@ -33,9 +33,10 @@ def capacity_page(report: CapacityReport) -> Page:
     if sizing := report.projected:
         sections += _sizing(sizing)
         summary.append(
-            f"Projected for {sizing.peak_purchases_per_second:,} purchases a second: workers of "
-            f"{sizing.demand.node_cores} cores: {sizing.workers:,}. API processes: "
-            f"{sizing.api_processes:,}. Disk: {sizing.disk_gb:,} GB."
+            f"Projected for {sizing.peak_purchases_per_second:,} purchases a second: "
+            f"{peak_name(sizing.workers)} of {sizing.demand.node_cores} cores, "
+            f"{sizing.api_processes:,} API process{'es' * (sizing.api_processes > 1)}, "
+            f"{sizing.shards:,} shards and {sizing.disk_gb:,} GB of disk."
         )
     at_best = run_charts(measured.best_run)
     for chart in at_best:
