@@ -134,7 +134,14 @@ def capacity(
         raise typer.BadParameter("--cores, --wallets and --processes need --workers.")
     if earlier and workers is not None:
         raise typer.BadParameter("--from measures nothing, so it takes no --workers.")
-    known = model_of(read_capacity(predict_from)) if predict_from else None
+    known = None
+    if predict_from:
+        lesson = read_capacity(predict_from)
+        known, then = model_of(lesson), lesson.measured.search
+        if not earlier and (then.suite, then.p99_ms) != (suite, p99_ms):
+            raise typer.BadParameter(
+                f"That model is for --suite {then.suite} and --p99-ms {then.p99_ms:g}."
+            )
     prepare_folder(out)
     if earlier:
         result = read_capacity(earlier)

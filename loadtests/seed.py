@@ -18,6 +18,7 @@ from app.services import Services, open_services
 from app.settings import DatabaseSettings
 from loadtests import demo
 from loadtests.company import Company
+from loadtests.workload import seeded_wallet
 
 NAME = "load"
 # The employer of the wallets that `bolso load reads` makes.
@@ -83,9 +84,11 @@ async def _seed(services: Services, count: int, progress: Progress) -> None:
 
 
 async def _refuse_real_wallets(services: Services) -> None:
-    made_up = [EMPLOYER.derive(name) for name in (NAME, READS_NAME, demo.NAME)]
+    made_up = [EMPLOYER.derive(name) for name in (NAME, READS_NAME)]
     others = select(wallets.c.wallet_id).where(
-        wallets.c.kind == Kind.EMPLOYEE, wallets.c.employer_id.not_in(made_up)
+        wallets.c.kind == Kind.EMPLOYEE,
+        wallets.c.employer_id.not_in(made_up),
+        wallets.c.wallet_id.not_in([seeded_wallet(demo.NAME, card) for card in demo.EMPLOYEES]),
     )
     if await services.database.run(others.limit(1), seconds=120):
         raise SeedError(
