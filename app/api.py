@@ -16,6 +16,7 @@ from app.cluster.routes import router as cluster
 from app.console.routes import router as console
 from app.corrections.routes import router as corrections
 from app.employers.routes import router as employers
+from app.enrolment.routes import router as enrolment
 from app.funding.routes import router as funding
 from app.identity.verifier import Verifier
 from app.logs import configure_logs, log_writer
@@ -24,6 +25,8 @@ from app.purchases.routes import router as purchases
 from app.reports.routes import router as reports
 from app.services import open_services
 from app.settings import DatabaseSettings, VerifierSettings
+from app.settlement.merchants import router as merchants
+from app.settlement.routes import router as settlements
 from app.statements.routes import router as statements
 from app.telemetry.ledger_figures import LedgerFigures
 from app.telemetry.pools import watch_reads
@@ -57,8 +60,9 @@ def create_api() -> ASGIApp:
         # Its spans would carry paths, and a path can hold a card token.
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
-    setup = (employers, wallets, cards, funding, program)
-    for router in (purchases, *setup, statements, corrections, reports, cluster, console, health):
+    setup = (employers, wallets, enrolment, cards, funding, program)
+    books = (statements, corrections, settlements, merchants, reports)
+    for router in (purchases, *setup, *books, cluster, console, health):
         api.include_router(router)
     complete_openapi(api)
     names, lean = RouteNames([*api.openapi()["paths"], *PAGES]), lean_routes(purchases)

@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from typing import Annotated, Any, Generic, TypeVar
 from uuid import UUID
 
@@ -74,6 +74,12 @@ def _in_utc(instant: datetime) -> datetime:
         return instant.replace(tzinfo=UTC)
 
 
+def _within_reason(day: date) -> date:
+    if not 2000 <= day.year < 3000:
+        raise ValueError("write it as 2027-01-03")
+    return day
+
+
 def checked_cpf(number: str) -> str:
     with suppress(ValueError):
         digits = stdnum.br.cpf.validate(number)
@@ -122,6 +128,11 @@ Instant = Annotated[
 ]
 # In answers. Always UTC, whatever the time zone of the database's session.
 Timestamp = Annotated[datetime, AfterValidator(_in_utc), Field(examples=["2027-01-03T15:00:00Z"])]
+Day = Annotated[
+    date,
+    Field(description="A business day.", examples=["2027-01-03"]),
+    AfterValidator(_within_reason),
+]
 Centavos = Annotated[int, Field(description="Centavos.", examples=[3590])]
 Amount = Annotated[Centavos, Field(strict=True, ge=1, le=MAX_AMOUNT)]
 Flag = Annotated[bool, Field(strict=True)]
@@ -162,6 +173,14 @@ Cnpj = Annotated[
     ),
     AfterValidator(_checked_cnpj),
 ]
+
+
+class History(Page[Row], Generic[Row]):
+    archived_before: Timestamp | None = Field(
+        None,
+        description="Only when the list lacks older rows, because they are archived.",
+        exclude_if=lambda instant: instant is None,
+    )
 
 
 class Posted(BaseModel):

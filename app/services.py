@@ -9,6 +9,7 @@ import psycopg
 
 from app.cards.directory import CardDirectory
 from app.events.cache import BalanceCache, open_cache
+from app.ledger.calendar import Calendar
 from app.ledger.database import Database
 from app.ledger.write_path import WritePath
 from app.risk.scorer import Scorer, open_scorer
@@ -61,7 +62,7 @@ async def open_services(settings: DatabaseSettings) -> AsyncIterator[Services]:
         identity="SELECT ledger_id FROM ledger",
         direct=settings.route == "direct",
     )
-    database = Database(url, router, reader_role, settings.timeout_seconds)
+    database = Database(url, router, reader_role, settings.timeout_seconds, Calendar(zone))
     limits = Limits(settings.queue_size, settings.timeout_seconds)
     try:
         async with (

@@ -161,3 +161,4 @@ class SignerSettings(IssuerSettings):
 
 class ClientSettings(Environment):
     api_url: HttpUrl
+    token: SecretStr | None = None

@@ -8,12 +8,15 @@ from contextlib import suppress
 import structlog
 from sqlalchemy import func, select
 
+from app.books.closing import close_ended_day
+from app.books.snapshots import Snapshots
 from app.corrections.service import return_reversed_funding
 from app.events.jobs import relay_jobs
 from app.funding.crediting import credit_due_pages
 from app.purchases.expiry import release_expired_holds
 from app.services import Services, open_services
 from app.settings import DatabaseSettings
+from app.settlement.service import settle_due
 
 FAILURE_PAUSE_SECONDS = 2.0
 
@@ -32,6 +35,9 @@ JOBS: dict[Callable[[Services], Awaitable[bool]], float] = {
     credit_due_pages: 0.5,
     release_expired_holds: 2,
     return_reversed_funding: 5,
+    settle_due: 2,
+    Snapshots().take_snapshots: 5,
+    close_ended_day: 300,
     make_partition: 3600,
 }
 

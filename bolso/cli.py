@@ -6,8 +6,10 @@ from typing import Annotated, Literal
 
 import typer
 
+from bolso.books import books
 from bolso.cluster import cluster
 from bolso.events import events
+from bolso.files import files
 from bolso.load import load
 
 cli = typer.Typer(
@@ -17,6 +19,8 @@ cli = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+cli.add_typer(files)
+cli.add_typer(books)
 cli.add_typer(cluster, name="cluster")
 cli.add_typer(events, name="events")
 cli.add_typer(load, name="load")

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from bolso.reporting import AsJson, report
+from bolso.reporting import AsJson, DryRun, Yes, report
 
 cluster = typer.Typer(
     help="Look at the cluster and change it, as the user of BOLSO_ADMIN_DATABASE_URL.",
@@ -14,8 +14,6 @@ cluster = typer.Typer(
 
 Address = Annotated[str, typer.Argument(metavar="HOST:PORT", help="As the coordinator reaches it.")]
 Wallet = Annotated[str, typer.Argument(help="A wallet's or an employer's id.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the plan, and change nothing.")]
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Don't ask before the change.")]
 Ignore = Annotated[
     list[str] | None, typer.Option(metavar="CHECK", help="Go on despite this check of `doctor`.")
 ]

@@ -1,13 +1,11 @@
 """The course of every change: clean up, check, show the plan, ask, run, and prove."""
 
-import sys
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from functools import partial
 
 import msgspec
 import psycopg
-import typer
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
@@ -15,7 +13,7 @@ from app.cluster.audit import LedgerAudit
 from app.cluster.ledger import change_lock, diagnose
 from bolso.cluster_tables import describe_findings, describe_plan, describe_step
 from bolso.cluster_tasks import Proposal, as_admin
-from bolso.reporting import report, say
+from bolso.reporting import confirm, report, say
 from sharding.cluster.changes import Changes, Checked
 from sharding.cluster.coordinator import ClusterError, Coordinator, DamageError
 from sharding.cluster.findings import Finding
@@ -59,7 +57,7 @@ def run_change(
             tell(describe_plan(proposal.summary, proposal.plan))
             if not dry_run:
                 if (proposal.finish or (proposal.plan and proposal.plan.steps)) and not yes:
-                    _confirm()
+                    confirm()
                 _carry_out(changes, proposal, outcome, sharded, tell)
     report(outcome, as_json, lambda done: print(done.result))
 
@@ -67,12 +65,6 @@ def run_change(
 def _stop_on_errors(findings: list[Finding], ignore: list[str] | None) -> None:
     if errors := [f for f in findings if f.severity == "error" and f.check not in (ignore or ())]:
         raise ClusterError(f"Nothing was changed. Fix this first:\n{describe_findings(errors)}")
-
-
-def _confirm() -> None:
-    if not sys.stdin.isatty():
-        raise ClusterError("Nothing was changed. To go ahead without a terminal, add --yes.")
-    typer.confirm("Go ahead?", abort=True, err=True)
 
 
 def _carry_out(

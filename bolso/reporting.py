@@ -1,18 +1,50 @@
 """What the commands that report share."""
 
 import sys
-from collections.abc import Callable, Iterable, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Annotated, TypeVar
 
 import typer
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the plan, and change nothing.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Don't ask before the change.")]
+
+PROGRESS_SECONDS = 5
 
 Result = TypeVar("Result")
 
 
 def say(progress: str) -> None:
     print(progress, file=sys.stderr, flush=True)
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[str, int, int], None]]:
+    """Takes what is being done, and how much of how much. In a pipe, a line every few seconds."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console, said_at = Console(stderr=True), time.monotonic()
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("Working", total=None)
+
+        def show(doing: str, done: int, total: int) -> None:
+            nonlocal said_at
+            bar.update(task, description=doing, completed=done, total=total)
+            if bar.disable and time.monotonic() - said_at > PROGRESS_SECONDS:
+                said_at = time.monotonic()
+                say(f"{doing}: {done / max(total, 1):.0%}")
+
+        yield show
+
+
+def confirm() -> None:
+    if not sys.stdin.isatty():
+        sys.exit("bolso: Nothing was changed. To go ahead without a terminal, add --yes.")
+    typer.confirm("Go ahead?", abort=True, err=True)
 
 
 def report(result: Result, as_json: bool, show: Callable[[Result], None]) -> None:

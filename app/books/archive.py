@@ -53,8 +53,8 @@ class Month(NamedTuple):
 
 
 class Archive:
-    def __init__(self, admin: Connection, folder: Path, on_progress: OnProgress) -> None:
-        self._admin, self._folder, self._on_progress = admin, folder, on_progress
+    def __init__(self, admin: Connection, folder: Path) -> None:
+        self._admin, self._folder = admin, folder
         [(self._ledger_id, zone)] = admin.execute("SELECT ledger_id, time_zone FROM ledger")
         self._calendar = Calendar(ZoneInfo(zone))
 
@@ -83,12 +83,12 @@ class Archive:
         begun = {month.month for month in self.archived()}
         return [m for n, m in enumerate(months) if n < len(months) - keep or m.month in begun]
 
-    def store(self, month: Month) -> None:
+    def store(self, month: Month, on_progress: OnProgress) -> None:
         admin, end = self._admin, self._calendar.start(next_month(month.month))
         path = self._folder / month.file
         if month.month not in {done.month for done in self.archived()}:
             self._refuse_obstacles(month, end)
-            self._copy(month, path, end)
+            self._copy(month, path, end, on_progress)
             admin.execute(
                 "INSERT INTO archived_months (month, ends_at, events, file, sha256)"
                 " VALUES (%s, %s, %s, %s, %s)",
@@ -101,7 +101,7 @@ class Archive:
         partition = sql.Identifier(f"ledger_events_{month.month:%Y_%m}")
         self._between_writes(sql.SQL("DROP TABLE {}").format(partition))
 
-    def restore(self, month: Month) -> None:
+    def restore(self, month: Month, on_progress: OnProgress) -> None:
         """For the newest archived month."""
         admin, path, done = self._admin, self._check_file(month), 0
         made = sql.SQL("SELECT make_partition({}::timestamp)").format(month.month)
@@ -118,7 +118,7 @@ class Archive:
                 for events in parquet.read_events(path):
                     admin.execute(insert, [msgspec.json.encode(events).decode()])
                     done += len(events)
-                    self._on_progress(f"Restoring {month.month:%Y-%m}", done, month.events)
+                    on_progress(f"Restoring {month.month:%Y-%m}", done, month.events)
             if admin.execute(count, bounds).fetchall()[0][0] != month.events:
                 raise BooksError(f"{month.month:%Y-%m} would not have its {month.events} events.")
             admin.execute("DELETE FROM archived_months WHERE month = %s", [month.month])
@@ -128,12 +128,12 @@ class Archive:
             if self._admin.execute(query.encode(), [end]).fetchall():
                 raise BooksError(f"{month.month:%Y-%m} {obstacle}. Let `bolso worker` catch up.")
 
-    def _copy(self, month: Month, path: Path, end: datetime) -> None:
+    def _copy(self, month: Month, path: Path, end: datetime, on_progress: OnProgress) -> None:
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         draft, written, count = path.with_suffix(".part"), hashlib.sha256(), 0
         draft.touch(mode=0o600)
         with parquet.open_writer(draft) as writer:
-            for events in self._replayed(month, end):
+            for events in self._replayed(month, end, on_progress):
                 parquet.write_events(writer, events)
                 written.update(_canonical(events))
                 count += len(events)
@@ -142,15 +142,21 @@ class Archive:
         for events in parquet.read_events(draft):
             read.update(_canonical(events))
             done += len(events)
-            self._on_progress(f"Checking the copy of {month.month:%Y-%m}", done, count)
+            on_progress(f"Checking the copy of {month.month:%Y-%m}", done, count)
         if count != month.events or read.digest() != written.digest():
             raise BooksError(f"{draft} is not a true copy of the month's {month.events} events.")
         draft.rename(path)
         _flush(self._folder)
 
-    def _replayed(self, month: Month, end: datetime) -> Iterator[list[Event]]:
+    def _replayed(
+        self, month: Month, end: datetime, on_progress: OnProgress
+    ) -> Iterator[list[Event]]:
         """Verifies the month's events, and stores each wallet's state after the last of them."""
-        admin, start, programs = self._admin, self._calendar.start(month.month), Programs(self._admin)
+        admin, start, programs = (
+            self._admin,
+            self._calendar.start(month.month),
+            Programs(self._admin),
+        )
         [(now, wallets)] = admin.execute("SELECT now(), count(*) FROM wallets")
         spans, events = spans_of((month.events + wallets) // EVENTS_PER_SPAN + 1), list[Event]()
         for done, span in enumerate(spans, 1):
@@ -175,7 +181,7 @@ class Archive:
             for first in range(0, len(states), 1_000):
                 rows = msgspec.json.encode(states[first : first + 1_000]).decode()
                 admin.execute(snapshots.STORE, {"rows": rows})
-            self._on_progress(f"Copying {month.month:%Y-%m}", done, len(spans))
+            on_progress(f"Copying {month.month:%Y-%m}", done, len(spans))
         if events:
             yield events
 

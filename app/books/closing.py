@@ -6,7 +6,7 @@ import msgspec
 import structlog
 from sqlalchemy import func, insert, select, text
 
-from app.books.cutoff import BooksError, wait_out
+from app.books.cutoff import PATIENCE_SECONDS, BooksError, wait_out
 from app.books.digest import measure_day
 from app.books.proofs import find_faults
 from app.books.tables import closed_days
@@ -58,11 +58,13 @@ async def first_open_day(services: Services) -> date:
     return database.calendar.day_of(first) if first else day
 
 
-async def close_day(services: Services, day: date) -> ClosedDay:
+async def close_day(
+    services: Services, day: date, wait_seconds: float = PATIENCE_SECONDS
+) -> ClosedDay:
     """`day` has ended, and is the first open day or has just been closed by another process."""
     database, calendar = services.database, services.database.calendar
     start, end = calendar.start(day), calendar.end(day)
-    await wait_out(services, end)
+    await wait_out(services, end, wait_seconds)
     # A settlement that a crash cut short has events whose payouts are not stored yet.
     while await settle_due(services):
         pass

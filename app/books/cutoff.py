@@ -3,6 +3,7 @@
 import asyncio
 import json
 import time
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -30,9 +31,11 @@ class BooksError(Exception):
     pass
 
 
-async def wait_out(services: Services, cut_off: datetime) -> None:
+async def wait_out(
+    services: Services, cut_off: datetime, seconds: float = PATIENCE_SECONDS
+) -> None:
     """Past the bound, only a transaction that has already written can still hold such an event."""
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + seconds
     waiting: dict[str, set[str]] = {}
     while True:
         obstacle = None
@@ -58,6 +61,7 @@ async def _ask_nodes(services: Services) -> dict[str, Any]:
         states = {"the server": json.loads(here)}
         if await connection.scalar(select(func.to_regproc("run_command_on_workers"))):
             query = "SELECT * FROM run_command_on_workers(%s)"
-            for host, port, done, result in await connection.exec_driver_sql(query, (_WRITERS,)):
+            answers: Iterable[Any] = await connection.exec_driver_sql(query, (_WRITERS,))
+            for host, port, done, result in answers:
                 states[f"{host}:{port}"] = json.loads(result) if done else None
     return states

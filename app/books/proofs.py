@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import AsyncIterator
 from datetime import datetime
 
-from sqlalchemy import any_, func, select, text
+from sqlalchemy import ARRAY, Text, any_, cast, func, select, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from app.books.cutoff import CLOCK_BOUND
@@ -52,7 +52,8 @@ async def _check_orders(
         },
     )
     orders = {accounts.in_transit(order.order_id): order for order in found}
-    stored = select(closed_totals).where(closed_totals.c.account == any_(list(orders)))
+    wanted = cast(list(orders), ARRAY(Text))
+    stored = select(closed_totals).where(closed_totals.c.account == any_(wanted))
     booked = Counter[tuple[str, str]]()
     for total in map(Total.of, await connection.execute(stored) if orders else ()):
         booked[total.account, total.type] = total.credits - total.debits

@@ -9,10 +9,8 @@ from app.books.checking import Checked, check_span
 from app.books.closing import CLOSE_LOCK
 from app.books.history import Connection, Span, long_transaction
 from app.books.replay import Damage
+from app.books.snapshots import REPLACE_STATE
 from app.ledger.wallet import Wallet
-
-STATE_COLUMNS = [name for name in Wallet.__struct_fields__ if name != "stored_version"]
-REPLACE_STATE = ", ".join(f"{name} = excluded.{name}" for name in STATE_COLUMNS[1:])
 
 _WALLET = f"""
     INSERT INTO wallets SELECT * FROM json_populate_record(NULL::wallets, %s)

@@ -42,7 +42,9 @@ class Replay:
         try:
             self.state = _decode_wallet(start) if start else None
         except msgspec.ValidationError as error:
-            raise BrokenHistoryError(wallet_id, 0, f"has an unreadable snapshot ({error})") from None
+            raise BrokenHistoryError(
+                wallet_id, 0, f"has an unreadable snapshot ({error})"
+            ) from None
         # The first of the latest events whose stored balances don't follow from the legs.
         self._astray: int | None = None
 
@@ -93,7 +95,9 @@ class Replay:
             raise self._broken(f"is missing, and the stored {part} has {found.version} events")
         if not wrong:
             return None
-        message = f"The stored {part} " + (f"differs from its events in {wrong}" if found else wrong)
+        message = f"The stored {part} " + (
+            f"differs from its events in {wrong}" if found else wrong
+        )
         return Damage(part, f"{message}.", self.wallet_id, self._astray or self.version)
 
     def _opened_by(self, event: Event) -> Wallet:

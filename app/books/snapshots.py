@@ -26,6 +26,7 @@ WALLETS_PER_SPAN = 10_000
 # A round reads every wallet's row, so the rest after it is this many times as long.
 REST_FACTOR = 100
 MAX_REST_SECONDS = 600
+FETCHED_AT_ONCE = 20
 STORED_AT_ONCE = 200
 
 _SNAPSHOT_LOCK = 0xB0154
@@ -103,26 +104,26 @@ class Snapshots:
         now, yesterday = (await connection.execute(clock)).one()
         due = await connection.stream(_DUE, span._asdict() | {"yesterday": yesterday})
         rows: list[dict[str, Any]] = []
-        found = False
-        async for some in due.partitions(20):
-            if not found:
-                found = True
-                await self._learn_programs(connection, calendar)
+        some = await due.fetchmany(FETCHED_AT_ONCE)
+        await self._learn_programs(connection, calendar)
+        self._searching_seconds += time.monotonic() - began
+        while some:
             for wallet in some:
                 if state := self._verified(wallet):
                     rows.append(snapshot_row(state, calendar, now))
                 await asyncio.sleep(0)
             if len(rows) >= STORED_AT_ONCE:
                 await _store(services, rows)
+            some = await due.fetchmany(FETCHED_AT_ONCE)
         await _store(services, rows)
-        if not found:
-            self._searching_seconds += time.monotonic() - began
 
     async def _learn_programs(self, connection: AsyncConnection, calendar: Calendar) -> None:
         newest = await connection.scalar(select(func.max(programs.c.program_version)))
         for version in range(len(self._programs) + 1, newest + 1):
             document = await connection.scalar(select(func.program_at(version)))
-            self._programs[version] = Program(ProgramVersion.model_validate(document), calendar.zone)
+            self._programs[version] = Program(
+                ProgramVersion.model_validate(document), calendar.zone
+            )
 
     def _verified(self, wallet: AnyRow) -> Wallet | None:
         try:

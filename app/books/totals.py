@@ -51,7 +51,9 @@ def legs_within(start: datetime | None, end: datetime | None, account: str | Non
     return (legs.where(events.leg_accounts.contains([account])) if account else legs).subquery()
 
 
-def totals_within(start: datetime | None, end: datetime | None, account: str | None = None) -> Query:
+def totals_within(
+    start: datetime | None, end: datetime | None, account: str | None = None
+) -> Query:
     legs = legs_within(start, end, account).c
     query = select(
         legs.account,
@@ -62,7 +64,9 @@ def totals_within(start: datetime | None, end: datetime | None, account: str | N
     return query.where(legs.account == account) if account else query
 
 
-def totals_until(closed: AnyRow | None, end: datetime | None, account: str | None = None) -> Subquery:
+def totals_until(
+    closed: AnyRow | None, end: datetime | None, account: str | None = None
+) -> Subquery:
     """All of history before `end`, in parts to add up. `closed` is a day that ended by then."""
     recent = totals_within(closed.ends_at if closed else None, end, account)
     if not closed:

@@ -124,7 +124,9 @@ def _become_helper() -> None:
     threading.Thread(target=end_with_parent, daemon=True).start()
 
 
-def _verify_span(url: str, span: Span, line: datetime | None, deep: bool, tries: int = 1) -> Verdict:
+def _verify_span(
+    url: str, span: Span, line: datetime | None, deep: bool, tries: int = 1
+) -> Verdict:
     verdict = Verdict()
     try:
         with connect(url) as connection, long_transaction(connection):

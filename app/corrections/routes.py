@@ -11,7 +11,7 @@ from app.ledger.commands import Request, fingerprint
 from app.ledger.ids import parse_transaction_id
 from app.ledger.tables import AnyRow, wallets
 from app.ledger.wallet import Kind
-from app.problems import not_found
+from app.problems import archived, not_found
 from app.web.calls import AsAdmin, AsAuditor
 from app.web.openapi import idempotent
 from app.web.paging import Paging
@@ -24,7 +24,7 @@ router = APIRouter(prefix="/v1", tags=["Corrections"])
     "/transactions/{transaction_id}/reversal",
     status_code=201,
     response_model=Posted,
-    responses=idempotent(already_reversed(), not_reversible(), insufficient_funds()),
+    responses=idempotent(already_reversed(), not_reversible(), archived(), insufficient_funds()),
 )
 async def create_reversal(
     transaction_id: TransactionId, body: Correction, call: AsAdmin

@@ -14,11 +14,12 @@ from app.ledger.accounts import PREFUNDED, SUSPENSE, Legs, available, pocket_of
 from app.ledger.commands import DONE, Answer, Command, Decision, Subject, posted
 from app.ledger.events import Fact
 from app.ledger.ids import transaction_id
+from app.ledger.keeping import keeping
 from app.ledger.program import Program
 from app.ledger.wallet import Kind, Wallet
-from app.problems import RefusedError, bad_field, not_found
+from app.problems import RefusedError, archived, bad_field, not_found
 from app.purchases.booking import PURCHASE, Booking
-from app.purchases.position import Position, encode_position
+from app.purchases.position import Position
 
 # The scope of the row that marks as reversed a transaction that belongs to no purchase.
 UNDONE = "undone"
@@ -155,7 +156,7 @@ class Undo(Command, kw_only=True):
             return decision
         # A credit's money is now in transit again, until the employer's wallet takes it back.
         due_at = now if mistake.type == "funding" else None
-        return decision._replace(position=encode_position(booking.position), due_at=due_at)
+        return keeping(decision.answer, fact, self.subject, booking.position, due_at)
 
     def _check_not_cleared(self, wallet: Wallet, legs: Legs) -> None:
         """A refund that has left suspense by an adjustment would be given back twice."""
@@ -201,6 +202,15 @@ class Undo(Command, kw_only=True):
         position.merchant_id = last_paid
 
 
+class UndoArchived(Command, kw_only=True):
+    """Only a repeat gets an answer: that of the first time."""
+
+    kind: Kind | None = None
+
+    def decide(self, wallet: Wallet, program: Program, now: datetime) -> Decision:
+        raise archived()
+
+
 class TakeBackFunding(Command, kw_only=True):
     kind: Kind = Kind.EMPLOYER
     account: str
@@ -220,4 +230,4 @@ class NoteReturn(Command, kw_only=True):
             type="funding_returned",
             details={"reverses": transaction_id(wallet.wallet_id, self.sequence)},
         )
-        return Decision(DONE, fact, position=encode_position(Position(undone=[self.sequence])))
+        return keeping(DONE, fact, self.subject, Position(undone=[self.sequence]))

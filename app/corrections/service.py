@@ -3,29 +3,37 @@ from uuid import UUID
 
 import msgspec
 
-from app.corrections.rules import UNDONE, Mistake, NoteReturn, TakeBackFunding, Undo
+from app.corrections.rules import UNDONE, Mistake, NoteReturn, TakeBackFunding, Undo, UndoArchived
 from app.corrections.schemas import Correction
 from app.ledger.commands import WORKER, Answer, Origin, Request, Subject, fingerprint
 from app.ledger.due import work_on_due
 from app.ledger.ids import transaction_id
 from app.ledger.tables import AnyRow
-from app.problems import not_found
+from app.problems import RefusedError
 from app.services import Services
-from app.statements.queries import events, events_of
+from app.statements.queries import events, events_of, no_such_event
 from sharding.batching import UnavailableError
 
 
 async def reverse_transaction(
     services: Services, origin: Origin, wallet_id: UUID, sequence: int, correction: Correction
 ) -> Answer:
-    event = await _event(services, wallet_id, sequence)
-    mistake = msgspec.convert(event._asdict(), Mistake)
     content = fingerprint({"sequence": sequence, "reason": correction.reason})
+    request = Request("correction", correction.external_id, content)
+    try:
+        event = await _event(services, wallet_id, sequence)
+    except RefusedError as refusal:
+        if refusal.problem.status == 404:
+            raise
+        return await services.ledger.submit(
+            UndoArchived(wallet_id=wallet_id, origin=origin, request=request)
+        )
+    mistake = msgspec.convert(event._asdict(), Mistake)
     answer = await services.ledger.submit(
         Undo(
             wallet_id=wallet_id,
             origin=origin,
-            request=Request("correction", correction.external_id, content),
+            request=request,
             subject=mistake.subject,
             mistake=mistake,
             reason=correction.reason,
@@ -75,4 +83,4 @@ async def _event(services: Services, wallet_id: UUID, sequence: int) -> AnyRow:
     query = events_of(wallet_id).where(events.sequence == sequence)
     for row in await services.database.read_shard(wallet_id, wallet_id, query):
         return row
-    raise not_found("transaction")
+    raise await no_such_event(services.database, wallet_id, sequence)

@@ -32,7 +32,7 @@ async def enrol(
 ) -> Enrolled:
     entries, faults, titles = await read_apart(read_enrolment_sheet, content)
     wallets: dict[str, NewWallet] = {}
-    existing = set()
+    existing = set[str]()
 
     def wallet_id(external_id: str) -> UUID:
         return WALLET.derive(employer_id, external_id)

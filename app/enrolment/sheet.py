@@ -1,5 +1,6 @@
 """Turns HR's spreadsheet into employees and their cards."""
 
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -58,7 +59,9 @@ def read_enrolment_sheet(content: bytes) -> EnrolmentSheet:
         sheet.fault(sheet.header_row, None, "has no column of names")
     for column in sheet.unknown:
         if {"card", "cartao", "token"} & set(cells.words(sheet.title(column)).split()):
-            sheet.fault(sheet.header_row, column, "name it card_token if it has cards, or remove it")
+            sheet.fault(
+                sheet.header_row, column, "name it card_token if it has cards, or remove it"
+            )
     sheet.stop_on_faults()
     readers = {
         "CPF": cells.cpf,
@@ -72,6 +75,9 @@ def read_enrolment_sheet(content: bytes) -> EnrolmentSheet:
             sheet.read(row, sheet.columns[name], read) if name in sheet.columns else ""
             for name, read in readers.items()
         ]
+        # An external id goes into events, which carry no CPF.
+        if values[2] and re.sub("[^0-9]", "", values[2]).zfill(11) == values[0]:
+            values[2] = ""
         if None not in values:
             entries.append(Entry(row[0], *map(str, values)))
         if len(entries) > MAX_ROWS:

@@ -83,11 +83,16 @@ async def upload_funding_file(
 
 @router.get("")
 async def list_funding_orders(
-    employer_id: EmployerId, call: AsEmployerOrAuditor, paging: Paging
+    employer_id: EmployerId,
+    call: AsEmployerOrAuditor,
+    paging: Paging,
+    external_id: Annotated[ExternalId | None, Query(description="Only the one with this.")] = None,
 ) -> Page[Order]:
     """For the employer, and auditors. Newest first."""
     call.caller.must_own("employer", employer_id)
     query = orders_of(employer_id).order_by(orders.created_at.desc(), orders.order_id.desc())
+    if external_id:
+        query = query.where(orders.external_id == external_id)
     if last := paging.after(_OrderKey):
         query = query.where(tuple_(orders.created_at, orders.order_id) < last)
     rows = await call.read(query.limit(paging.limit + 1))

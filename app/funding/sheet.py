@@ -151,10 +151,11 @@ class _Reader:
             self._sheet.unknown.remove(column)
 
     def _is_totals_row(self, row: Row) -> bool:
-        """It says so, or it has nothing but amounts, which must then be the totals."""
+        """It says so, or it has nothing but amounts and is below several employees."""
         labels = [c for index, c in enumerate(row[1]) if c != "" and index not in self._money]
         has_no_cpf = not _has_cpf(cells.text(row[1][self._cpf]))
-        return has_no_cpf and (not labels or any(_is_total(cells.words(c)) for c in labels))
+        is_bare = not labels and bool(self._lines) and self._lines[0][0] != self._lines[-1][0]
+        return has_no_cpf and (is_bare or any(_is_total(cells.words(c)) for c in labels))
 
     def _is_remark(self, row: Row) -> bool:
         """A heading or a footer. With a CPF in it, it may be a row with other separators."""

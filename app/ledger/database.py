@@ -1,19 +1,22 @@
 """Queries outside the write path: the API's reads, and the worker's bookkeeping."""
 
 import asyncio
+import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from datetime import datetime
 from typing import Any, Literal
 from uuid import UUID
 
 import psycopg
 from psycopg import sql
 from psycopg.rows import namedtuple_row
-from sqlalchemy import Executable, Select
+from sqlalchemy import Executable, Select, func, select
 from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
 
-from app.ledger.tables import AnyRow
+from app.ledger.calendar import Calendar
+from app.ledger.tables import AnyRow, archived_months
 from sharding.batching import UnavailableError
 from sharding.router import CONNECTION_OPTIONS, Router
 from sharding.shard_map import Node
@@ -23,6 +26,10 @@ from sharding.watchdog import time_limit
 Tenant = UUID | Literal["all"]
 
 QUERY_SECONDS = 10
+# A query that is given this long reads much of the ledger.
+REPORT_SECONDS = 300
+# A process learns of a newly archived month within this.
+ARCHIVE_NEWS_SECONDS = 1.0
 CONNECTIONS = 8
 # Of the connections to a node, which reads share with the write path.
 READS_PER_NODE = 4
@@ -38,9 +45,20 @@ _BECOME_READER = sql.SQL(
 # The planner takes every wallet for a typical one, and would sort a long history to find one page.
 _IN_INDEX_ORDER = "DO $$ BEGIN SET LOCAL enable_sort = off; END $$"
 
+# One backend on each node, which leaves room for purchases. Compiling for each shard never pays.
+FOR_LONG_QUERIES = (
+    "SET LOCAL citus.propagate_set_commands = 'local';"
+    " SET LOCAL citus.max_adaptive_executor_pool_size = 1;"
+    " DO $$ BEGIN SET LOCAL jit = off; SET LOCAL work_mem = '64MB'; END $$"
+)
+
 
 class Database:
-    def __init__(self, url: str, router: Router, reader_role: str, wait_seconds: float) -> None:
+    def __init__(
+        self, url: str, router: Router, reader_role: str, wait_seconds: float, calendar: Calendar
+    ) -> None:
+        self.calendar = calendar
+        self._archived: tuple[float, datetime | None] = -ARCHIVE_NEWS_SECONDS, None
         self._router = router
         self._wait_seconds = wait_seconds
         self._turns: defaultdict[Node | None, asyncio.Semaphore] = defaultdict(
@@ -86,6 +104,14 @@ class Database:
         finally:
             self._turns[node].release()
 
+    async def archived_before(self, near: UUID | None = None) -> datetime | None:
+        """Where the archive ends. Ask after a read, to know whether it may have missed events."""
+        if (now := time.monotonic()) - self._archived[0] >= ARCHIVE_NEWS_SECONDS:
+            query = select(func.max(archived_months.c.ends_at))
+            rows = await (self.read_shard("all", near, query) if near else self.run(query))
+            self._archived = now, rows[0][0]
+        return self._archived[1]
+
     def _become_reader(self, tenant: Tenant, seconds: float) -> str:
         role = sql.Identifier(self._reader_role)
         statements = _BECOME_READER.format(role, f"{seconds}s", str(tenant)).as_string()
@@ -104,4 +130,6 @@ class Database:
             assert driver
             with time_limit(driver, seconds):
                 async with connection.begin():
+                    if seconds >= REPORT_SECONDS:
+                        await connection.exec_driver_sql(FOR_LONG_QUERIES)
                     yield connection

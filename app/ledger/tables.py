@@ -3,7 +3,7 @@
 from typing import Any
 
 from sqlalchemy import BigInteger, Row, Text, Uuid, column, table
-from sqlalchemy.dialects.postgresql import ARRAY, JSONB
+from sqlalchemy.dialects.postgresql import ARRAY, JSON, JSONB
 
 AnyRow = Row[*tuple[Any, ...]]
 
@@ -24,9 +24,16 @@ ledger_events = table(
     column("leg_amounts", ARRAY(BigInteger)),
 )
 
-requests = table("requests", *map(column, ["wallet_id", "scope", "external_id", "due_at"]))
+requests = table(
+    "requests",
+    *map(column, ["wallet_id", "scope", "external_id", "sequence", "due_at"]),
+    column("position", JSON),
+)
 
-ledger_entries = table("ledger_entries", *map(column, ["created_at", "account", "side", "amount"]))
+balance_snapshots = table(
+    "balance_snapshots", *map(column, ["wallet_id", "version", "updated_at", "balances"])
+)
+archived_months = table("archived_months", column("ends_at"))
 
 funding_orders = table(
     "funding_orders",

@@ -72,7 +72,9 @@ async def reconcile(
         _settle(result, purchase, _lines_of(purchase, open_lines), open_lines)
     for name, left in open_lines.items():
         if _net(left):
-            result.mismatches.append(Mismatch("missing_in_ledger", name, _net(left), row=left[0].row))
+            result.mismatches.append(
+                Mismatch("missing_in_ledger", name, _net(left), row=left[0].row)
+            )
     result.mismatches.sort(key=lambda found: (found.finding, found.external_id))
     return result
 
@@ -91,7 +93,10 @@ def _lines_of(purchase: AnyRow, open_lines: dict[str, list[Cleared]]) -> list[Cl
 
 
 def _settle(
-    result: Reconciliation, purchase: AnyRow, own: list[Cleared], open_lines: dict[str, list[Cleared]]
+    result: Reconciliation,
+    purchase: AnyRow,
+    own: list[Cleared],
+    open_lines: dict[str, list[Cleared]],
 ) -> None:
     for line in own:
         open_lines[line.external_id].remove(line)

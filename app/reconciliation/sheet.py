@@ -44,7 +44,10 @@ def read_clearing_file(content: bytes) -> list[Cleared]:
     lines, totals = list[Cleared](), list[tuple[int, int]]()
     for row in sheet.rows():
         amount = sheet.read(row, amounts, _centavos if in_centavos else cells.centavos) or 0
-        name, kind = text(row, "original") or text(row, "external_id"), cells.words(text(row, "type"))
+        name, kind = (
+            text(row, "original") or text(row, "external_id"),
+            cells.words(text(row, "type")),
+        )
         is_total = any(cells.words(cell) in ("total", "total geral") for cell in row[1][:2])
         if is_total and (not name or cells.words(name).startswith("total")):
             totals.append((row[0], amount))

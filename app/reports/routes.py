@@ -86,7 +86,9 @@ async def get_daily_report(
     """For auditors. A business day's totals by account and type, as JSON or CSV."""
     calendar = call.services.database.calendar
     closed = await call.read(select(closed_days.c.digest).where(closed_days.c.day == date))
-    query = stored_totals(date) if closed else totals_within(calendar.start(date), calendar.end(date))
+    query = (
+        stored_totals(date) if closed else totals_within(calendar.start(date), calendar.end(date))
+    )
     totals = sorted(map(Total.of, await call.report(query)))
     if form == "csv" or (not form and "text/csv" in request.headers.get("accept", "")):
         header = ("account", "type", "debits_centavos", "credits_centavos")

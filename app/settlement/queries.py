@@ -50,7 +50,7 @@ async def oldest_unpaid(database: Database, until: datetime) -> dict[str, date]:
         LAST_CUT_OFF.where(requests.c.due_at.is_(None), _until <= until)
     )
     closed = await last_closed(database, until)
-    start = max(filter(None, (since, closed and closed.ends_at)), default=None)
+    start = max(filter(None, (since, closed.ends_at if closed else None)), default=None)
     legs = legs_within(start, until, None).c
     recent = select(legs.account, func.min(legs.created_at)).where(legs.amount < 0)
     oldest: dict[str, Any] = {

@@ -1,9 +1,6 @@
-from collections.abc import AsyncIterator
-from typing import Any
 from uuid import UUID
 
 from fastapi import APIRouter, Response
-from fastapi.responses import StreamingResponse
 from sqlalchemy import select
 
 from app.books.tables import payouts
@@ -27,9 +24,12 @@ _COLUMNS = {
     **{name: name for name in ("merchant_id", "pay_by", "transaction_id")},
     **{name: f"{name}_centavos" for name in ("gross", "fee", "net")},
 }
-_PENDING = RefusedError(409, "settlement_pending", "The settlement is not completed yet.")
 
 router = APIRouter(prefix="/v1/settlements", tags=["Settlement"])
+
+
+def _pending() -> RefusedError:
+    return RefusedError(409, "settlement_pending", "The settlement is not completed yet.")
 
 
 @router.post("", status_code=202, response_model=Settlement, responses=idempotent())
@@ -58,12 +58,14 @@ async def get_settlement(settlement_id: SettlementId, call: AsAuditor) -> Settle
 
 
 @router.get(
-    "/{settlement_id}/payouts", response_class=Response, responses={200: CSV, **refusals(_PENDING)}
+    "/{settlement_id}/payouts",
+    response_class=Response,
+    responses={200: CSV, **refusals(_pending())},
 )
 async def get_payout_file(settlement_id: SettlementId, call: AsAuditor) -> Response:
     """For auditors. What the bank is to pay, as CSV, with a row for each merchant."""
     if (await _run(call, settlement_id)).status != "completed":
-        raise RefusedError(409, _PENDING.problem.code, _PENDING.problem.detail)
+        raise _pending()
     paid = payouts.c
     query = select(payouts).where(paid.settlement_id == settlement_id).order_by(paid.merchant_id)
     # Whole before the answer starts, so that a failure can't pass for a shorter file.

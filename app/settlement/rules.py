@@ -102,5 +102,7 @@ class Settle(Command, kw_only=True):
             details=terms,
         )
         event = {"sequence": wallet.version + 1, "created_at": now}
-        payout = msgspec.json.encode({**terms, **event, "gross": gross, "merchant_id": fact.merchant_id})
+        payout = msgspec.json.encode(
+            {**terms, **event, "gross": gross, "merchant_id": fact.merchant_id}
+        )
         return keeping(Answer(201, payout.decode()), fact, PAID, Paid(self.earned, self.run.until))

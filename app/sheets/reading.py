@@ -3,7 +3,8 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Iterator, Mapping
+import zipfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import NamedTuple, TypeVar
 
@@ -22,6 +23,8 @@ IGNORED = ""
 
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _ENCODINGS = ["utf_8", "cp1252", "utf_16", "utf_16_le"]
+# Text may well be empty, as the result of =IF(...; "") is.
+_NO_RESULT = re.compile(rb'<c (?![^>]*t="str")[^>]*><f[^>]*(/>|>[^<]*</f>)(<v ?/>|<v></v>)?</c>')
 _OTHER_UNIT = re.compile(r"\b(centavos?|cents?|usd|us\$|eur|mil|d[oó]lar|dollar)|[€%]|[(\[]\$")
 
 Row = tuple[int, list[Cell]]
@@ -32,6 +35,11 @@ class FileFaultsError(Exception):
     def __init__(self, faults: list[CellFault]) -> None:
         super().__init__(faults)
         self.faults = faults
+
+    def __str__(self) -> str:
+        return "\n  ".join(
+            ["The file is refused, and nothing was changed.", *map(str, self.faults)]
+        )
 
 
 def unreadable(message: str, row: int | None = None) -> FileFaultsError:
@@ -145,10 +153,22 @@ def _separated(content: bytes) -> list[_Source]:
 def _sheets(content: bytes) -> list[_Source]:
     try:
         workbook = CalamineWorkbook.from_filelike(io.BytesIO(content))
-        visible = (s.name for s in workbook.sheets_metadata if s.visible == SheetVisibleEnum.Visible)
+        if content.startswith(_WORKBOOKS[0]):
+            _refuse_uncalculated(content)
+        visible = (
+            s.name for s in workbook.sheets_metadata if s.visible == SheetVisibleEnum.Visible
+        )
         return [_worksheet(workbook.get_sheet_by_name(name)) for name in visible]
-    except CalamineError as error:
+    except (CalamineError, zipfile.BadZipFile) as error:
         raise unreadable(f"The workbook can't be opened ({error}). Save it as XLSX.") from None
+
+
+def _refuse_uncalculated(content: bytes) -> None:
+    """A program may write a formula without its result, which calamine takes for a blank."""
+    with zipfile.ZipFile(io.BytesIO(content)) as parts:
+        for name in parts.namelist():
+            if name.startswith("xl/worksheets/") and _NO_RESULT.search(parts.read(name)):
+                raise unreadable("A formula has no result. Open the workbook, and save it again.")
 
 
 def _worksheet(sheet: CalamineSheet) -> _Source:
@@ -162,7 +182,8 @@ def _worksheet(sheet: CalamineSheet) -> _Source:
         if not sheet.height:
             return
         _check_size(sheet.height, sheet.width)
-        for number, values in enumerate(sheet.iter_rows(preserve_errors=True), 1):
+        every_row: Iterator[Sequence[object]] = sheet.iter_rows(preserve_errors=True)
+        for number, values in enumerate(every_row, 1):
             cells = [cell(value) for value in values]
             if cells.count("") < len(cells):
                 yield number, cells

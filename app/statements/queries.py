@@ -1,13 +1,15 @@
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import UUID
 
 from sqlalchemy import Select, select
 
 from app.ledger import accounts
+from app.ledger.database import Database
 from app.ledger.ids import transaction_id
-from app.ledger.tables import AnyRow, ledger_events
+from app.ledger.tables import AnyRow, balance_snapshots, ledger_events
+from app.problems import RefusedError, archived, not_found
 from app.statements.schemas import Leg, PocketBalance, StatementLine, Transaction
 
 events = ledger_events.c
@@ -17,6 +19,32 @@ def events_of(wallet_id: UUID) -> Select[*tuple[Any, ...]]:
     # The bound spares the planner the months that are made ahead.
     tomorrow = datetime.now(UTC) + timedelta(days=1)
     return select(ledger_events).where(events.wallet_id == wallet_id, events.created_at < tomorrow)
+
+
+class ArchivedPart(NamedTuple):
+    before: datetime
+    # The wallet after its last archived event.
+    version: int
+    updated_at: datetime
+    balances: dict[str, int]
+
+
+async def archived_part(database: Database, wallet_id: UUID) -> ArchivedPart | None:
+    if not (line := await database.archived_before(wallet_id)):
+        return None
+    last = balance_snapshots.c
+    query = (
+        select(last.version, last.updated_at, last.balances)
+        .where(last.wallet_id == wallet_id, last.updated_at < line)
+        .order_by(last.version.desc())
+    )
+    rows = await database.read_shard(wallet_id, wallet_id, query.limit(1))
+    return ArchivedPart(line, *rows[0]) if rows else None
+
+
+async def no_such_event(database: Database, wallet_id: UUID, sequence: int) -> RefusedError:
+    gone = await archived_part(database, wallet_id)
+    return archived() if gone and sequence <= gone.version else not_found("transaction")
 
 
 def pocket_balances(

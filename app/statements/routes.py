@@ -4,21 +4,27 @@ from typing import Annotated, Any, Literal
 from uuid import UUID
 
 from fastapi import APIRouter, Query
-from pydantic import Field
 from sqlalchemy import Select, func
 
-from app.fields import ExternalId, Instant, Page, Pocket, TransactionId, WalletId
+from app.fields import ExternalId, History, Instant, Pocket, TransactionId, WalletId
 from app.ledger import accounts
 from app.ledger.ids import parse_transaction_id
 from app.ledger.tables import AnyRow
 from app.ledger.wallet import Kind
-from app.problems import not_found
-from app.statements.queries import as_line, as_transaction, events, events_of, pocket_balances
+from app.problems import archived, not_found
+from app.statements.queries import (
+    archived_part,
+    as_line,
+    as_transaction,
+    events,
+    events_of,
+    no_such_event,
+    pocket_balances,
+)
 from app.statements.schemas import Balances, MovementType, StatementLine, Transaction
 from app.web.calls import AsCardholderOrAuditor, Call
-from app.web.paging import Paging
-
-_Sequence: Any = Annotated[int, Field(strict=True, ge=1, le=10**18)]
+from app.web.openapi import ARCHIVED
+from app.web.paging import Paging, SequenceKey
 
 router = APIRouter(prefix="/v1", tags=["Balances and statements"])
 
@@ -33,7 +39,7 @@ async def _read_events(
     return rows
 
 
-@router.get("/wallets/{wallet_id}/balances")
+@router.get("/wallets/{wallet_id}/balances", responses=ARCHIVED)
 async def get_balances(
     wallet_id: WalletId, call: AsCardholderOrAuditor, at: Instant | None = None
 ) -> Balances:
@@ -44,12 +50,16 @@ async def get_balances(
         last = events_of(wallet_id).where(events.created_at <= at).order_by(events.sequence.desc())
         rows = await call.read_shard(wallet_id, last.limit(1))
         version, balances = (rows[0].sequence, rows[0].balances) if rows else (0, {})
+        if not rows and (gone := await archived_part(call.services.database, wallet_id)):
+            if at < gone.updated_at:
+                raise archived()
+            version, balances = gone.version, gone.balances
     program = await call.services.ledger.recent_program(wallet_id)
     pockets = pocket_balances(balances, program.pockets)
     return Balances(wallet_id=wallet_id, version=version, pockets=pockets)
 
 
-@router.get("/wallets/{wallet_id}/statement")
+@router.get("/wallets/{wallet_id}/statement", responses=ARCHIVED)
 async def get_statement(
     wallet_id: WalletId,
     call: AsCardholderOrAuditor,
@@ -58,10 +68,10 @@ async def get_statement(
     movement: Annotated[MovementType | None, Query(alias="type", examples=["purchase"])] = None,
     start: Annotated[Instant | None, Query(alias="from", description="Inclusive.")] = None,
     end: Annotated[Instant | None, Query(alias="to", description="Exclusive.")] = None,
-) -> Page[StatementLine]:
+) -> History[StatementLine]:
     """For the cardholder, and auditors. What moved money, newest first."""
     query = events_of(wallet_id).where(func.cardinality(events.leg_accounts) > 0)
-    if before := paging.after(_Sequence):
+    if before := paging.after(SequenceKey):
         query = query.where(events.sequence < before)
     if pocket:
         own = [accounts.available(pocket), accounts.held(pocket), accounts.owed(pocket)]
@@ -74,7 +84,13 @@ async def get_statement(
         query = query.where(events.created_at < end)
     query = query.order_by(events.sequence.desc()).limit(paging.limit + 1)
     rows = await _read_events(call, wallet_id, query)
-    return paging.page(rows, lambda row: as_line(row, pocket), lambda row: row.sequence)
+    page = paging.page(rows, lambda row: as_line(row, pocket), lambda row: row.sequence)
+    gone = None if page.next_cursor else await archived_part(call.services.database, wallet_id)
+    if not gone or (start and start > gone.updated_at):
+        return History(**dict(page))
+    if end and end <= gone.before:
+        raise archived()
+    return History(**dict(page), archived_before=gone.before)
 
 
 @router.get("/wallets/{wallet_id}/events")
@@ -93,11 +109,11 @@ async def get_events(
         Query(description="Only the events with this external id or original external id."),
     ] = None,
     order: Literal["oldest", "newest"] = "oldest",
-) -> Page[Transaction]:
+) -> History[Transaction]:
     """For the cardholder, and auditors. Everything that happened, declines too, oldest first."""
     newest = order == "newest"
     query = events_of(wallet_id).where(events.sequence > after)
-    if last := paging.after(_Sequence):
+    if last := paging.after(SequenceKey):
         query = query.where(events.sequence < last if newest else events.sequence > last)
     if event_type:
         query = query.where(events.type == event_type)
@@ -106,10 +122,15 @@ async def get_events(
         query = query.where(named)
     query = query.order_by(events.sequence.desc() if newest else events.sequence)
     rows = await _read_events(call, wallet_id, query.limit(paging.limit + 1))
-    return paging.page(rows, as_transaction, lambda row: row.sequence)
+    page = paging.page(rows, as_transaction, lambda row: row.sequence)
+    gone = await archived_part(call.services.database, wallet_id)
+    seen = after if newest else max(after, last or 0)
+    if gone and seen < gone.version and not (newest and page.next_cursor):
+        return History(**dict(page), archived_before=gone.before)
+    return History(**dict(page))
 
 
-@router.get("/transactions/{transaction_id}")
+@router.get("/transactions/{transaction_id}", responses=ARCHIVED)
 async def get_transaction(
     transaction_id: TransactionId, call: AsCardholderOrAuditor
 ) -> Transaction:
@@ -119,4 +140,5 @@ async def get_transaction(
         query = events_of(wallet_id).where(events.sequence == sequence)
         if rows := await call.read_shard(wallet_id, query, "transaction"):
             return as_transaction(rows[0])
+        raise await no_such_event(call.services.database, wallet_id, sequence)
     raise not_found("transaction")

@@ -1,5 +1,6 @@
 """What an endpoint knows about the call it serves, and which roles may make it."""
 
+import asyncio
 from dataclasses import dataclass
 from typing import Annotated, Any
 from uuid import UUID
@@ -10,11 +11,14 @@ from sqlalchemy import Executable, Select, select
 
 from app.identity.callers import Caller, Role
 from app.ledger.commands import Origin
-from app.ledger.database import QUERY_SECONDS, Tenant
+from app.ledger.database import QUERY_SECONDS, REPORT_SECONDS, Tenant
 from app.ledger.tables import AnyRow, wallets
 from app.ledger.wallet import Kind
-from app.problems import forbidden, not_found
+from app.problems import forbidden, not_found, unavailable
 from app.services import Services
+
+# A report may take long, and must leave connections for other reads.
+_reports = asyncio.Semaphore(3)
 
 # Only tells OpenAPI: the gateway has checked the token before any route runs.
 _bearer = HTTPBearer(bearerFormat="JWT", auto_error=False)
@@ -30,6 +34,17 @@ class Call:
         """The database hides other tenants' rows, even from a query that forgets to."""
         tenant: Tenant = self.caller.own_wallet or "all"
         return list(await self.services.database.read(tenant, query, seconds))
+
+    async def report(self, query: Executable) -> list[AnyRow]:
+        """For a query that reads every shard."""
+        try:
+            await asyncio.wait_for(_reports.acquire(), QUERY_SECONDS)
+        except TimeoutError:
+            raise unavailable("Too many reports are running.") from None
+        try:
+            return await self.read(query, REPORT_SECONDS)
+        finally:
+            _reports.release()
 
     async def read_shard(
         self, wallet_id: UUID, query: Select[*tuple[Any, ...]], thing: str = "wallet"

@@ -10,6 +10,7 @@ from pydantic.json_schema import models_json_schema
 from app.problems import (
     Problem,
     RefusedError,
+    archived,
     bad_field,
     cell_fault,
     faulty_file,
@@ -64,6 +65,10 @@ def refusals(*examples: RefusedError) -> dict[int | str, dict[str, Any]]:
         if refusal.headers:
             response["headers"] = {name: {"schema": _TEXT} for name in refusal.headers}
     return responses
+
+
+ARCHIVED = refusals(archived())
+CSV = {"content": {"text/csv": {"schema": _TEXT}}}
 
 
 def idempotent(*examples: RefusedError) -> dict[int | str, dict[str, Any]]:

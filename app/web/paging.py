@@ -8,7 +8,7 @@ from typing import Annotated, Any, TypeVar
 
 import msgspec
 from fastapi import Depends, Query
-from pydantic import TypeAdapter
+from pydantic import Field, TypeAdapter
 
 from app.fields import Page
 from app.ledger.tables import AnyRow
@@ -16,6 +16,8 @@ from app.problems import bad_field
 
 Key = TypeVar("Key")
 Item = TypeVar("Item")
+
+SequenceKey: Any = Annotated[int, Field(strict=True, ge=1, le=10**18)]
 
 _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
@@ -43,11 +45,12 @@ class PageRequest:
         key: Callable[[AnyRow], object],
     ) -> Page[Item]:
         """`rows` were read with a limit of one more, which shows whether a page follows."""
-        cursor = None
-        if len(rows) > self.limit:
-            encoded = base64.urlsafe_b64encode(msgspec.json.encode(key(rows[self.limit - 1])))
-            cursor = encoded.decode().rstrip("=")
+        cursor = encode_cursor(key(rows[self.limit - 1])) if len(rows) > self.limit else None
         return Page(data=[item(row) for row in rows[: self.limit]], next_cursor=cursor)
+
+
+def encode_cursor(key: object) -> str:
+    return base64.urlsafe_b64encode(msgspec.json.encode(key)).decode().rstrip("=")
 
 
 async def _page_request(

@@ -30,6 +30,10 @@ def respond(answer: Answer, headers: dict[str, str] | None = None) -> Response:
     )
 
 
+def attachment(name: str, csv: str) -> Response:
+    return Response(csv, 200, {"Content-Disposition": f'attachment; filename="{name}"'}, "text/csv")
+
+
 def respond_to_error(error: Exception, correlation_id: str) -> Response:
     refusal = _refusal_for(error)
     if refusal is None:

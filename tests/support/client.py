@@ -6,6 +6,7 @@ import secrets
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from urllib.parse import quote
 
 import httpx
 
@@ -122,6 +123,19 @@ class Client:
         ]
         body = {"external_id": new_id(), "reason": "test", "legs": legs, **more}
         return self.post(f"/v1/wallets/{wallet}/adjustments", **body)
+
+    def upload(self, employer, content, to="funding-orders", **query):
+        path = f"/v1/employers/{employer}/{to}/file"
+        return self.request("POST", path, content=content, params=query)
+
+    def settle(self, until):
+        accepted = self.post("/v1/settlements", external_id=new_id(), until=str(until))
+        path = f"/v1/settlements/{expect(accepted, 202)['id']}"
+        eventually(lambda: expect(self.get(path), 200)["status"] == "completed")
+        return self.get(path).json()
+
+    def payable(self, merchant):
+        return expect(self.get(f"/v1/merchants/{quote(merchant, safe='')}/balance"), 200)["payable"]
 
     def give(self, holder, **pockets):
         """Quicker than an order, since it waits for no worker."""

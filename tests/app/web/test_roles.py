@@ -21,6 +21,7 @@ FOLLOW_UP = {
     "amount": 1,
 }
 CORRECTION = {"external_id": "{new}", "reason": "A"}
+LONG_AGO = "2020-01-01T00:00:00Z"
 LEGS = [
     {"account": "bank", "side": "debit", "amount": 1},
     {"account": "fees", "side": "credit", "amount": 1},
@@ -76,6 +77,17 @@ OPERATIONS = [
     (f"GET {WALLET}/events", 200, "cardholder auditor", None),
     ("GET /v1/transactions/{transaction_id}", 200, "cardholder auditor", None),
     ("GET /v1/reports/trial-balance", 200, "auditor", None),
+    ("GET /v1/reports/daily", 400, "auditor", None),
+    # Refused only after the role and the owner are checked, as no file is sent.
+    (f"POST {EMPLOYER}/funding-orders/file", 400, "employer", None),
+    (f"POST {EMPLOYER}/wallets/file", 400, "employer", None),
+    ("POST /v1/settlements", 202, "", {"external_id": "{new}", "until": LONG_AGO}),
+    ("GET /v1/settlements", 200, "auditor", None),
+    ("GET /v1/settlements/{settlement_id}", 200, "auditor", None),
+    ("GET /v1/settlements/{settlement_id}/payouts", 200, "auditor", None),
+    ("GET /v1/merchants/{merchant_id}/balance", 200, "auditor", None),
+    ("GET /v1/merchants/{merchant_id}/statement", 200, "auditor", None),
+    ("GET /v1/merchants/{merchant_id}/settlements", 200, "auditor", None),
 ]
 
 _cpfs = map(made_up_cpf, itertools.count(900_000_000))
@@ -86,6 +98,11 @@ def tenants(api):
     """A cardholder, a colleague, and another employer."""
     holder = api.holder(api.employer(10**6), meal=10**6)
     return holder, api.holder(holder.employer), api.employer()
+
+
+@cache
+def settlement(api):
+    return api.settle(LONG_AGO)["id"]
 
 
 def scene(api):
@@ -101,6 +118,7 @@ def scene(api):
         "purchase": purchase,
         "transaction_id": expect(api.buy(card, 100, external_id=purchase), 201)["transaction_id"],
         "merchant_id": "shop",
+        "settlement_id": settlement(api),
     }
 
 

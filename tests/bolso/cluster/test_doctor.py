@@ -2,7 +2,6 @@
 
 import os
 from contextlib import contextmanager
-from pathlib import Path
 from unittest.mock import patch
 
 import psycopg
@@ -10,9 +9,9 @@ import pytest
 
 from app.cluster.ledger import connect, diagnose
 from tests.schema.statements import partitions
+from tests.support.clock import FAKETIME
 from tests.support.deployment import eventually
 
-FAKETIME = next(Path("/usr/lib").glob("*/faketime/libfaketime.so.1"), None)
 NO_CHECKS = "SET citus.enable_version_checks = off;"
 HERE_ONLY = "SET citus.enable_ddl_propagation = off;"
 

@@ -1,0 +1,56 @@
+from loadtests.company import made_up_cpf
+from tests.support.client import every_row, expect, new_id
+
+A, B, C = map(made_up_cpf, (11, 12, 13))
+
+
+def test_employees_and_cards_are_enrolled_once(api):
+    company = {"external_id": new_id(), "name": "Nova Ltda", "cnpj": "12.ABC.345/01DE-35"}
+    employer, (one, two, three) = (
+        api.post("/v1/employers", **company).json()["id"],
+        (new_id() for _ in range(3)),
+    )
+    file = (
+        "Admissões\nMatrícula;Nome;CPF;Cartão;Setor\n"
+        f"7;João;{int(A)};{one};TI\n7;João;{A};{two};TI\n\n;Maria;{B};;RH\n{C};Zé;{C};{three};\n"
+    ).encode("cp1252")
+
+    def wallets():
+        return {w["cpf"]: w for w in every_row(api, f"/v1/employers/{employer}/wallets")}
+
+    counts = {"created": 3, "existing": 0, "cards": 3}
+    assert expect(api.upload(employer, file, "wallets", dry_run=True), 200) == counts
+    assert wallets() == {}
+    assert expect(api.upload(employer, file, "wallets"), 200) == counts
+    made = wallets()
+    assert (made[A]["name"], made[A]["external_id"]) == ("João", "7")
+    assert C not in made[C]["external_id"]
+    owners = [api.get(f"/v1/cards/{card}").json()["wallet_id"] for card in (one, two, three)]
+    assert owners == [made[cpf]["id"] for cpf in (A, A, C)]
+    assert api.upload(employer, file, "wallets").json() == counts | {"created": 0, "existing": 3}
+    assert wallets() == made
+
+
+def test_a_fault_refuses_the_whole_file(api):
+    holder, stranger = api.holder(), api.holder()
+    taken = api.get(f"/v1/wallets/{holder.wallet}").json()["external_id"]
+    rows = [
+        "cpf,name,staff number,card_token",
+        f"{made_up_cpf(800_000_001)},Fine,1,{new_id()}",
+        f"{made_up_cpf(800_000_002)},,2,4111111111111111",
+        f"{made_up_cpf(800_000_003)},Same number,1,",
+        f"{made_up_cpf(800_000_004)},Known number,{taken},",
+        f"{made_up_cpf(800_000_005)},Known card,5,{stranger.card}",
+        f"{made_up_cpf(800_000_001)},Same CPF,6,",
+    ]
+    answer = api.upload(holder.employer, "\n".join(rows), "wallets")
+    assert [(fault["row"], fault["column"]) for fault in expect(answer, 400)["errors"]] == [
+        (3, "name"),
+        (3, "card_token"),
+        (4, "staff number"),
+        (5, "staff number"),
+        (6, "card_token"),
+        (7, "cpf"),
+    ]
+    assert "4111" not in answer.text
+    assert len(list(every_row(api, f"/v1/employers/{holder.employer}/wallets"))) == 1

@@ -1,0 +1,63 @@
+"""Database servers whose clock a test sets, so that real days and months can pass."""
+
+import os
+from contextlib import ExitStack, contextmanager
+from datetime import UTC, date, datetime, time, timedelta
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest.mock import patch
+from zoneinfo import ZoneInfo
+
+import pytest
+
+from tests.support.clusters import local_servers
+
+FAKETIME = next(Path("/usr/lib").glob("*/faketime/libfaketime.so.1"), None)
+ZONE = ZoneInfo("America/Sao_Paulo")
+
+
+class Clock:
+    """Starts years ago and only goes forward, since tests share the servers."""
+
+    def __init__(self, file):
+        self._file = file
+        self.set(datetime.combine(date(2020, 1, 10), time(9), ZONE))
+
+    def now(self):
+        return datetime.now(ZONE) + timedelta(seconds=self._offset)
+
+    def today(self):
+        return self.now().date()
+
+    def set(self, instant):
+        self._offset = round((instant - datetime.now(UTC)).total_seconds())
+        draft = self._file.with_suffix(".new")
+        draft.write_text(f"{self._offset:+}")
+        draft.chmod(0o644)
+        draft.rename(self._file)
+
+    def next_day(self, days=1):
+        """Returns the day that was."""
+        was = self.today()
+        self.set(datetime.combine(was + timedelta(days), time(9), ZONE))
+        return was
+
+    def next_month(self):
+        first = (self.today().replace(day=1) + timedelta(31)).replace(day=1)
+        return self.next_day((first - self.today()).days)
+
+
+@contextmanager
+def servers_with_a_clock(folder, workers):
+    if not FAKETIME:
+        pytest.skip("libfaketime is not installed, so no day can pass")
+    with TemporaryDirectory() as shared, ExitStack() as stack:
+        # The servers may run as another user.
+        Path(shared).chmod(0o755)
+        file = Path(shared, "offset")
+        clock = Clock(file)
+        faking = {"FAKETIME_TIMESTAMP_FILE": str(file), "FAKETIME_NO_CACHE": "1"}
+        with patch.dict(os.environ, faking, LD_PRELOAD=str(FAKETIME), DONT_FAKE_MONOTONIC="1"):
+            servers = stack.enter_context(local_servers(folder, workers))
+        servers.clock = clock
+        yield servers
