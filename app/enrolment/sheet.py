@@ -1,5 +1,6 @@
 """Turns HR's spreadsheet into employees and their cards."""
 
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -74,6 +75,9 @@ def read_enrolment_sheet(content: bytes) -> EnrolmentSheet:
             sheet.read(row, sheet.columns[name], read) if name in sheet.columns else ""
             for name, read in readers.items()
         ]
+        # An external id goes into events, which carry no CPF.
+        if values[2] and re.sub("[^0-9]", "", values[2]).zfill(11) == values[0]:
+            values[2] = ""
         if None not in values:
             entries.append(Entry(row[0], *map(str, values)))
         if len(entries) > MAX_ROWS:
