@@ -156,7 +156,9 @@ def capacity(
     measured = result.measured
     try:
         if known:
-            result.prediction = Prediction.of(known, model_of(result).topology, measured.per_second)
+            result.prediction = Prediction.of(
+                known, model_of(result).topology, max(measured.per_second, 1)
+            )
         if cardholders or peak_rate:
             habits, nodes = (purchases_per_day, peak_factor), (node_cores, node_disk_gb)
             demand = Demand(cardholders, peak_rate, *habits, headroom, retention_months, *nodes)

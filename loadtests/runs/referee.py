@@ -137,7 +137,6 @@ class _Run:
         seconds = max(end - brief.warm_up, 0.01)
         loads, before = timeline.loads(end), self._storage
         misses = self._chore_faults + self._misses(loads)
-        failed = timeline.failures.total() - timeline.unsent
         stored = Stored(
             round((after.history_bytes - before.history_bytes) / timeline.requests),
             round((after.request_bytes - before.request_bytes) / timeline.requests),
@@ -152,7 +151,7 @@ class _Run:
             max_connections=self._max_connections,
             cards=self._plan.cards,
             seconds=round(seconds, 2),
-            per_second=round((timeline.latency.count - failed) / seconds, 1),
+            per_second=round(timeline.answers_in_time / seconds, 1),
             latency=timeline.latency.summary(),
             kinds={kind: timeline.kinds[kind].summary() for kind in sorted(timeline.kinds)},
             failures=dict(timeline.failures.most_common()),

@@ -26,6 +26,9 @@ class Timeline:
         self.kinds: defaultdict[str, Histogram] = defaultdict(Histogram)
         self.failures: Counter[str] = Counter()
         self.unsent = 0
+        # Those of a backlog that came only after the run's end don't count.
+        self.answers_in_time = 0
+        self._time_up = math.inf if brief.chore else brief.warm_up + brief.duration
         # When the last request was due.
         self.end = 0.0
         self._warm_up = brief.warm_up
@@ -47,6 +50,7 @@ class Timeline:
                 self._failed[int(due // self.step)] += 1
             else:
                 self._answered[int((due + seconds) // self.step)] += 1
+                self.answers_in_time += self._warm_up <= due + seconds <= self._time_up
             if due >= self._warm_up:
                 self.end = max(self.end, due)
                 self.latency.add(seconds)

@@ -62,9 +62,12 @@ def go_between(api_url, meddle):
         def log_message(self, *_):
             pass
 
+    class Server(ThreadingHTTPServer):
+        request_queue_size = 512
+
     with (
         httpx.Client(base_url=api_url, trust_env=False, timeout=60) as api,
-        ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server,
+        Server(("127.0.0.1", 0), Handler) as server,
     ):
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:
