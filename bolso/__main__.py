@@ -1,3 +1,5 @@
 from bolso.cli import main
 
-main()
+# A child process imports this module again.
+if __name__ == "__main__":
+    main()

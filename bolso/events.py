@@ -7,8 +7,7 @@ from uuid import UUID
 
 import typer
 
-from bolso.cluster import Yes
-from bolso.reporting import AsJson, report, say, show_table
+from bolso.reporting import Yes, AsJson, report, say, show_table
 
 if TYPE_CHECKING:
     from app.events.backlog import Parked, SinkStatus

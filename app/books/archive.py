@@ -25,6 +25,7 @@ from app.books.history import (
     long_transaction,
     read_pieces,
     spans_of,
+    store_events,
 )
 from app.books.replay import Replay
 from app.books.verify import OnProgress
@@ -108,15 +109,11 @@ class Archive:
         self._between_writes(made)
         bounds = [self._calendar.start(day) for day in (month.month, next_month(month.month))]
         count = "SELECT count(*) FROM ledger_events WHERE created_at >= %s AND created_at < %s"
-        insert = (
-            "INSERT INTO ledger_events"
-            " SELECT * FROM json_populate_recordset(NULL::ledger_events, %s)"
-        )
         with admin.transaction():
             # It has them still, if archiving stopped just before the drop.
             if not admin.execute(count, bounds).fetchall()[0][0]:
                 for events in parquet.read_events(path):
-                    admin.execute(insert, [msgspec.json.encode(events).decode()])
+                    store_events(admin, events)
                     done += len(events)
                     on_progress(f"Restoring {month.month:%Y-%m}", done, month.events)
             if admin.execute(count, bounds).fetchall()[0][0] != month.events:

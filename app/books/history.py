@@ -1,6 +1,6 @@
 """Reads wallets with their events, a span of ids at a time, in flat memory."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from enum import IntEnum
@@ -10,9 +10,11 @@ from typing import Any, NamedTuple
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
+import msgspec
 import psycopg
 
 from app.ledger.database import FOR_LONG_QUERIES
+from app.ledger.events import Event
 from app.ledger.program import Program, ProgramVersion
 from sharding.router import CONNECTION_OPTIONS
 
@@ -92,6 +94,14 @@ def long_transaction(connection: Connection) -> Iterator[None]:
     with connection.transaction():
         connection.execute(FOR_LONG_QUERIES)
         yield
+
+
+def store_events(admin: Connection, events: Sequence[Event]) -> None:
+    """Past the write path, for events that have their hashes."""
+    admin.execute(
+        "INSERT INTO ledger_events SELECT * FROM json_populate_recordset(NULL::ledger_events, %s)",
+        [msgspec.json.encode(events).decode()],
+    )
 
 
 def spans_of(count: int) -> list[Span]:

@@ -12,8 +12,8 @@ from app.books.replay import Damage
 from app.books.snapshots import REPLACE_STATE
 from app.ledger.wallet import Wallet
 
-_WALLET = f"""
-    INSERT INTO wallets SELECT * FROM json_populate_record(NULL::wallets, %s)
+STORE_WALLETS = f"""
+    INSERT INTO wallets SELECT * FROM json_populate_recordset(NULL::wallets, %(rows)s)
     ON CONFLICT (wallet_id) DO UPDATE SET {REPLACE_STATE}
 """
 _POSITION = """
@@ -52,7 +52,7 @@ def _check(admin: Connection, wallet_id: UUID, line: datetime | None) -> list[Ch
 
 
 def _store(admin: Connection, state: Wallet, checked: Checked) -> None:
-    admin.execute(_WALLET, [msgspec.json.encode(state).decode()])
+    admin.execute(STORE_WALLETS, {"rows": msgspec.json.encode([state]).decode()})
     # The worker takes new ones.
     admin.execute(
         "DELETE FROM balance_snapshots WHERE wallet_id = %s AND version = ANY (%s::bigint[])",

@@ -158,7 +158,10 @@ def _sheets(content: bytes) -> list[_Source]:
         visible = (
             s.name for s in workbook.sheets_metadata if s.visible == SheetVisibleEnum.Visible
         )
-        return [_worksheet(workbook.get_sheet_by_name(name)) for name in visible]
+        return [
+            _worksheet(workbook.get_sheet_by_name(name, load_merged_cells=False))
+            for name in visible
+        ]
     except (CalamineError, zipfile.BadZipFile) as error:
         raise unreadable(f"The workbook can't be opened ({error}). Save it as XLSX.") from None
 
