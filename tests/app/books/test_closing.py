@@ -69,8 +69,13 @@ def test_a_close_waits_for_a_transaction_that_could_still_commit(office, prepare
     if prepared and not office.database.is_citus:
         pytest.skip("plain PostgreSQL prepares no transactions by default")
     holder = office.give(office.holder(), meal=100)
+    table = "ledger_events"
+    if prepared:
+        # Citus lets only itself prepare a write to a distributed table.
+        shard = "SELECT get_shard_id_for_distribution_column('ledger_events', %s::uuid)"
+        table += f"_{office.database.value(shard, [holder.uuid])}"
     late = (
-        "INSERT INTO ledger_events (wallet_id, sequence, created_at, program_version, hash_version,"
+        f"INSERT INTO {table} (wallet_id, sequence, created_at, program_version, hash_version,"
         " type, actor, correlation_id, hash, balances, leg_accounts, leg_amounts)"
         " VALUES (%s, 9, now(), 1, 1, 'late', '', '', '', '{}', '{bank,fees}', '{5,-5}')"
     )

@@ -23,6 +23,7 @@ def damage(office, *options):
 def test_no_false_alarm_while_wallets_change(office):
     office.worker()
     every_kind_of_event(office)
+    expect(office.set_program(fraud={}), 200)
     holders, stop = [office.give(office.holder(), meal=10**6) for _ in range(4)], Event()
 
     def spend(holder):
@@ -37,7 +38,7 @@ def test_no_false_alarm_while_wallets_change(office):
                     found = list(check_span(link, history.spans_of(1)[0], None, deep=True))
                 assert [checked.damage for checked in found if checked.damage] == []
                 sizes.add(sum(checked.events for checked in found))
-                assert not any(future.done() for future in spending)
+                assert [future.exception() for future in spending if future.done()] == []
             assert damage(office, "--deep") == set()
         finally:
             stop.set()
