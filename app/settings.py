@@ -19,7 +19,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 _LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 _ADDRESS = r"([\w.-]+|\[[0-9a-fA-F:]+\]):[0-9]{1,5}"
 # At least 16 bytes, in base64.
-_WEBHOOK_KEY = r"(whsec_)?([A-Za-z0-9+/]{4}){5,}[A-Za-z0-9+/]{2}[A-Za-z0-9+/=]{0,2}"
+_WEBHOOK_KEY = r"(whsec_)?([A-Za-z0-9+/]{4}){5,}[A-Za-z0-9+/]{2,4}={0,2}"
 
 
 def _is_safe(url: HttpUrl) -> HttpUrl:

@@ -92,11 +92,15 @@ class WebhookSink:
 async def open_webhook(settings: WebhookSettings) -> AsyncIterator[WebhookSink]:
     """With a client for each connection, since a client's pool slows down as it fills."""
     trust = httpx.create_ssl_context()
+    # Plain HTTP is for loopback, and must not leave through a proxy.
+    proxies = str(settings.webhook_url).startswith("https:")
     # So that a consumer that is out of reach is told from one that hangs on an event.
     timeout = httpx.Timeout(None, connect=settings.webhook_timeout_seconds / 2)
     async with AsyncExitStack() as stack:
         clients = [
-            await stack.enter_async_context(httpx.AsyncClient(verify=trust, timeout=timeout))
+            await stack.enter_async_context(
+                httpx.AsyncClient(verify=trust, timeout=timeout, trust_env=proxies)
+            )
             for _ in range(CONNECTIONS)
         ]
         yield WebhookSink(settings, clients)

@@ -9,6 +9,16 @@ def cached(ledger, holder, token=None, **query):
     return expect(ledger.get(f"/v1/wallets/{holder.wallet}/balances/cached", token, **query), 200)
 
 
+def from_cache(ledger, holder, token=None, **query):
+    """A slow machine can make a read give up on Redis."""
+
+    def read():
+        answer = cached(ledger, holder, token, **query)
+        return answer["source"] == "cache" and answer
+
+    return eventually(read)
+
+
 def summary(answer):
     return answer["source"], answer["version"], answer["pockets"]["meal"]["available"]
 
@@ -25,7 +35,7 @@ def test_the_relay_keeps_balances_that_only_their_owner_reads(new_ledger, server
             ledger.deployment.token("cardholder", wallet_id=holder.wallet),
             datetime.now(UTC),
         )
-        answer = cached(ledger, holder, own)
+        answer = from_cache(ledger, holder, own)
         as_of = datetime.fromisoformat(answer.pop("as_of"))
         ages = [(moment - as_of).total_seconds() for moment in (before, datetime.now(UTC))]
         assert ages[0] - 0.001 <= answer.pop("age_seconds") <= ages[1] + 0.001
@@ -46,23 +56,20 @@ def test_a_version_never_goes_backwards_and_losing_redis_loses_nothing(
     [holder] = ledger.spenders(1)
     assert summary(cached(ledger, holder)) == ("ledger", 3, 1_000_000)
 
-    def is_cached(*wanted, **query):
-        # A slow machine can make a read give up on Redis.
-        return eventually(lambda: summary(cached(ledger, holder, **query)) == ("cache", *wanted))
-
     with redis_server.running() as process:
-        is_cached(3, 1_000_000)
+        assert summary(from_cache(ledger, holder)) == ("cache", 3, 1_000_000)
+        [key] = redis_server.client.keys()
         expect(ledger.buy(holder.card, 999_000), 201)
-        is_cached(3, 1_000_000)
         # The decision comes from the ledger, whatever the cache says.
         assert expect(ledger.buy(holder.card, 5_000), 422)["code"] == "insufficient_funds"
-        is_cached(5, 1_000, min_version=4)
+        assert redis_server.client.hget(key, "version") == b"3"
+        assert summary(cached(ledger, holder, min_version=4)) == ("ledger", 5, 1_000)
+        assert summary(from_cache(ledger, holder, min_version=4)) == ("cache", 5, 1_000)
 
         # An old event that is delivered late.
         ledger.database.rows("DELETE FROM outbox WHERE sequence > 3")
         ledger.worker(**settings)
         ledger.wait_until_empty()
-        [key] = redis_server.client.keys()
         assert redis_server.client.hget(key, "version") == b"5"
 
         process.send_signal(signal.SIGSTOP)

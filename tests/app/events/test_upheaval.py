@@ -96,8 +96,9 @@ def test_the_cache_answers_while_a_shard_is_down(cluster, redis_server):
         path = f"/v1/wallets/{holder.wallet}/balances"
         with cluster.killed(cluster.place_of(holder.uuid)[1]):
             expect(ledger.get(path), 503)
-            eventually(lambda: ledger.get(f"{path}/cached").is_success)
-            cached = expect(ledger.get(f"{path}/cached"), 200)
+            cached = eventually(
+                lambda: "source" in (answer := ledger.get(f"{path}/cached").json()) and answer
+            )
         assert (cached["source"], cached["pockets"]["meal"]["available"]) == ("cache", 1_000_000)
 
         eventually(lambda: ledger.buy(holder.card, 1, external_id="back").is_success)
