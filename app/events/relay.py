@@ -196,8 +196,10 @@ class Relay:
         if not self._trouble:
             log.warning("relay_waiting", sink=self._name, reason=trouble)
         self._trouble = trouble
-        self._setbacks += 1
-        self._resume_at = time.monotonic() + back_off(self._setbacks, LONGEST_OUTAGE_WAIT_SECONDS)
+        # Batches that fail together count once.
+        if (now := time.monotonic()) >= self._resume_at:
+            self._setbacks += 1
+            self._resume_at = now + back_off(self._setbacks, LONGEST_OUTAGE_WAIT_SECONDS)
 
     def _recover(self) -> None:
         if self._trouble:

@@ -75,7 +75,7 @@ def receiver(new_receiver):
 
 
 def _container_brokers(stack):
-    from testcontainers.kafka import KafkaContainer
+    from testcontainers.community.kafka import KafkaContainer
 
     container = KafkaContainer().with_kraft().with_env("KAFKA_NUM_PARTITIONS", "4")
     # Otherwise it would be published on every address.
