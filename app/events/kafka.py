@@ -83,6 +83,8 @@ class KafkaSink:
             "message.max.bytes": settings.kafka_max_bytes,
             "reconnect.backoff.max.ms": 1_000,
             "logger": logging.getLogger("kafka"),
+            # Errors only. Each new producer would warn that the gapless guarantee is experimental.
+            "log_level": 3,
             "error_cb": self._note,
         }
         try:

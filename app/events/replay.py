@@ -7,13 +7,12 @@ from uuid import UUID
 
 import msgspec
 import psycopg
-from sqlalchemy import func, select, text, true
+from sqlalchemy import func, select, true
 
 from app.events.courier import Courier, Run, source_of
 from app.events.envelope import wallet_name
 from app.events.health import LONGEST_OUTAGE_WAIT_SECONDS, back_off
 from app.events.sink import Sink, SinkError
-from app.events.tables import ledger
 from app.ledger.tables import AnyRow, ledger_events, wallets
 from app.services import Services
 from sharding.batching import UnavailableError
@@ -23,12 +22,6 @@ BATCHES_AT_ONCE = 4
 PAGE_SECONDS = 120
 TRIES = 6
 MAX_LISTED = 100
-
-# Archiving drops the oldest months.
-_OLDEST_MONTH = text("""
-    SELECT min(to_date(right(inhrelid::regclass::text, 7), 'YYYY_MM'))::timestamp AT TIME ZONE :zone
-    FROM pg_inherits WHERE inhparent = 'ledger_events'::regclass
-""")
 
 
 class LateStart(msgspec.Struct):
@@ -58,11 +51,9 @@ class Replay:
         self, only: UUID | None, after: UUID | None, on_page: Callable[[Replayed], None]
     ) -> Replayed:
         """Each wallet's events in order, and the wallets in the order of their ids."""
-        database = self._services.database
         courier = Courier(self._services, self._sink, await source_of(self._services))
-        [(zone,)] = await database.run(select(ledger.c.time_zone))
-        [(kept_from,)] = await database.run(_OLDEST_MONTH.bindparams(zone=zone))
-        may_be_archived = not self._since or self._since < kept_from
+        line = await self._services.database.archived_before()
+        may_be_archived = bool(line and (not self._since or self._since < line))
         async for page in self._pages(only, after):
             runs = await self._runs(page, may_be_archived)
             try:

@@ -13,4 +13,4 @@ sinks = table(
 relays = table(
     "relays", column("relay", Uuid), column("seen_at", DateTime), column("sink"), column("trouble")
 )
-ledger = table("ledger", column("ledger_id"), column("time_zone"))
+ledger = table("ledger", column("ledger_id"))
