@@ -1,34 +1,21 @@
 """Relays are killed again and again, while shards move and split under purchases."""
 
 import itertools
-import json
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 
 import pytest
 
-from sharding.local.cluster import LocalCluster
 from tests.app.events.conftest import Ledger
 from tests.app.events.consumers import assert_gets_everything
-from tests.conftest import NO_CITUS
-from tests.sharding.scene import Cluster
+from tests.bolso.cluster.conftest import _dba
 from tests.support.client import expect, new_id
-from tests.support.clusters import Database, machine_has_citus
-from tests.support.deployment import Deployment, eventually
+from tests.support.deployment import eventually
 
 
 @pytest.fixture
 def cluster(tmp_path_factory):
-    if not machine_has_citus():
-        pytest.skip(NO_CITUS)
-    local = LocalCluster(tmp_path_factory.mktemp("cluster"), workers=2)
-    with local.running():
-        database = Database([server.url("bolso") for server in local.servers], local.service_url)
-        deployment = Deployment(database, tmp_path_factory.mktemp("deployment"))
-        try:
-            yield Cluster(local, deployment)
-        finally:
-            deployment.stop()
+    yield from _dba(tmp_path_factory, workers=2, spare=0)
 
 
 def test_consumers_see_each_wallets_whole_sequence(cluster, receiver, new_receiver, topic):
@@ -48,7 +35,7 @@ def test_consumers_see_each_wallets_whole_sequence(cluster, receiver, new_receiv
             expect(answer, 201)
 
     def kill_relays():
-        """Each time while a consumer has an event in its hands, which is then sent again."""
+        """The older of two, each time that a consumer is just being sent its next events."""
         relays = [ledger.worker(**settings) for _ in range(2)]
         while not done.is_set():
             count = len(receiver.tried)
@@ -59,19 +46,14 @@ def test_consumers_see_each_wallets_whole_sequence(cluster, receiver, new_receiv
             kills.append(relays.pop(0).wait())
             relays.append(ledger.worker(**settings))
 
-    def change(*arguments):
-        result = deployment.run("cluster", *arguments, "--json")
-        assert result.returncode == 0, result.stderr
-        return json.loads(result.stdout)
-
     with ThreadPoolExecutor() as threads:
         running = [threads.submit(buy), threads.submit(kill_relays)]
         try:
             eventually(lambda: kills, 180)
             for holder in holders[:2]:
                 assert cluster.move(holder.uuid) == cluster.place_of(holder.uuid)[1]
-            change("split", str(change("locate", holders[2].wallet)["shard_id"]), "--yes")
-            change("isolate", holders[3].wallet, "--yes")
+            cluster.json("split", cluster.place_of(holders[2].uuid)[0], "--yes")
+            cluster.json("isolate", holders[3].wallet, "--yes")
             eventually(lambda: len(kills) >= 5, 300)
         finally:
             done.set()
