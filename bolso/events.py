@@ -7,8 +7,7 @@ from uuid import UUID
 
 import typer
 
-from bolso.cluster import Yes
-from bolso.reporting import AsJson, report, say, show_table
+from bolso.reporting import AsJson, Yes, confirm, report, say, show_table
 
 if TYPE_CHECKING:
     from app.events.backlog import Parked, SinkStatus
@@ -54,7 +53,8 @@ def remove(name: SinkName, yes: Yes = False) -> None:
 
     sink = _run(lambda services: registry.find_sink(services.database, name))
     if not yes:
-        typer.confirm(f"{name} will get no further event. Go ahead?", abort=True, err=True)
+        say(f"{name} will get no further event, not even those that wait for it.")
+        confirm()
     _run(lambda services: registry.remove(services.database, sink.sink))
     print(f"{name} is removed. A worker that starts with its settings would register it anew.")
 

@@ -125,7 +125,7 @@ CREATE TABLE outbox (
 ) WITH (
     autovacuum_vacuum_scale_factor = 0.02,
     autovacuum_vacuum_threshold = 1000,
-    vacuum_truncate = false  -- Giving pages back takes a lock that purchases would wait for.
+    vacuum_truncate = FALSE  -- Giving pages back takes a lock that purchases would wait for.
 );
 CALL analyze_only('outbox', '{wallet_id, sink}');
 
