@@ -7,6 +7,7 @@ import atexit
 import fcntl
 import logging
 import os
+import select
 import stat
 import threading
 import time
@@ -35,6 +36,8 @@ class LogWriter:
         self._is_file = stat.S_ISREG(os.fstat(descriptor).st_mode)
         self._waiting: deque[msgspec.Struct | msgspec.Raw] = deque()
         self._turn = threading.Lock()
+        self._room = select.poll()
+        self._room.register(descriptor, select.POLLOUT)
         threading.Thread(target=self._keep_writing, name="logs", daemon=True).start()
 
     def add(self, line: msgspec.Struct | msgspec.Raw) -> None:
@@ -72,7 +75,10 @@ class LogWriter:
             self._lock_others(fcntl.LOCK_EX)
             try:
                 while rest:
-                    rest = rest[os.write(self._descriptor, rest) :]
+                    # Whoever made the pipe may have made it non-blocking.
+                    self._room.poll()
+                    with suppress(BlockingIOError):
+                        rest = rest[os.write(self._descriptor, rest) :]
             except OSError:
                 DROPPED.inc(rest.count(b"\n"))
             finally:

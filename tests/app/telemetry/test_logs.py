@@ -8,6 +8,7 @@ from functools import partial
 
 import httpx
 import msgspec
+import pytest
 
 from app.logs import DROPPED, MAX_WAITING_LINES, LogWriter
 from sharding.local.ports import free_port
@@ -54,8 +55,10 @@ def test_each_decision_has_a_line_by_the_time_the_server_stops(deploy, postgres_
     assert decisions_in(silent.log.read_text()) == []
 
 
-def test_a_reader_that_stalls_costs_lines_and_holds_up_nobody():
+@pytest.mark.parametrize("blocking", [True, False])
+def test_a_reader_that_stalls_costs_lines_and_holds_up_nobody(blocking):
     reading, writing = os.pipe()
+    os.set_blocking(writing, blocking)
     writer, before = LogWriter(writing), DROPPED._value.get()
     line, sent = msgspec.Raw(b'"%s"' % (b"x" * 20)), 0
     while DROPPED._value.get() == before:
