@@ -12,7 +12,8 @@ WHERE
 SELECT create_reference_table(wanted.name)
 FROM
     unnest(
-        '{ledger, programs, benefit_groups, benefit_mcc_configs, archived_months, sinks}'::regclass[]
+        '{ledger, programs, benefit_groups, benefit_mcc_configs,
+          archived_months, sinks}'::regclass[]
     ) AS wanted (name)
 WHERE wanted.name NOT IN (SELECT pg_dist_partition.logicalrelid FROM pg_dist_partition);
 
