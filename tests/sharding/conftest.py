@@ -32,6 +32,8 @@ def cluster(tmp_path_factory):
 def apis(cluster):
     """For each route, a client of two API processes."""
     deployment = cluster.deployment
+    # A sink with no relay keeps the worker from emptying the outbox, which writes to every shard.
+    cluster.database.rows("INSERT INTO sinks VALUES (1, now(), NULL, 'idle', 'webhook', '')")
     deployment.start("worker")
     return {
         route: Client(deployment, [deployment.start_api(route=route).url for _ in range(2)])
