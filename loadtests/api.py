@@ -5,7 +5,10 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from ipaddress import ip_address
+from tempfile import TemporaryFile
+from typing import TextIO
 
 import httpx
 import psutil
@@ -46,17 +49,28 @@ def named_api(company: str) -> HttpUrl:
 
 
 @contextmanager
-def own_api(**settings: str) -> Iterator[HttpUrl]:
-    """One `bolso serve` on loopback, with these variables on top of ours."""
+def own_api(processes: int = 1, log: TextIO | None = None, **settings: str) -> Iterator[HttpUrl]:
+    """One `bolso serve` on loopback, with these variables on top of ours.
+
+    Its log has a line for each decision, so by default that goes to a temporary file.
+    """
     port = free_port()
     command = [sys.executable, "-m", "bolso", "serve", f"--host={HOST}", f"--port={port}"]
-    with subprocess.Popen(command, env=os.environ | settings, stdout=sys.stderr) as server:
+    command.append(f"--processes={processes}")
+    with (
+        TemporaryFile("w+") as own_log,
+        subprocess.Popen(
+            command, env=os.environ | settings, stdout=log or own_log, stderr=subprocess.STDOUT
+        ) as server,
+    ):
         process, api = psutil.Process(server.pid), HttpUrl(f"http://{HOST}:{port}")
         try:
             deadline = time.monotonic() + START_SECONDS
             while not is_ready(str(api)):
                 if server.poll() is not None or time.monotonic() > deadline:
-                    raise BenchmarkError("The benchmark's own `bolso serve` did not start.")
+                    own_log.seek(0)
+                    words = own_log.read()[-1000:]
+                    raise BenchmarkError(f"The benchmark's `bolso serve` did not start. {words}")
                 time.sleep(0.1)
             yield api
         finally:
@@ -68,3 +82,20 @@ def is_ready(url: str) -> bool:
         return httpx.get(f"{url.rstrip('/')}/readyz", trust_env=False).is_success
     except httpx.TransportError:
         return False
+
+
+def api_processes(api: HttpUrl) -> list[psutil.Process]:
+    """Those of ours that listen there. A proxy, such as Docker's, is not the API."""
+    found = []
+    for process in psutil.process_iter() if _is_loopback(api) else []:
+        with suppress(psutil.Error):
+            links = process.net_connections("tcp") if "python" in process.exe().lower() else []
+            if any(c.status == psutil.CONN_LISTEN and c.laddr.port == api.port for c in links):
+                found.append(process)
+    return found
+
+
+def _is_loopback(api: HttpUrl) -> bool:
+    with suppress(ValueError):
+        return ip_address((api.host or "").strip("[]")).is_loopback
+    return api.host == "localhost"
