@@ -7,7 +7,7 @@ import uvicorn
 from app.identity.keys import KeySet
 from app.logs import configure_logs
 from app.services import check_schema
-from app.settings import DatabaseSettings, ScorerSettings, VerifierSettings
+from app.settings import CacheSettings, DatabaseSettings, ScorerSettings, VerifierSettings
 from app.telemetry.processes import shared_metrics
 from app.telemetry.settings import telemetry_settings
 from app.telemetry.tracing import tracing_is_on
@@ -20,6 +20,7 @@ def serve(host: str, port: int, processes: int) -> None:
     # A wrong setting fails here, once and in plain words, and not in each process.
     database, verifier = DatabaseSettings(), VerifierSettings()
     ScorerSettings()
+    CacheSettings()
     telemetry_settings()
     tracing_is_on()
     check_schema(database)

@@ -73,6 +73,7 @@ OPERATIONS = [
     ("GET /v1/cards/{card_token}", 200, "employer cardholder auditor", None),
     ("PATCH /v1/cards/{card_token}", 200, "employer cardholder", {"status": "blocked"}),
     (f"GET {WALLET}/balances", 200, "cardholder auditor", None),
+    (f"GET {WALLET}/balances/cached", 200, "cardholder auditor", None),
     (f"GET {WALLET}/statement", 200, "cardholder auditor", None),
     (f"GET {WALLET}/events", 200, "cardholder auditor", None),
     ("GET /v1/transactions/{transaction_id}", 200, "cardholder auditor", None),

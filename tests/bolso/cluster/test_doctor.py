@@ -173,7 +173,7 @@ FAULTS = {
         statements(
             0,
             "ALTER TABLE outbox DROP CONSTRAINT outbox_pkey",
-            "ALTER TABLE outbox ADD PRIMARY KEY (wallet_id, sequence)",
+            "ALTER TABLE outbox ADD PRIMARY KEY (sink, wallet_id, sequence)",
         ),
     ),
     "colocation": (
