@@ -162,7 +162,7 @@ def _strains(sizing: Sizing, footprint: Footprint, coordinator: float | None) ->
             Strain(
                 "The coordinator's CPU",
                 round(coordinator / node_cores, 2),
-                f"There is only one, and it would need roughly {coordinator:,.1f} of {node_cores} cores.",
+                f"There is only one, and it needs about {coordinator:,.1f} of {node_cores} cores.",
             )
         )
     return sorted(strains, key=lambda strain: -strain.ratio)
