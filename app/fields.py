@@ -74,9 +74,9 @@ def _in_utc(instant: datetime) -> datetime:
         return instant.replace(tzinfo=UTC)
 
 
-def _within_reason(day: date) -> date:
+def within_reason(day: date) -> date:
     if not 2000 <= day.year < 3000:
-        raise ValueError("write it as 2027-01-03")
+        raise ValueError("must be in a year from 2000 to 2999")
     return day
 
 
@@ -131,7 +131,7 @@ Timestamp = Annotated[datetime, AfterValidator(_in_utc), Field(examples=["2027-0
 Day = Annotated[
     date,
     Field(description="A business day.", examples=["2027-01-03"]),
-    AfterValidator(_within_reason),
+    AfterValidator(within_reason),
 ]
 Centavos = Annotated[int, Field(description="Centavos.", examples=[3590])]
 Amount = Annotated[Centavos, Field(strict=True, ge=1, le=MAX_AMOUNT)]

@@ -11,7 +11,7 @@ import uvloop
 
 from app.books import closing, history
 from app.books.cutoff import BooksError
-from app.books.rebuild import rebuild_totals, rebuild_wallet
+from app.books.rebuild import rebuild_totals, rebuild_wallets
 from app.books.replay import BEYOND_REPAIR, Damage
 from app.books.totals import last_closed
 from app.books.verify import Verdict, verify
@@ -135,11 +135,7 @@ def rebuild(wallet: str | None, jobs: int, dry_run: bool, as_json: bool) -> None
     if not dry_run:
         left = [damage for damage in left if damage.wallet_id not in wallets]
         with history.connect(url) as admin, progress() as show_progress:
-            admin.execute("SELECT pg_advisory_lock_shared(%s)", [history.ARCHIVE_LOCK])
-            [(line,)] = admin.execute("SELECT max(ends_at) FROM archived_months")
-            for done, wallet_id in enumerate(wallets, 1):
-                left += rebuild_wallet(admin, wallet_id, line)
-                show_progress("Rebuilding", done, len(wallets))
+            left += rebuild_wallets(admin, wallets, show_progress)
             if any(damage.part == "totals" for damage in mended):
                 rebuild_totals(admin)
 

@@ -6,12 +6,16 @@ from typing import Annotated
 
 import typer
 
+from bolso.load_books import books
+from bolso.load_relay import relay
 from bolso.load_runs import Out, commands, publish
 from bolso.reporting import AsJson, report, say
 from loadtests.scenarios import OUT, Scenario
 
 load = typer.Typer(help="Seed test data, measure speed and plan capacity.", no_args_is_help=True)
 load.add_typer(commands)
+load.command()(books)
+load.command()(relay)
 
 Connections = Annotated[int, typer.Option(min=1, max=1_000, help="Requests that wrk keeps open.")]
 CONNECTIONS = 256

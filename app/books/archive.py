@@ -29,6 +29,7 @@ from app.books.history import (
 )
 from app.books.replay import Replay
 from app.books.verify import OnProgress
+from app.corrections.rules import UNDONE
 from app.ledger.calendar import Calendar, next_month
 from app.ledger.database import ARCHIVE_NEWS_SECONDS
 from app.ledger.events import Event
@@ -43,7 +44,10 @@ _PARTITIONS = """
 # Each finds a row if something still needs events from before the month's end.
 _OBSTACLES = {
     "has events that a sink has not taken": "SELECT 1 FROM outbox WHERE created_at < %s LIMIT 1",
-    "is needed by the worker": "SELECT 1 FROM requests WHERE due_at < %s LIMIT 1",
+    "is needed by the worker": (
+        "SELECT 1 FROM requests"
+        f" WHERE due_at IS NOT NULL AND (due_at < %s OR scope = '{UNDONE}') LIMIT 1"
+    ),
 }
 
 
@@ -165,7 +169,7 @@ class Archive:
                     had_events = False
                     for _, piece, _, content in pieces:
                         if piece == Piece.ARCHIVED_STATE:
-                            replay = Replay(wallet_id, content, programs)
+                            replay = Replay.after_archive(wallet_id, content, programs)
                         elif piece == Piece.EVENTS:
                             had_events = True
                             events += _take(replay, content, turnover)

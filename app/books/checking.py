@@ -45,7 +45,8 @@ def _check_wallet(
     programs: Programs,
     deep: bool,
 ) -> None:
-    replay, stored = Replay(wallet_id, None, programs), None
+    replay, stored, newest = Replay(wallet_id, None, programs), None, 0
+    ahead: list[int] = []
     snapshots: dict[int, str] = {}
     for _, piece, place, content in pieces:
         if piece == Piece.EVENTS:
@@ -56,12 +57,17 @@ def _check_wallet(
                     checked.requests.expect(event, programs[event.program_version])
                 if snapshots and event.sequence in snapshots:
                     _check_snapshot(checked, replay, event.sequence, snapshots.pop(event.sequence))
+                for version in ahead:
+                    # Its number is wrong, and no event is missing, if it has this event's hash.
+                    if (event.hash or "")[2:] in snapshots.get(version, ""):
+                        _check_snapshot(checked, replay, version, snapshots.pop(version))
         elif piece == Piece.WALLET:
-            stored = content
+            stored, newest = content, place
         elif piece == Piece.SNAPSHOT:
             snapshots[place] = content
+            ahead += [place] * (place > newest)
         elif piece == Piece.ARCHIVED_STATE:
-            replay = Replay(wallet_id, content, programs)
+            replay = Replay.after_archive(wallet_id, content, programs)
         else:
             checked.requests.meet(content)
     for version, content in snapshots.items():

@@ -29,6 +29,7 @@ Connection = psycopg.Connection[Any]
 class Piece(IntEnum):
     """In the order that they come for each wallet."""
 
+    # With the sum of each account's archived legs.
     ARCHIVED_STATE = 0
     WALLET = 1
     SNAPSHOT = 2
@@ -45,7 +46,12 @@ _PIECES = f"""
         UNION ALL
         SELECT wallet_id,
             CASE WHEN updated_at < %(start)s THEN {Piece.ARCHIVED_STATE} ELSE {Piece.SNAPSHOT} END,
-            version, row_to_json(s)::text
+            version,
+            CASE WHEN updated_at >= %(start)s THEN row_to_json(s) ELSE json_build_array(s, ARRAY(
+                SELECT json_build_array(account, sum((sides ->> 0)::bigint - (sides ->> 1)::bigint))
+                FROM balance_snapshots AS months, jsonb_each(months.turnover) AS t (account, sides)
+                WHERE months.wallet_id = s.wallet_id AND months.month <= s.month
+                GROUP BY account)) END::text
         FROM balance_snapshots AS s
         WHERE {_IN_SPAN} AND updated_at < %(end)s AND NOT EXISTS (
             SELECT FROM balance_snapshots AS later

@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Mapping
 from datetime import UTC
 from operator import attrgetter
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 from uuid import UUID
 
 import msgspec
 
 from app.ledger import accounts
-from app.ledger.events import Event
+from app.ledger.events import NO_HASH, Event
 from app.ledger.program import Program
 from app.ledger.wallet import Wallet
 
@@ -48,9 +48,23 @@ class Replay:
         # The first of the latest events whose stored balances don't follow from the legs.
         self._astray: int | None = None
 
+    @classmethod
+    def after_archive(cls, wallet_id: UUID, piece: str, programs: Mapping[int, Program]) -> Self:
+        """No event vouches for the archived state any more, so the archived legs must."""
+        state, legs = msgspec.json.decode(piece, type=tuple[msgspec.Raw, list[tuple[str, int]]])
+        replay = cls(wallet_id, bytes(state).decode(), programs)
+        if replay.state and replay.state.balances != accounts.after({}, dict(legs)):
+            message = "is archived, and its snapshot differs from the archived legs"
+            raise BrokenHistoryError(wallet_id, replay.version, message)
+        return replay
+
     @property
     def version(self) -> int:
         return self.state.version if self.state else 0
+
+    @property
+    def _last_hash(self) -> str:
+        return self.state.last_hash if self.state else NO_HASH
 
     def read(self, events_json: str) -> list[Event]:
         try:
@@ -91,7 +105,7 @@ class Replay:
             wrong = "is missing" if not found else ", ".join(_differences(found, self.state))
         except msgspec.ValidationError as error:
             wrong = f"can't be read ({error})"
-        if found and found.version > self.version:
+        if found and found.version > self.version and found.last_hash != self._last_hash:
             raise self._broken(f"is missing, and the stored {part} has {found.version} events")
         if not wrong:
             return None

@@ -27,7 +27,7 @@ from app.books.history import (
 )
 from app.books.replay import Damage
 from app.books.tables import closed_days, verifications
-from app.books.totals import LONG_SECONDS, Total, stored_totals
+from app.books.totals import LONG_SECONDS, Total, events, stored_totals, within
 from app.ledger.database import Database
 from app.ledger.tables import wallets
 from sharding.batching import is_transient
@@ -41,6 +41,17 @@ _WRONG_SUMS = text("""
     ) AS days USING (account, type)
     WHERE (closed_totals.debits, closed_totals.credits) IS DISTINCT FROM (days.debits, days.credits)
     LIMIT 1
+""")
+
+_LOST_FROM_ARCHIVE = text("""
+    SELECT account FROM (
+        SELECT account, sum((sides ->> 0)::bigint) AS debits, sum((sides ->> 1)::bigint) AS credits
+        FROM balance_snapshots, jsonb_each(turnover) AS months (account, sides)
+        WHERE updated_at < :line GROUP BY account
+        UNION ALL
+        SELECT account COLLATE "default", -debits, -credits FROM day_totals WHERE day < :day
+    ) AS parts
+    GROUP BY account HAVING sum(debits) <> 0 OR sum(credits) <> 0 LIMIT 1
 """)
 
 # Takes what is being done, and how much of how much.
@@ -92,8 +103,8 @@ async def _verify_wallets(
 ) -> Verdict:
     # Bounded for each wallet, since no span is smaller than one and its version may be damaged.
     size = select(func.sum(func.least(func.greatest(wallets.c.version, 1), EVENTS_PER_SPAN)))
-    [(events,)] = await database.run(size, LONG_SECONDS)
-    spans = spans_of(int(events or 0) // EVENTS_PER_SPAN + 1)
+    [(count,)] = await database.run(size, LONG_SECONDS)
+    spans = spans_of(int(count or 0) // EVENTS_PER_SPAN + 1)
     if len(spans) == 1:
         return _verify_span(url, spans[0], line, deep)
     whole, loop = Verdict(), asyncio.get_running_loop()
@@ -169,6 +180,16 @@ async def verify_days(
             sound.add(day.digest)
         previous = day.digest
         on_progress("Checking closed days", done, len(days))
+    if days and not line:
+        early = select(events.wallet_id).where(within(None, database.calendar.start(days[0].day)))
+        for (wallet_id,) in await database.run(early.limit(1), LONG_SECONDS):
+            yield Damage("day", "The event is older than the first closed day.", wallet_id, 1)
+    if line:
+        query = _LOST_FROM_ARCHIVE.bindparams(line=line, day=database.calendar.day_of(line))
+        for (account,) in await database.run(query, LONG_SECONDS):
+            yield Damage(
+                "day", f"The archived months' snapshots differ from their days, as for {account}."
+            )
     for digest in set(kept_digests) - sound:
         yield Damage("day", f"Today's history does not lead to the digest {digest}.")
     for (account,) in await database.run(_WRONG_SUMS, LONG_SECONDS):

@@ -2,13 +2,14 @@ from contextlib import suppress
 from uuid import UUID
 
 import msgspec
+from sqlalchemy import select
 
 from app.corrections.rules import UNDONE, Mistake, NoteReturn, TakeBackFunding, Undo, UndoArchived
 from app.corrections.schemas import Correction
 from app.ledger.commands import WORKER, Answer, Origin, Request, Subject, fingerprint
 from app.ledger.due import work_on_due
 from app.ledger.ids import transaction_id
-from app.ledger.tables import AnyRow
+from app.ledger.tables import AnyRow, wallets
 from app.problems import RefusedError
 from app.services import Services
 from app.statements.queries import events, events_of, no_such_event
@@ -59,11 +60,14 @@ async def return_reversed_funding(services: Services) -> bool:
 async def _return_funding(services: Services, origin: Origin, funding: AnyRow) -> None:
     once = Request("return", transaction_id(funding.wallet_id, funding.sequence), fingerprint({}))
     [account] = [name for name in funding.leg_accounts if name.startswith("in_transit:")]
+    latest = select(wallets.c.updated_at).where(wallets.c.wallet_id == funding.wallet_id)
+    [(reversed_by,)] = await services.database.read_shard("all", funding.wallet_id, latest)
     await services.ledger.submit(
         TakeBackFunding(
             wallet_id=funding.employer_id,
             origin=origin,
             request=once,
+            not_before=reversed_by,
             account=account,
             amount=funding.amount,
         )

@@ -27,9 +27,8 @@ log = structlog.get_logger()
 async def credit_due_pages(services: Services) -> bool:
     """Returns whether there was anything to do."""
     due = await services.database.run(
-        select(
-            pages.wallet_id, pages.order_id, pages.first_item, orders.actor, orders.correlation_id
-        )
+        select(pages.wallet_id, pages.order_id, pages.first_item)
+        .add_columns(orders.actor, orders.correlation_id, orders.created_at)
         .join_from(funding_pages, funding_orders, SAME_ORDER)
         .where(pages.credited_at.is_(None), pages.due_at <= func.now())
         .order_by(pages.due_at, pages.first_item)
@@ -63,6 +62,7 @@ async def _credit_page(services: Services, page: AnyRow) -> None:
             employer_id=page.wallet_id,
             origin=origin,
             request=Request("credit", f"{order}:{item}", fingerprint({pocket: amount})),
+            not_before=page.created_at,
             order_id=page.order_id,
             pocket=pocket,
             amount=amount,

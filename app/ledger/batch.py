@@ -75,6 +75,8 @@ class Batch:
 
         # Time never goes backwards within a wallet, even after a move to a slower clock.
         now = self._now if self._now >= wallet.updated_at else wallet.updated_at.astimezone(UTC)
+        if command.not_before and command.not_before > now:
+            now = command.not_before.astimezone(UTC)
         decision = command.decide_on(position, wallet, self._program, now)
         answer, fact = decision.answer, decision.fact
         if fact is None:

@@ -90,6 +90,8 @@ class Command(msgspec.Struct, kw_only=True):
     # Whether a wallet that does not exist yet is opened, and then for which employer.
     opens: bool = False
     employer_id: UUID | None = None
+    # The time of its cause in another wallet, whose node's clock may be ahead.
+    not_before: datetime | None = None
 
     def decide(self, wallet: Wallet, program: Program, now: datetime) -> Decision:
         """Pure: no I/O, and no change to `wallet`. It may run more than once.

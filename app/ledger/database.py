@@ -45,9 +45,11 @@ _BECOME_READER = sql.SQL(
 # The planner takes every wallet for a typical one, and would sort a long history to find one page.
 _IN_INDEX_ORDER = "DO $$ BEGIN SET LOCAL enable_sort = off; END $$"
 
+# Or a connection could go on reading a moved shard's old copy.
+_REFRESH = "SELECT refresh_placements()"
 # One backend on each node, which leaves room for purchases. Compiling for each shard never pays.
 FOR_LONG_QUERIES = (
-    "SET LOCAL citus.propagate_set_commands = 'local';"
+    f"{_REFRESH}; SET LOCAL citus.propagate_set_commands = 'local';"
     " SET LOCAL citus.max_adaptive_executor_pool_size = 1;"
     " DO $$ BEGIN SET LOCAL jit = off; SET LOCAL work_mem = '64MB'; END $$"
 )
@@ -90,7 +92,7 @@ class Database:
         node = self._router.shard_map.locate(wallet_id).node
         compiled = query.compile(self.engine.sync_engine)
         reader = self._become_reader(tenant, QUERY_SECONDS)
-        script = f"BEGIN; {reader}; {_IN_INDEX_ORDER}; {compiled}; COMMIT"
+        script = f"BEGIN; {_REFRESH}; {reader}; {_IN_INDEX_ORDER}; {compiled}; COMMIT"
         try:
             await asyncio.wait_for(self._turns[node].acquire(), self._wait_seconds)
         except TimeoutError:
@@ -130,6 +132,6 @@ class Database:
             assert driver
             with time_limit(driver, seconds):
                 async with connection.begin():
-                    if seconds >= REPORT_SECONDS:
-                        await connection.exec_driver_sql(FOR_LONG_QUERIES)
+                    is_long = seconds >= REPORT_SECONDS
+                    await connection.exec_driver_sql(FOR_LONG_QUERIES if is_long else _REFRESH)
                     yield connection

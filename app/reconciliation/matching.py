@@ -71,7 +71,7 @@ async def reconcile(
     for purchase in doubtful:
         _settle(result, purchase, _lines_of(purchase, open_lines), open_lines)
     for name, left in open_lines.items():
-        if _net(left):
+        if any(line.amount for line in left):
             result.mismatches.append(
                 Mismatch("missing_in_ledger", name, _net(left), row=left[0].row)
             )

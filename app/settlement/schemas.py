@@ -1,7 +1,7 @@
 from datetime import date
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field
 
 from app.fields import (
     Body,
@@ -12,12 +12,17 @@ from app.fields import (
     SettlementId,
     Timestamp,
     TransactionId,
+    within_reason,
 )
 
 
 class NewSettlement(Body):
     external_id: ExternalId
-    until: Annotated[Instant, Field(description="The cut-off, exclusive. Not in the future.")]
+    until: Annotated[
+        Instant,
+        Field(description="The cut-off, exclusive. Not in the future."),
+        AfterValidator(within_reason),
+    ]
 
 
 class Settlement(BaseModel):

@@ -41,7 +41,7 @@ class Trial(Struct):
 
 
 @contextmanager
-def running(trial: Trial, **settings: str) -> Iterator[None]:
+def running(trial: Trial, with_worker: bool = True, **settings: str) -> Iterator[None]:
     """Meanwhile the BOLSO_* variables name it."""
     with suppress(ValueError, OSError):
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -54,7 +54,8 @@ def running(trial: Trial, **settings: str) -> Iterator[None]:
         migrate(cluster.admin_url, cluster.service_url)
         stack.enter_context(_environment(local_settings(cluster, free_port()) | settings))
         seed_wallets(trial.wallets)
-        cluster.children.start([sys.executable, "-m", "bolso", "worker"], stdout=sys.stderr)
+        if with_worker:
+            cluster.children.start([sys.executable, "-m", "bolso", "worker"], stdout=sys.stderr)
         api = stack.enter_context(own_api(trial.processes))
         os.environ["BOLSO_API_URL"] = str(api)
         for server in cluster.servers:

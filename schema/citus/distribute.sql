@@ -39,8 +39,10 @@ WHERE wanted.name::regclass NOT IN (SELECT pg_dist_partition.logicalrelid FROM p
 -- Citus can't see what a function's body calls.
 SELECT create_distributed_function(wanted.name::regprocedure)
 FROM
-    unnest('{plans_may_leak, avoid_plan_leak, program_at, newer_program}'::regproc[])
-        AS wanted (name)
+    unnest(
+        '{plans_may_leak, avoid_plan_leak, program_at, newer_program, time_of_planning,
+          placement_stamp, refresh_placements, confirm_placements}'::regproc[]
+    ) AS wanted (name)
 WHERE wanted.name NOT IN (
     SELECT pg_dist_object.objid FROM pg_dist_object
     WHERE pg_dist_object.classid = 'pg_proc'::regclass

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from app import settings
 from app.purchases.declines import DECLINES
+from app.telemetry import settings as telemetry
 
 DOCS = Path(__file__).parents[2] / "docs"
 MARK = "--- end of block ---"
@@ -50,7 +51,7 @@ def test_the_reference_has_every_setting_and_decline():
     text = (DOCS / "reference.md").read_text()
     models = [
         m
-        for m in vars(settings).values()
+        for m in (vars(settings) | vars(telemetry)).values()
         if isinstance(m, type) and issubclass(m, settings.Environment)
     ]
     wanted = [f"`BOLSO_{name.upper()}`" for model in models for name in model.model_fields]

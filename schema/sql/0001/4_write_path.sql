@@ -35,7 +35,7 @@ DECLARE
     found_wallets wallets[] := '{}';
     found_requests requests[] := '{}';
 BEGIN
-    PERFORM avoid_plan_leak();
+    PERFORM refresh_placements(), avoid_plan_leak();
     FOR id IN SELECT json_array_elements_text(wallet_ids) LOOP
         SELECT * INTO wallet FROM wallets WHERE wallet_id = id;
         IF FOUND THEN
@@ -64,7 +64,7 @@ SET search_path = public, pg_temp
 SET lock_timeout = '500ms'
 AS $$
 BEGIN
-    PERFORM avoid_plan_leak();
+    PERFORM refresh_placements(), avoid_plan_leak();
     UPDATE wallets SET version = version WHERE wallet_id = route AND version < 0;
 END
 $$;
@@ -75,7 +75,7 @@ LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = public, pg_temp
 AS $$
 BEGIN
-    PERFORM avoid_plan_leak();
+    PERFORM refresh_placements(), avoid_plan_leak();
     PERFORM set_config('idle_in_transaction_session_timeout', '2s', true);
     -- In a transaction the call stays where it was sent, so the limit must follow the UPDATE.
     SET LOCAL citus.propagate_set_commands = 'local';
@@ -111,7 +111,7 @@ DECLARE
     oldest timestamptz;
     newest timestamptz;
 BEGIN
-    PERFORM avoid_plan_leak();
+    PERFORM refresh_placements(), avoid_plan_leak();
     -- In id order, so that two batches can't deadlock.
     FOR w IN
         SELECT * FROM json_to_recordset(new_wallets) AS (
@@ -199,6 +199,7 @@ BEGIN
         END LOOP;
     END IF;
 
+    PERFORM confirm_placements();
     -- A report can wait out this bound and know that nothing will appear behind its cut-off.
     IF oldest < clock_timestamp() - interval '5 s' OR newest > clock_timestamp() + interval '5 s' THEN
         RAISE EXCEPTION 'an event is stamped more than 5 seconds from this node''s clock'

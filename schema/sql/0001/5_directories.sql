@@ -10,7 +10,7 @@ DECLARE
     card card_directory;
     cards json[] := '{}';
 BEGIN
-    PERFORM avoid_plan_leak();
+    PERFORM refresh_placements(), avoid_plan_leak();
     FOR ref IN SELECT json_array_elements_text(batch) LOOP
         SELECT * INTO card FROM card_directory WHERE card_ref = ref;
         cards := array_append(cards, CASE WHEN FOUND THEN to_json(card) END);
@@ -30,13 +30,14 @@ DECLARE
     card card_directory;
     cards card_directory[] := '{}';
 BEGIN
-    PERFORM avoid_plan_leak();
+    PERFORM refresh_placements(), avoid_plan_leak();
     FOR claim IN SELECT * FROM json_populate_recordset(NULL::card_directory, batch) LOOP
         INSERT INTO card_directory AS known VALUES (claim.card_ref, claim.wallet_id, claim.stray)
         ON CONFLICT (card_ref) DO UPDATE SET wallet_id = coalesce(known.wallet_id, excluded.wallet_id)
         RETURNING * INTO card;
         cards := cards || card;
     END LOOP;
+    PERFORM confirm_placements();
     RETURN to_json(cards);
 END
 $$;
@@ -52,7 +53,7 @@ DECLARE
     claim employee_directory;
     fingerprints uuid[] := '{}';
 BEGIN
-    PERFORM avoid_plan_leak();
+    PERFORM refresh_placements(), avoid_plan_leak();
     FOR claim IN SELECT * FROM json_populate_recordset(NULL::employee_directory, batch) LOOP
         INSERT INTO employee_directory
         VALUES (
@@ -65,6 +66,7 @@ BEGIN
         END IF;
         fingerprints := array_append(fingerprints, claim.fingerprint);
     END LOOP;
+    PERFORM confirm_placements();
     RETURN to_json(fingerprints);
 END
 $$;

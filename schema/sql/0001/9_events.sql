@@ -21,6 +21,7 @@ CREATE TABLE relays (
 -- empties, and only an index scan learns to skip the rows that were deleted.
 CREATE FUNCTION prepare_outbox_scan() RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
+    PERFORM refresh_placements();
     -- Further connections would be opened for each call, and closed after it.
     SET LOCAL citus.max_adaptive_executor_pool_size = 1;
     SET LOCAL citus.propagate_set_commands = 'local';
@@ -77,7 +78,7 @@ DECLARE
     traced outbox;
     traces outbox[] := '{}';
 BEGIN
-    PERFORM avoid_plan_leak();
+    PERFORM refresh_placements(), avoid_plan_leak();
     FOR run IN
         SELECT * FROM json_to_recordset(runs) AS (
             wallet_id uuid, first bigint, last bigint, since timestamptz, until timestamptz,
@@ -121,7 +122,7 @@ DECLARE
     tried bigint;
     next_try timestamptz;
 BEGIN
-    PERFORM avoid_plan_leak();
+    PERFORM refresh_placements(), avoid_plan_leak();
     SELECT array_agg(sink) INTO others FROM sinks WHERE removed_at IS NULL AND sink <> own;
     -- In id order, so that two sinks can't deadlock.
     FOR receipt IN

@@ -83,6 +83,17 @@ def test_months_go_to_parquet_and_come_back(office, tmp_path):
             "--ignore=clock_skew",
         )
 
+    # What stands in for the archived events is checked too, and nothing is rebuilt from it.
+    for change, undo, fault in [
+        ("balances = '{\"food\": 6}'", "balances = '{\"food\": 5}'", "the archived legs"),
+        ("turnover = turnover - 'bank'", "turnover = turnover || '{\"bank\": [5, 0]}'", "for bank"),
+    ]:
+        snapshot = f"UPDATE balance_snapshots SET %s WHERE wallet_id = '{idle.uuid}'"
+        office.tamper(snapshot % change)
+        assert fault in office.fails("rebuild")
+        assert office.balances(idle) == {"food": 5}
+        office.tamper(snapshot % undo)
+
     restore = ("archive", f"--dir={folder}", f"--restore={month:%Y-%m}", "--yes")
     file = folder / months[0]["file"]
     content = file.read_bytes()

@@ -165,6 +165,11 @@ def test_snapshots_come_after_100_events_or_a_day_and_only_of_sound_wallets(offi
     office.stop(worker)
 
     office.tamper(f"UPDATE balance_snapshots SET balances = '{{}}' WHERE wallet_id = '{busy.uuid}'")
-    assert damage(office) == {("snapshot", busy.wallet, 101), ("wallet", broken.wallet, 100)}
+    office.tamper(f"UPDATE balance_snapshots SET version = 30 WHERE wallet_id = '{quiet.uuid}'")
+    assert damage(office) == {
+        ("snapshot", busy.wallet, 101),
+        ("snapshot", quiet.wallet, 3),
+        ("wallet", broken.wallet, 100),
+    }
     office.bolso("rebuild")
     assert damage(office) == set()

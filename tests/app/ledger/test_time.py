@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo
 import msgspec
 import pytest
 
+from app.funding.rules import Credit
 from app.ledger.batch import Batch, Loaded
 from app.ledger.commands import Origin, Request, Subject, fingerprint
 from app.ledger.program import Program, ProgramVersion
@@ -16,6 +17,18 @@ from app.purchases.rules import Authorize, PostReversal
 from app.purchases.schemas import Authorization, Reversal
 
 SALE = {"card_token": "card", "mcc": "5812", "merchant_id": "shop"}
+
+
+def test_an_effect_is_never_stamped_before_its_cause():
+    document = {"version": 1, "pockets": [{"pocket": "free", "name": "A"}], "routes": {}}
+    program = Program(ProgramVersion.model_validate(document), ZoneInfo("America/Sao_Paulo"))
+    slow_clock, ordered_at = map(
+        datetime.fromisoformat, ("2027-01-02T02:59:59Z", "2027-01-02T03:00Z")
+    )
+    batch = Batch(Loaded(slow_clock, [], [], None), program)
+    credit = {"order_id": uuid4(), "pocket": "free", "amount": 1, "not_before": ordered_at}
+    batch.decide(Credit(wallet_id=uuid4(), origin=Origin("test", "test"), **credit))
+    assert [event.created_at for event in batch.events] == [ordered_at]
 
 
 def codes(rules, steps):

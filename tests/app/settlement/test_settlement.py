@@ -72,6 +72,8 @@ def test_unlawful_fees_and_future_cut_offs_are_refused(issuer):
         ({"settle_after_days": 16}, "fees.settle_after_days"),
     ]:
         assert faulty_fields(issuer.set_program(fees=fees)) == [field]
+    ancient = issuer.post("/v1/settlements", external_id="a", until="0001-01-01T00:00:00Z")
+    assert faulty_fields(ancient) == ["until"]
     tomorrow = str(now(issuer) + timedelta(days=1))
     assert faulty_fields(issuer.post("/v1/settlements", external_id="a", until=tomorrow)) == [
         "until"

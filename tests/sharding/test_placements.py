@@ -1,0 +1,54 @@
+"""Citus can lose the news that a shard moved. Here a change is made with no news at all."""
+
+from uuid import uuid4
+
+import psycopg
+import pytest
+
+from tests.support.clusters import rows
+
+NEWS = "SET citus.enable_ddl_propagation = off; GRANT SELECT ON wallets TO CURRENT_USER"
+
+
+def test_a_backend_reads_all_placements_again_after_news_of_wallets(citus_servers, deploy):
+    database, card = deploy(citus_servers).database, uuid4()
+    shard = "get_shard_id_for_distribution_column('card_directory', %s::uuid)"
+    claim = "SELECT claim_cards(%s::uuid, %s::json)"
+    arguments = [card, f'[{{"card_ref": "{card}", "stray": true}}]']
+    [(port,)] = database.rows(
+        f"SELECT nodeport FROM pg_dist_shard_placement WHERE shardid = {shard}", [card]
+    )
+    home = database.node_urls[[p for _, p in citus_servers.addresses].index(port)]
+
+    def swap_workers():
+        with psycopg.connect(home) as connection:
+            connection.execute("SET session_replication_role = replica")
+            connection.execute(
+                f"UPDATE pg_dist_placement SET groupid = 3 - groupid WHERE shardid = {shard}",
+                [card],
+            )
+
+    swap_workers()
+    with psycopg.connect(home, autocommit=True) as misled:
+        misled.execute("SELECT refresh_placements()")
+        with pytest.raises(psycopg.errors.UndefinedTable):
+            misled.execute(claim, arguments)
+        swap_workers()
+        with pytest.raises(psycopg.errors.UndefinedTable):
+            misled.execute(claim, arguments)
+        rows(home, NEWS)
+        misled.execute(claim, arguments)
+    assert database.rows("SELECT card_ref FROM card_directory") == [(card,)]
+
+
+def test_a_write_during_which_news_came_is_refused(citus_servers, deploy):
+    url = deploy(citus_servers).database.admin_url
+    with psycopg.connect(url, autocommit=True) as connection:
+        connection.execute("SELECT refresh_placements()")
+        for _ in range(10):
+            connection.execute("SELECT confirm_placements()")
+        rows(url, NEWS)
+        with pytest.raises(psycopg.errors.SerializationFailure):
+            connection.execute("SELECT confirm_placements()")
+        connection.execute("SELECT refresh_placements()")
+        connection.execute("SELECT confirm_placements()")
