@@ -74,7 +74,7 @@ def scale_out(
     peaks = []
     for trial in trials:
         say(f"Starting and seeding: {peak_name(trial.workers)}")
-        with running(trial, **PATIENT):
+        with running(trial, with_worker=True, **PATIENT):
             peaks.append(_peak(trial.workers, trial.wallets, rounds, seconds, say))
 
     plain, *clusters = peaks
