@@ -20,6 +20,7 @@ x-node: &node
     -c max_wal_size=4GB
     -c jit=off
     -c citus.enable_statistics_collection=off
+    -c citus.executor_slow_start_interval=1s
   environment:
     # The image makes this database, and creates the citus extension in it.
     POSTGRES_DB: bolso

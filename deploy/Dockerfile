@@ -3,7 +3,7 @@ FROM python:3.13-slim-bookworm AS build
 RUN python -m venv /opt/bolso
 COPY . /source
 RUN /opt/bolso/bin/pip install --no-cache-dir --constraint /source/constraints.txt \
-    "/source[kafka,redis,tracing]"
+    "/source[kafka,parquet,redis,tracing]"
 
 FROM python:3.13-slim-bookworm
 # A volume takes its owner from the folder that it is first mounted on.

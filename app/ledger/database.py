@@ -48,11 +48,15 @@ _IN_INDEX_ORDER = "DO $$ BEGIN SET LOCAL enable_sort = off; END $$"
 # Or a connection could go on reading a moved shard's old copy.
 _REFRESH = "SELECT refresh_placements()"
 # One backend on each node, which leaves room for purchases. Compiling for each shard never pays.
-FOR_LONG_QUERIES = (
-    f"{_REFRESH}; SET LOCAL citus.propagate_set_commands = 'local';"
-    " SET LOCAL citus.max_adaptive_executor_pool_size = 1;"
-    " DO $$ BEGIN SET LOCAL jit = off; SET LOCAL work_mem = '64MB'; END $$"
-)
+FOR_LONG_QUERIES = """
+    DO $$ BEGIN
+        PERFORM refresh_placements();
+        SET LOCAL citus.max_adaptive_executor_pool_size = 1;
+        SET LOCAL citus.propagate_set_commands = 'local';
+        SET LOCAL jit = off;
+        SET LOCAL work_mem = '64MB';
+    END $$
+"""
 
 
 class Database:
