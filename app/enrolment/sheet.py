@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
@@ -13,6 +14,9 @@ from app.sheets.reading import Sheet, unreadable
 
 MAX_ROWS = 100_000
 
+# What accents become when a file is in an old Mac's or DOS's encoding, or in a mix.
+_GARBLED = "(?-i:[\u2039\u203a\u2021\u2020\u02c6\u2030\u0192\u201e\u201a\xa1-\xa9\xb5\xc6])"
+_NO_TOKEN = r"^(sim|n[aã]o|yes|no|x|n/?[ad]|([0-9][ .-]?){13,19})$"
 _CARD = ("card token", "token", "card", "cartao", "token do cartao", "token cartao")
 _COLUMNS = {
     **people.CPF,
@@ -38,17 +42,15 @@ class EnrolmentSheet(NamedTuple):
     titles: dict[str, str]
 
 
-def _as(field: Any, optional: bool) -> Callable[[cells.Cell], str]:
+def _as(field: Any, wanted: str, never: str, optional: bool = True) -> Callable[[cells.Cell], str]:
     adapter = TypeAdapter[str](field)
 
     def read(cell: cells.Cell) -> str:
-        written = " ".join(cells.text(cell).split())
-        if not isinstance(cell, str) and cell >= 10**15:
-            raise ValueError("has lost digits as a number: format the column as text")
-        try:
-            return "" if optional and not written else adapter.validate_python(written)
-        except ValidationError as error:
-            raise ValueError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
+        written = cells.identifier(cell)
+        with suppress(ValidationError):
+            if not re.search(never, written, re.IGNORECASE):
+                return "" if optional and not written else adapter.validate_python(written)
+        raise ValueError(wanted)
 
     return read
 
@@ -65,12 +67,18 @@ def read_enrolment_sheet(content: bytes) -> EnrolmentSheet:
     sheet.stop_on_faults()
     readers = {
         "CPF": cells.cpf,
-        "name": _as(Name, optional=False),
-        "external_id": _as(ExternalId, optional=True),
-        "card_token": _as(CardToken, optional=True),
+        "name": _as(
+            Name, "must be a name: if it looks right, save the file as CSV UTF-8", _GARBLED, False
+        ),
+        "external_id": _as(ExternalId, "may have at most 128 characters", "(?!)"),
+        "card_token": _as(
+            CardToken, "must be the processor's token, and no card number", _NO_TOKEN
+        ),
     }
     entries: list[Entry] = []
     for row in sheet.rows():
+        if _is_remark(row[1]):
+            continue
         values = [
             sheet.read(row, sheet.columns[name], read) if name in sheet.columns else ""
             for name, read in readers.items()
@@ -87,6 +95,15 @@ def read_enrolment_sheet(content: bytes) -> EnrolmentSheet:
         raise unreadable("The file has no employees.")
     titles = {name: sheet.title(column) for name, column in sheet.columns.items()}
     return EnrolmentSheet(entries, sheet.faults, titles)
+
+
+def _is_remark(row: list[cells.Cell]) -> bool:
+    """A count or a dated footer. A lone name is an employee who lacks a CPF."""
+    if any(map(cells.has_cpf, row)):
+        return False
+    first, *rest = (cell for cell in row if cell != "")
+    is_dated = not rest and re.search("[a-z] .*[0-9]", cells.words(first))
+    return cells.says_total(first) or bool(is_dated)
 
 
 def _check_repeats(sheet: Sheet, entries: list[Entry]) -> None:

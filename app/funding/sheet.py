@@ -33,10 +33,10 @@ _COLUMNS = {
     **dict.fromkeys(("amount", "valor", "value", "credito", "valor do credito"), _AMOUNT),
     **dict.fromkeys(("total", "valor total", "total geral", "total amount", "soma"), _TOTAL),
 }
-_is_total = re.compile(r"(valor |grand )?(total|totais|totals|soma|sum)\b").match
-_NUMBER = re.compile(r"[(-]?[.,]?[0-9][0-9.,']*[)-]?").fullmatch
-_has_cpf = re.compile(r"[0-9]{3}\.?[0-9]{3}\.?[0-9]{3}-?[0-9]{2}").search
-_ends_in_reais = re.compile(r"[\s:$]([0-9][0-9.,]*[.,][0-9]{2})$").search
+_NOT_THE_TOTAL = "is read as a total, and the amounts add up to {}"
+_ends_in_reais = re.compile(
+    r"(R\$\s*[0-9][0-9.,]*|(?<![0-9.,/-])[0-9][0-9.,]*[.,][0-9]{2})$"
+).search
 
 # The CPF, the pocket, the centavos and the row. The amount is 0 if the row has only faults.
 Line = tuple[str, str, int, int]
@@ -82,6 +82,8 @@ class _Reader:
         self._money = [c for c in (*self._amounts.values(), self._total) if c is not None]
         for column in self._money:
             sheet.must_be_in_reais(column)
+        self._merged = {n: c for c in self._amounts.values() for n in sheet.merged_rows(c)}
+        self._names = sheet.columns_named(people.NAME)
         self._lines: list[Line] = []
         self._sums: Counter[str] = Counter()
         self._known_pockets: dict[cells.Cell, str] = {}
@@ -98,12 +100,14 @@ class _Reader:
             except ValueError as error:
                 if self._is_totals_row(row):
                     totals.append(row)
-                elif not self._is_remark(row):
+                elif not sheet.is_another_header(row) and not self._is_remark(row):
                     sheet.fault(row[0], self._cpf, str(error))
             is_exact &= len(sheet.faults) == faults
-        if is_exact:
+        if is_exact and self._money:
             for row in totals:
                 self._check_totals(row)
+            for row in sheet.rows_above():
+                self._check_title(row)
         lines = sorted(self._lines)
         self._check_repeats(lines)
         if not lines and not sheet.faults:
@@ -120,6 +124,11 @@ class _Reader:
 
     def _read_credits(self, row: Row, cpf: str) -> None:
         sheet, faults, total = self._sheet, len(self._sheet.faults), 0
+        if row[0] in self._merged:
+            sheet.fault(row[0], self._merged[row[0]], "is merged with other cells: unmerge them")
+        for column in self._names:
+            if cells.text(row[1][column])[-1:].isdigit() and cells.is_number(row[1][column]):
+                sheet.fault(row[0], column, "has a number, so the row's cells may be out of place")
         for pocket, column in self._amounts.items():
             amount = sheet.read(row, column, _credit)
             if amount != 0 and self._pocket is not None:
@@ -145,41 +154,61 @@ class _Reader:
         return self._known_pockets[cell]
 
     def _check_unknown_columns(self, row: Row) -> None:
-        for column in [c for c in self._sheet.unknown if _is_number(row[1][c])]:
+        for column in [c for c in self._sheet.unknown if cells.is_number(row[1][c])]:
             message = "is not a pocket, and has numbers that may be money: rename or remove it"
             self._sheet.fault(self._sheet.header_row, column, message)
             self._sheet.unknown.remove(column)
 
+    def _check_title(self, row: Row) -> None:
+        others = [cell for cell in row[1] if not cells.has_cpf(cell)]
+        if len(others) < len(row[1]) and any(map(cells.is_number, others)):
+            self._sheet.fault(row[0], None, "may be a credit, and is above the header")
+        elif any(map(cells.says_total, row[1])):
+            self._check_stated_total(row, row[1], self._sums.total())
+
     def _is_totals_row(self, row: Row) -> bool:
         """It says so, or it has nothing but amounts and is below several employees."""
         labels = [c for index, c in enumerate(row[1]) if c != "" and index not in self._money]
-        has_no_cpf = not _has_cpf(cells.text(row[1][self._cpf]))
-        is_bare = not labels and bool(self._lines) and self._lines[0][0] != self._lines[-1][0]
-        return has_no_cpf and (is_bare or any(_is_total(cells.words(c)) for c in labels))
+        is_bare = (
+            not labels
+            and not self._is_remark(row)
+            and bool(self._lines)
+            and self._lines[0][0] != self._lines[-1][0]
+        )
+        has_label = any(map(cells.says_total, labels))
+        return (is_bare or has_label) and not cells.has_cpf(row[1][self._cpf])
 
     def _is_remark(self, row: Row) -> bool:
-        """A heading or a footer. With a CPF in it, it may be a row with other separators."""
-        has_money = any(_is_number(row[1][column]) for column in self._money)
-        return not has_money and not any(_has_cpf(cells.text(cell)) for cell in row[1])
+        """A heading, a footer or an unused row. With a CPF in it, it may have other separators."""
+        first, *rest = row[1]
+        is_sentence = not cells.is_number(first) and rest.count("") == len(rest)
+        has_no_money = all(re.fullmatch(r"[R$\s0.,-]*", cells.text(row[1][c])) for c in self._money)
+        return (is_sentence or has_no_money) and not any(map(cells.has_cpf, row[1]))
 
     def _check_totals(self, row: Row) -> None:
         whole = self._sums.total()
-        if self._pocket is not None:
-            with suppress(ValueError):
-                whole = self._sums[self._pocket_named(row[1][self._pocket])]
+        labels = [cell for column, cell in enumerate(row[1]) if column not in self._money]
+        for name in map(cells.words, labels):
+            pocket = self._pocket_names.get(re.sub("^total (de |do |da )?", "", name))
+            if pocket and self._pocket is not None:
+                whole = self._sums[pocket]
         for pocket, column in self._amounts.items():
             self._check_sum(row, column, self._sums[pocket] if pocket else whole)
         if self._total is not None:
             self._check_sum(row, self._total, whole)
-        for column, cell in enumerate(row[1]):
-            if column not in self._money and (stated := _ends_in_reais(cells.text(cell))):
-                self._check_sum((row[0], [stated[1]] * len(row[1])), column, whole)
+        self._check_stated_total(row, labels, whole)
+
+    def _check_stated_total(self, row: Row, labels: list[cells.Cell], whole: int) -> None:
+        for stated in filter(None, (_ends_in_reais(cells.text(label)) for label in labels)):
+            with suppress(ValueError):
+                if cells.centavos(stated[0]) == whole:
+                    continue
+            self._sheet.fault(row[0], None, _NOT_THE_TOTAL.format(cells.reais(whole)))
 
     def _check_sum(self, row: Row, column: int, amount: int) -> None:
         stated = self._sheet.read(row, column, cells.centavos)
         if row[1][column] != "" and stated not in (amount, None):
-            message = f"is read as a total, and the amounts add up to {cells.reais(amount)}"
-            self._sheet.fault(row[0], column, message)
+            self._sheet.fault(row[0], column, _NOT_THE_TOTAL.format(cells.reais(amount)))
 
     def _check_repeats(self, lines: list[Line]) -> None:
         for one, other in pairwise(lines):
@@ -193,7 +222,3 @@ def _credit(cell: cells.Cell) -> int:
     if (amount := cells.centavos(cell)) < 0:
         raise ValueError("is negative, and a file can only add money")
     return amount
-
-
-def _is_number(cell: cells.Cell) -> bool:
-    return bool(_NUMBER(re.sub(r"\s|r?\$|brl|reais", "", cells.text(cell)[:60].casefold())))

@@ -1,5 +1,6 @@
 """Reads a processor's clearing file."""
 
+import re
 from typing import NamedTuple
 from uuid import UUID
 
@@ -11,7 +12,7 @@ _COLUMNS = {
     **dict.fromkeys(("external id", "id externo", "nsu"), "external_id"),
     **dict.fromkeys(("original external id", "id original", "nsu original"), "original"),
     **dict.fromkeys(("amount", "valor", "amount centavos", "valor centavos"), "amount"),
-    **dict.fromkeys(("type", "tipo"), "type"),
+    **dict.fromkeys(("type", "transaction type", "tipo", "tipo de transacao"), "type"),
     **dict.fromkeys(("card token", "token", "cartao"), "card"),
     **dict.fromkeys(("merchant id", "merchant", "estabelecimento"), "merchant"),
 }
@@ -39,26 +40,31 @@ def read_clearing_file(content: bytes) -> list[Cleared]:
         sheet.must_be_in_reais(amounts)
 
     def text(row: Row, name: str) -> str:
-        return cells.text(row[1][sheet.columns[name]]) if name in sheet.columns else ""
+        column = sheet.columns.get(name)
+        return "" if column is None else sheet.read(row, column, cells.identifier) or ""
 
     lines, totals = list[Cleared](), list[tuple[int, int]]()
     for row in sheet.rows():
+        faults = len(sheet.faults)
         amount = sheet.read(row, amounts, _centavos if in_centavos else cells.centavos) or 0
-        name, kind = (
-            text(row, "original") or text(row, "external_id"),
-            cells.words(text(row, "type")),
-        )
-        is_total = any(cells.words(cell) in ("total", "total geral") for cell in row[1][:2])
-        if is_total and (not name or cells.words(name).startswith("total")):
+        name, kind = text(row, "original") or text(row, "external_id"), text(row, "type")
+        for column in [c for c in sheet.unknown if cells.words(row[1][c]) in _RETURNS]:
+            sheet.fault(sheet.header_row, column, "has refunds in it, so name it type")
+            sheet.unknown.remove(column)
+        if len(sheet.faults) > faults:
+            continue
+        is_label = not re.search("[0-9]", name)
+        if is_label and any(map(cells.says_total, row[1][:2])):
             totals.append((row[0], amount))
-        elif not name or not text(row, "amount"):
-            if name.isalnum() or text(row, "amount") or len(row[1]) - row[1].count("") > 1:
+        elif not name or row[1][amounts] == "":
+            is_footer = " " in cells.text(row[1][0]) and row[1].count("") == len(row[1]) - 1
+            if not is_footer:
                 sheet.fault(row[0], None, "needs both an external id and an amount")
-        elif kind not in _CHARGES + _RETURNS:
+        elif cells.words(kind) not in _CHARGES + _RETURNS:
             sheet.fault(row[0], sheet.columns["type"], "is not purchase, capture, refund, or such")
         else:
             card = CARD.derive(token) if (token := text(row, "card")) else None
-            amount = -abs(amount) if kind in _RETURNS else amount
+            amount = -abs(amount) if cells.words(kind) in _RETURNS else amount
             lines.append(Cleared(row[0], name, amount, card, text(row, "merchant")))
     for number, stated in [] if sheet.faults else totals:
         if stated != (net := sum(line.amount for line in lines)):

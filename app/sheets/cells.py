@@ -17,7 +17,8 @@ _NUMBER = re.compile(
     r"(?:(?!(?P=mark))[.,](?P<part>[0-9]+))?"
 ).fullmatch
 _TWO_WAYS = re.compile(r"([1-9][0-9]{0,2})[.,]([0-9]{3})").fullmatch
-_SCIENTIFIC = re.compile(r"[0-9][.,]?[0-9]*e\+?[0-9]+", re.IGNORECASE).fullmatch
+_SCIENTIFIC = re.compile(r"[0-9]([.,][0-9]+)?e\+[0-9]+", re.IGNORECASE).fullmatch
+_LOST_DIGITS = "has lost digits to scientific notation: format the column as text"
 _CPF = re.compile(r"""(?:'|=")?([0-9][0-9. /\u2010-\u2015-]*?)(?:[.,]0)?"?""").fullmatch
 
 
@@ -29,6 +30,29 @@ def words(cell: Cell) -> str:
     """Without case, accents, punctuation or a note in brackets."""
     plain = unicodedata.normalize("NFKD", _NOTE.sub(" ", text(cell)[:200]).casefold())
     return " ".join(re.findall("[a-z0-9]+", re.sub("[\u0300-\u036f]|r\\$", "", plain)))
+
+
+def has_cpf(cell: Cell) -> bool:
+    return bool(re.search(r"[0-9]{3}\.?[0-9]{3}\.?[0-9]{3}-?[0-9]{2}", text(cell)))
+
+
+def says_total(cell: Cell) -> bool:
+    return bool(re.match(r"(valor |grand )?(total|totais|totals|soma|sum)\b", words(cell)))
+
+
+def is_number(cell: Cell) -> bool:
+    bare = re.sub(r"\s|r?\$|brl|reais", "", text(cell)[:60].casefold())
+    return bool(re.fullmatch(r"[(-]?[.,]?[0-9][0-9.,']*[)-]?", bare))
+
+
+def identifier(cell: Cell) -> str:
+    """An id or a name, which must be whole. A dash is a blank."""
+    written = " ".join(text(cell).split())
+    if _SCIENTIFIC(written):
+        raise ValueError(_LOST_DIGITS)
+    if re.fullmatch(r"#[A-Z/0!?.]+", written):
+        raise ValueError("is a formula's error")
+    return written.strip("\u2013\u2014") if written != "-" else ""
 
 
 def centavos(cell: Cell) -> int:
@@ -80,5 +104,5 @@ def cpf(cell: Cell) -> str:
     if match := _CPF(written):
         return checked_cpf(re.sub("[^0-9]", "", match[1]).zfill(11))
     if _SCIENTIFIC(written):
-        raise ValueError("has lost digits to scientific notation: format the column as text")
+        raise ValueError(_LOST_DIGITS)
     raise ValueError("not a valid CPF" if written else "has no CPF")

@@ -1,22 +1,22 @@
 """The columns that say who an employee is, by the `words` of their headers."""
 
-CPF = dict.fromkeys(
-    (
-        *("cpf", "c p f", "n cpf", "no cpf", "numero do cpf", "cpf number", "employee cpf"),
-        *("cpf do funcionario", "cpf do colaborador", "cpf do beneficiario", "cpf do empregado"),
-        *("cpf funcionario", "cpf colaborador"),
-    ),
-    "CPF",
-)
-NAME = (
-    *("nome", "nome completo", "funcionario", "colaborador", "empregado", "beneficiario"),
-    *("nome do funcionario", "nome do colaborador", "nome do beneficiario"),
-    *("name", "full name", "employee", "employee name"),
-)
+from itertools import product
+
+_PERSON = ("funcionario", "colaborador", "empregado", "beneficiario")
+_BEFORE = ("", "n ", "no ", "numero ", "n da ", "no da ", "numero da ", "numero do ", "employee ")
+_AFTER = ("", *(f" {of}{person}" for of, person in product(("", "do "), _PERSON)))
+
+
+def _spellings(*names: str) -> tuple[str, ...]:
+    return tuple(map("".join, product(_BEFORE, names, _AFTER)))
+
+
+CPF = dict.fromkeys(_spellings("cpf", "c p f", "cpf mf", "cpf number"), "CPF")
+NAME = (*_spellings("nome", "nome completo", "name", "full name"), *_PERSON, "employee")
 STAFF_NUMBER = (
-    *("matricula", "mat", "n matricula", "no matricula", "numero da matricula", "registro", "re"),
-    *("chapa", "codigo", "cod", "id", "external id"),
-    *("staff number", "staff no", "staff id", "employee number", "employee no", "employee id"),
+    *_spellings("matricula", "matr", "mat", "registro", "re", "chapa", "cracha", "codigo", "cod"),
+    *_spellings("id", "external id", "staff number", "staff no", "staff id"),
+    *("employee number", "employee no"),
 )
 # Digits that are never money.
 OTHER_NUMBERS = (

@@ -5,14 +5,15 @@ import io
 import re
 import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import islice
+from contextlib import contextmanager
+from itertools import islice, takewhile
 from typing import NamedTuple, TypeVar
 
 import charset_normalizer
-from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
+from python_calamine import CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
 from app.problems import MAX_CELL_FAULTS, CellFault, cell_fault
-from app.sheets.cells import Cell, text, words
+from app.sheets.cells import Cell, has_cpf, text, words
 
 MAX_ROWS = 1_100_000
 MAX_COLUMNS = 500
@@ -25,7 +26,10 @@ _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _ENCODINGS = ["utf_8", "cp1252", "utf_16", "utf_16_le"]
 # Text may well be empty, as the result of =IF(...; "") is.
 _NO_RESULT = re.compile(rb'<c (?![^>]*t="str")[^>]*><f[^>]*(/>|>[^<]*</f>)(<v ?/>|<v></v>)?</c>')
-_OTHER_UNIT = re.compile(r"\b(centavos?|cents?|usd|us\$|eur|mil|d[oó]lar|dollar)|[€%]|[(\[]\$")
+_OTHER_UNIT = re.compile(
+    r"\b(centavos?|cents?|usd|euros?|eur|mil|d[oó]lar(es)?|dollars?|dias?|days?|di[aá]ri[oa]|daily"
+    r"|qtde?|quantidade|qty|descontos?)\b|[€%]|(us|[(\[])\$"
+)
 
 Row = tuple[int, list[Cell]]
 Value = TypeVar("Value")
@@ -49,6 +53,8 @@ def unreadable(message: str, row: int | None = None) -> FileFaultsError:
 class _Source(NamedTuple):
     name: str
     rows: Callable[[bool], Iterator[Row]]
+    # The first row and the columns of each merged cell.
+    merged: Sequence[tuple[int, range]] = ()
 
 
 class Sheet:
@@ -64,7 +70,8 @@ class Sheet:
             names = ", ".join(source.name for _, source in found)
             raise unreadable(f"Several sheets have a column named {key}: {names}. Send only one.")
         (_, (self.header_row, header)), self._source = max(found, key=lambda pair: pair[0][0])
-        self._header = header
+        self._header, self._key = header, key
+        self._meanings = meanings
         self.faults: list[CellFault] = []
         self.columns: dict[str, int] = {}
         self.unknown: list[int] = []
@@ -75,6 +82,18 @@ class Sheet:
             elif meaning and self.columns.setdefault(meaning, index) != index:
                 first = self.title(self.columns[meaning])
                 self.fault(self.header_row, index, f"means the same as the column {first}")
+
+    def columns_named(self, names: Sequence[str]) -> list[int]:
+        return [column for column, title in enumerate(self._header) if words(title) in names]
+
+    def rows_above(self) -> Iterator[Row]:
+        return takewhile(lambda row: row[0] < self.header_row, self._source.rows(False))
+
+    def is_another_header(self, row: Row) -> bool:
+        """Says so as a fault, since the rows below it would be read by the first."""
+        if found := self._key in (self._meanings.get(words(cell)) for cell in row[1]):
+            self.fault(row[0], None, "is a second header that differs: send a file for each table")
+        return found
 
     def rows(self) -> Iterator[Row]:
         """Those below the header that are not empty, each as wide as the header."""
@@ -108,19 +127,26 @@ class Sheet:
         if _OTHER_UNIT.search(self.title(column).casefold()):
             self.fault(self.header_row, column, "names another unit, and amounts must be in reais")
 
+    def merged_rows(self, column: int) -> list[int]:
+        return [
+            n for n, columns in self._source.merged if column in columns and n > self.header_row
+        ]
+
     def stop_on_faults(self) -> None:
         if self.faults:
             raise FileFaultsError(self.faults)
 
 
 def _find_header(source: _Source, meanings: Mapping[str, str], key: str) -> tuple[int, Row] | None:
-    """The first of the rows that name the most columns. A title may well mention the key."""
-    best = None
+    """The first row that names the key and more, and how many it names. A title has a value."""
+    lone = None
     for row in islice(source.rows(False), HEADER_ROWS):
         named = [meanings[name] for name in map(words, row[1]) if name in meanings]
-        if key in named and (not best or len(named) > best[0]):
-            best = len(named), row
-    return best
+        if key in named and not any(map(has_cpf, row[1])):
+            if len(named) > 1:
+                return len(named), row
+            lone = lone or (1, row)
+    return lone
 
 
 def _separated(content: bytes) -> list[_Source]:
@@ -134,11 +160,14 @@ def _separated(content: bytes) -> list[_Source]:
     def source(separator: str) -> _Source:
         def rows(strict: bool) -> Iterator[Row]:
             records = csv.reader(lines, delimiter=separator, strict=strict, skipinitialspace=True)
-            number = 0
+            number = line = 0
             try:
-                for number, cells in enumerate(records, 1):
-                    _check_size(number, len(cells))
+                for cells in records:
+                    _check_size(number + 1, len(cells))
                     stripped: list[Cell] = [cell.strip() for cell in cells]
+                    if records.line_num > line + 1 and any(has_cpf(c) for c in cells if "\n" in c):
+                        raise csv.Error("it takes in the next row")
+                    number, line = number + 1, records.line_num
                     if any(stripped):
                         yield number, stripped
             except csv.Error as error:
@@ -150,20 +179,27 @@ def _separated(content: bytes) -> list[_Source]:
     return [source(separator) for separator in ";\t,|"]
 
 
-def _sheets(content: bytes) -> list[_Source]:
+@contextmanager
+def _damage_refused() -> Iterator[None]:
+    """A damaged workbook fails in many ways, in the zip, the XML or a cell's value."""
     try:
+        yield
+    except (FileFaultsError, MemoryError):
+        raise
+    except Exception as error:
+        raise unreadable(f"The workbook can't be opened ({error}). Save it as XLSX.") from None
+
+
+def _sheets(content: bytes) -> list[_Source]:
+    with _damage_refused():
         workbook = CalamineWorkbook.from_filelike(io.BytesIO(content))
         if content.startswith(_WORKBOOKS[0]):
             _refuse_uncalculated(content)
-        visible = (
-            s.name for s in workbook.sheets_metadata if s.visible == SheetVisibleEnum.Visible
-        )
         return [
-            _worksheet(workbook.get_sheet_by_name(name, load_merged_cells=False))
-            for name in visible
+            _worksheet(workbook.get_sheet_by_name(sheet.name, load_merged_cells=True))
+            for sheet in workbook.sheets_metadata
+            if sheet.visible == SheetVisibleEnum.Visible
         ]
-    except (CalamineError, zipfile.BadZipFile) as error:
-        raise unreadable(f"The workbook can't be opened ({error}). Save it as XLSX.") from None
 
 
 def _refuse_uncalculated(content: bytes) -> None:
@@ -185,13 +221,21 @@ def _worksheet(sheet: CalamineSheet) -> _Source:
         if not sheet.height:
             return
         _check_size(sheet.height, sheet.width)
-        every_row: Iterator[Sequence[object]] = sheet.iter_rows(preserve_errors=True)
-        for number, values in enumerate(every_row, 1):
-            cells = [cell(value) for value in values]
-            if cells.count("") < len(cells):
-                yield number, cells
+        with _damage_refused():
+            every_row: Iterator[Sequence[object]] = sheet.iter_rows(preserve_errors=True)
+            for number, values in enumerate(every_row, 1):
+                if values.count("") < len(values):
+                    cells = [cell(value) for value in values]
+                    if cells.count("") < len(cells):
+                        yield number, cells
 
-    return _Source(sheet.name, rows)
+    # Its rows start at the sheet's first, but its columns at the first that is used.
+    left = sheet.start[1] if sheet.start else 0
+    merged = [
+        (top + 1, range(first - left, last - left + 1))
+        for (top, first), (_, last) in sheet.merged_cell_ranges or ()
+    ]
+    return _Source(sheet.name, rows, merged)
 
 
 def _check_size(rows: int, columns: int) -> None:

@@ -1,3 +1,6 @@
+import pytest
+
+from app.enrolment.sheet import read_enrolment_sheet
 from loadtests.company import made_up_cpf
 from tests.support.client import every_row, expect, new_id
 
@@ -12,7 +15,8 @@ def test_employees_and_cards_are_enrolled_once(api):
     )
     file = (
         "Admissões\nMatrícula;Nome;CPF;Cartão;Setor\n"
-        f"7;João;{int(A)};{one};TI\n7;João;{A};{two};TI\n\n;Maria;{B};;RH\n{C};Zé;{C};{three};\n"
+        f"7;João;{int(A)};{one};TI\n7;João;{A};{two};TI\n\n;Maria;{B};-;RH\n{C};Zé;{C};{three};\n"
+        "Total;3\nGerado em 03/01/2027"
     ).encode("cp1252")
 
     def wallets():
@@ -29,6 +33,18 @@ def test_employees_and_cards_are_enrolled_once(api):
     assert owners == [made[cpf]["id"] for cpf in (A, A, C)]
     assert api.upload(employer, file, "wallets").json() == counts | {"created": 0, "existing": 3}
     assert wallets() == made
+
+
+@pytest.mark.parametrize(
+    ("name", "card"),
+    [
+        *(("Ana", card) for card in ("Sim", "#N/D", "1,23457E+15", "4111-1111-1111-1111")),
+        *((name, "") for name in ("#N/D", "JoÃ£o", "João".encode("cp850").decode("cp1252"))),
+    ],
+)
+def test_junk_is_no_name_and_no_card(name, card):
+    sheet = read_enrolment_sheet(f"CPF;Nome;Cartão\n{A};{name};{card}".encode())
+    assert [(f.row, f.column) for f in sheet.faults] == [(2, "Cartão" if card else "Nome")]
 
 
 def test_a_fault_refuses_the_whole_file(api):

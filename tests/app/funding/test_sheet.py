@@ -23,12 +23,14 @@ CREDITS = [
 CLEAN = f"CPF;Nome;Refeição;Alimentação\n{A};João;1.234,56;0,50\n{B};Conceição;800,00;\n"
 
 
-def workbook(*sheets):
+def workbook(*sheets, merge=None):
     book = openpyxl.Workbook()
     for rows in sheets:
         sheet = book.create_sheet()
         for row in rows:
             sheet.append(row)
+    if merge:
+        sheet.merge_cells(merge)
     book.save(content := io.BytesIO())
     return content.getvalue()
 
@@ -58,9 +60,10 @@ SAME = {
     "bare totals": f"{CLEAN};;2034.56;0,50\n",
     "total in words": f"{CLEAN}Total geral: R$ 2.035,06\n",
     "total column": f"CPF;VR;VA;Total\n{A};1234,56;0,5;1235,06\n{B};800;;800\nTotal;;;2035,06",
+    "template": f"Matr.;CPF/MF;VR (centro 1);VA;Total\n1;{A};1234,56;0,5\n2;{B};800\n;;;;0,00",
     "repeated header": CLEAN.replace(f"\n{B}", f"\nCPF;Nome;Refeição;Alimentação\n{B}"),
     "long": f"Valor;CPF;Benefício;Setor\n800;{B};Refeição;TI\n0,50;{A};food\n1234,56;{A};VR;\n"
-    "2034,56;Total;Refeição\n2035,06;Total",
+    "2034,56;Total;Refeição\n0,50;Total Alimentação\n2035,06;Total",
     "xlsx": workbook(
         [["Notes"]],
         [
@@ -107,7 +110,21 @@ FAULTY = [
     (f"CPF,Refeição,Saúde\n{A},10,50,", 2, None, "more cells"),
     (f'CPF;Nome;Refeição\n{A};"Ana;5\n{B};Bia;6', 2, None, "quotation"),
     (f"{CLEAN}Total;;2.034,57;0,50", 4, "Refeição", "R$ 2.034,56"),
-    (f"{CLEAN}Total: R$ 9,99", 4, "CPF", "R$ 2.035,06"),
+    (f"{CLEAN}Total: R$ 9.999", 4, None, "R$ 2.035,06"),
+    (f"Total;9,99\n{CLEAN}", 1, None, "R$ 2.035,06"),
+    (f"{B};5\nCPF;Refeição\n{A};5", 1, None, "above the header"),
+    (f"CPF;Refeição\n{A};5\nCPF;Saúde\n{B};3", 3, None, "second header"),
+    (f"{CLEAN};Caio;500,00 (novo)", 4, "CPF", "no CPF"),
+    (f"CPF;Nome;Refeição\n;;(centavos)\n{A};Ana;500", 2, "CPF", "no CPF"),
+    (f"CPF;VR (dias)\n{A};22", 1, "VR (dias)", "reais"),
+    (f"CPF;Nome;Refeição;Saúde\n{A};500,00;100,00", 2, "Nome", "out of place"),
+    (f'CPF;Setor;Refeição\n{A};";500,00\n{B};";300,00', 2, None, "quotation"),
+    (
+        workbook([[None, "CPF", "meal"], [None, A, 5], [None, B]], merge="C2:C3"),
+        2,
+        "meal",
+        "merged",
+    ),
     (f"CPF;Refeição;Total\n{A};5;6", 2, "Total", "R$ 5,00"),
     (workbook([[], ["CPF", "meal"], [A, "#N/A"]]), 3, "meal", "not an amount"),
     (workbook([["CPF", "meal"], [A, 1.234]]), 2, "meal", "fraction"),
@@ -126,6 +143,12 @@ def test_a_doubt_is_a_fault(content, row, column, words):
     [fault] = read(content)
     assert (fault.row, fault.column) == (row, column)
     assert words in fault.message
+
+
+def test_no_damage_to_a_workbook_crashes_the_reader():
+    whole = SAME["xlsx"]
+    for at in range(4, len(whole), 23):
+        assert read(whole[:at] + bytes([whole[at] ^ 0x55]) + whole[at + 1 :])
 
 
 def test_another_zip_is_no_workbook():

@@ -72,7 +72,9 @@ def test_what_is_missing_or_differs_is_listed(api, tmp_path):
     [
         ("external_id;amount\na;1.234", "row 2, amount: 1.234 could be read two ways"),
         ("external_id;amount\na;1\nTotal;2", "row 3, amount: is a total"),
-        ("external_id;amount\na;", "row 2: needs both"),
+        ("NSU;Valor\n1,23457E+11;1", "scientific notation"),
+        ("NSU;Valor;Natureza\n1;1;Estorno", "row 1, Natureza: has refunds"),
+        ("external_id;amount\na-1;", "row 2: needs both"),
         ("external_id;amount;type\na;1;fee", "row 2, type: is not"),
         ("external_id;amount (centavos)\na;1,50", "whole number"),
         ("external_id;price\na;1", "no column named amount"),
