@@ -50,9 +50,14 @@ def send_flat_out(
     api: HttpUrl, company: str, cards: int, connections: int, seconds: float
 ) -> Tally:
     """A closed loop: each connection sends its next purchase when the last is answered."""
-    end = time.monotonic() + seconds
-    arrivals = ((0.0, random.randint(1, cards)) for _ in iter(lambda: time.monotonic() > end, True))
-    return _send(api, company, arrivals, connections).tally
+
+    def arrivals() -> Iterator[tuple[float, int]]:
+        # From the first, which is asked for once the connections are open.
+        end = time.monotonic() + seconds
+        while time.monotonic() < end:
+            yield 0.0, random.randint(1, cards)
+
+    return _send(api, company, arrivals(), connections).tally
 
 
 def send_paced(api: HttpUrl, company: str, cards: int, rate: float, seconds: float) -> Timings:

@@ -21,6 +21,7 @@ MERCHANT_SKEW = 1.1
 MERCHANT_CUMULATIVE_WEIGHTS = list(accumulate(k**-MERCHANT_SKEW for k in range(1, MERCHANTS + 1)))
 # So small that one wallet can take all the load for hours.
 CENTAVOS = 1
+UNAFFORDABLE = 10**12
 # Longer than any run.
 TOKEN_HOURS = 48
 

@@ -110,7 +110,7 @@ def wrap(events: list[Event], source: str) -> list[CloudEvent]:
                 reason=event.reason,
                 expires_at=event.expires_at and event.expires_at.astimezone(UTC),
                 details=event.details,
-                actor=event.actor,
+                actor="withheld" if _has_a_cpf(event.actor) else event.actor,
                 correlation_id=event.correlation_id,
                 program_version=event.program_version,
                 hash=(event.hash or "").removeprefix(NO_HASH),

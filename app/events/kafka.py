@@ -16,6 +16,7 @@ from app.settings import KafkaSettings
 ANSWER_SECONDS = 10
 POLL_SECONDS = 0.005
 
+_REFUSALS = (KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.INVALID_RECORD)
 _HEADERS: list[tuple[str, str | bytes | None]] = [("content-type", CONTENT_TYPE.encode())]
 # A record that failed alone would let the wallet's next one overtake it. So none times out, any
 # failure stops the producer, and a new producer starts again from what the outbox still has.
@@ -108,7 +109,8 @@ class KafkaSink:
         failed = [report for report in reports if report.awaited or report.error]
         for report in failed:
             reason = report.error.str() if report.error else self._last_error
-            report.parcel.failure = Failure(reason or "no answer from Kafka", refused=False)
+            refused = report.error is not None and report.error.code() in _REFUSALS
+            report.parcel.failure = Failure(reason or "no answer from Kafka", refused, not refused)
             # A late answer must not change the parcel.
             report.error = KafkaError(KafkaError._TIMED_OUT)
         if not failed:
@@ -135,7 +137,7 @@ class KafkaSink:
                 )
             except KafkaException as failure:
                 error = failure.args[0]
-                if error.code() == KafkaError.MSG_SIZE_TOO_LARGE:
+                if error.code() in _REFUSALS:
                     parcel.failure = Failure(error.str(), refused=True)
                 else:
                     reports.error = error

@@ -16,7 +16,7 @@ from app.ledger.tables import AnyRow
 MAX_SINKS = 16
 # A relay that was not heard from for this long has lost its share to the others.
 SILENCE = timedelta(seconds=3)
-_REGISTRATION_LOCK = 0xB0151
+_REGISTRATION_LOCK = 0xB0155
 
 REGISTERED = select(sinks).where(sinks.c.removed_at.is_(None)).order_by(sinks.c.sink)
 IS_RUNNING = relays.c.seen_at > func.now() - SILENCE
@@ -44,6 +44,12 @@ async def register(database: Database, wanted: list[Sink]) -> list[int]:
             elif row.kind != sink.kind:
                 raise SinkError(f"The name {sink.name} belongs to a {row.kind} sink.")
             elif row.target != sink.target:
+                running = select(relays.c.relay).where(relays.c.sink == row.sink, IS_RUNNING)
+                if await connection.scalar(running.limit(1)):
+                    raise SinkError(
+                        f"A worker relays {sink.name} to {row.target}. Give a further sink a name "
+                        "of its own, or stop that worker to change the address."
+                    )
                 log.warning("sink_moved", sink=sink.name, was=row.target, now=sink.target)
                 await connection.execute(
                     update(sinks).where(sinks.c.sink == row.sink).values(target=sink.target)
@@ -65,14 +71,14 @@ async def remove(database: Database, number: int) -> None:
 
 
 async def report_in(
-    database: Database, number: int, relay: UUID, trouble: str | None
+    database: Database, number: int, target: str, relay: UUID, trouble: str | None
 ) -> Share | None:
-    """This relay's share of the wallets, or None if its sink was removed.
+    """This relay's share of the wallets, or None if its sink was removed or has moved.
 
     Shares can overlap for a moment. That repeats events, but can't reorder them, since each relay
     starts from a wallet's oldest.
     """
-    if not await database.run(REGISTERED.where(sinks.c.sink == number)):
+    if not await database.run(REGISTERED.where(sinks.c.sink == number, sinks.c.target == target)):
         return None
     news = {"seen_at": func.now(), "trouble": trouble}
     async with database.transaction() as connection:

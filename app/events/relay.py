@@ -85,12 +85,13 @@ class Relay:
             metric.labels(self._name)
 
     async def claim_share(self, services: Services) -> bool:
-        share = await registry.report_in(services.database, self._number, self._id, self._trouble)
+        sink = self._number, self._courier.sink.target
+        share = await registry.report_in(services.database, *sink, self._id, self._trouble)
         if share != self._share:
             self._share = share
             self._queued.clear()
             if not share:
-                log.warning("sink_removed", sink=self._name)
+                log.warning("sink_removed_or_moved", sink=self._name)
         return False
 
     async def relay_events(self, _: Services) -> bool:
@@ -165,7 +166,7 @@ class Relay:
         attempts = 1 if parcel.taken else run.attempts + 1
         receipt = _Receipt(run.wallet_id, taken, parcel.failure.reason, attempts)
         # What was only out of reach may be the start of an outage, so it gets one more try.
-        if attempts < self._max_attempts + (not parcel.failure.refused):
+        if parcel.failure.passing or attempts < self._max_attempts + (not parcel.failure.refused):
             receipt.wait_seconds = back_off(attempts, LONGEST_EVENT_WAIT_SECONDS)
         else:
             PARKED.labels(self._name).inc()

@@ -17,6 +17,8 @@ class Failure(NamedTuple):
     reason: str
     # Whether this event may be to blame. If not, it was out of reach or too busy.
     refused: bool
+    # Never the event's fault, even while other events are taken, so it is never parked.
+    passing: bool = False
 
 
 @dataclass(slots=True)

@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import UTC, datetime
+from hashlib import sha256
 
 import httpx
 from standardwebhooks import Webhook
@@ -30,7 +31,9 @@ class WebhookSink:
         assert url
         assert secrets
         self.name = settings.webhook_name
-        self.target = f"{url.scheme}://{url.host}:{url.port}"
+        # The rest of the URL may be a secret.
+        rest = sha256(f"{url.path}?{url.query}".encode()).hexdigest()[:4]
+        self.target = f"{url.scheme}://{url.host}:{url.port} (path {rest})"
         self._url = httpx.URL(str(url))
         self._seconds = settings.webhook_timeout_seconds
         self._signers = [Webhook(secret) for secret in secrets.get_secret_value().split()]

@@ -87,7 +87,8 @@ def size(demand: Demand, model: Model, footprint: Footprint) -> Sizing:
     cardholders = demand.cardholders or round(purchases / peak_for_each)
     peak = purchases * footprint.requests_per_purchase
     room, stored = 1 - demand.headroom, footprint.stored
-    monthly = peak / demand.peak_factor * DAY_SECONDS * MONTH_DAYS
+    daily = cardholders * demand.purchases_per_day * footprint.requests_per_purchase
+    monthly = daily * MONTH_DAYS
     history = monthly * demand.retention_months * stored.per_request
     disk_gb = (history + cardholders * stored.per_cardholder) / room / 1e9
     for_disk = max(1, math.ceil(disk_gb / demand.node_disk_gb))

@@ -29,6 +29,7 @@ def capacity_page(report: CapacityReport) -> Page:
         sections.append(_predictions([test]))
         summary.append(
             f"The model had predicted {test.predicted:,}, an error of {test.error:+.0%}."
+            + " That is against a lower bound, and not the limit." * (not measured.found_the_limit)
         )
     if sizing := report.projected:
         sections += _sizing(sizing)

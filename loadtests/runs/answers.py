@@ -9,7 +9,7 @@ import msgspec
 from app.ledger.ids import transaction_id
 from loadtests.nodes import Connection
 from loadtests.runs.protocol import Plan, Told
-from loadtests.workload import seeded_wallet
+from loadtests.workload import UNAFFORDABLE, seeded_wallet
 
 _EVENTS = """
     SELECT wallet_id, sequence, external_id, original_external_id, type = 'decline',
@@ -44,6 +44,8 @@ _FAULTS = {
         WHERE CASE booked.verdict WHEN 'declined' THEN booked.charged OR booked.held
             ELSE booked.charged <> told.charged OR booked.held <> told.held
                 OR wallet <> wallet_of(card) END""",
+    "Purchases that were approved with no money for them": f"""
+        SELECT external_id FROM booked WHERE charged >= {UNAFFORDABLE}""",
     "Reversals that did not undo their purchase": f"""
         SELECT told.external_id FROM {_BOTH}
         LEFT JOIN booked AS sale ON sale.external_id = booked.original

@@ -24,6 +24,8 @@ class Brief(Struct, kw_only=True):
     out: str
     report_name: Annotated[str, Meta(pattern=r"^[\w-]*$")]
     audit: bool
+    # In the web UI, stopping a run is how it ends.
+    headless: bool = False
 
 
 class Plan(Struct):

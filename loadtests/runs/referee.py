@@ -173,6 +173,8 @@ class _Run:
         brief, timeline, misses = self._brief, self.timeline, []
         if (p99 := timeline.latency.at(99)) is None:
             return ["No request was made after the warm-up."]
+        if brief.headless and self._lasted < brief.warm_up + brief.duration - 1:
+            misses.append(f"The run was stopped after {self._lasted:,.0f} seconds.")
         if p99 > brief.p99_ms:
             misses.append(f"p99 was {p99:,.1f} ms, over the objective of {brief.p99_ms:g} ms.")
         failed, offered = timeline.failures.total(), timeline.latency.count + timeline.unsent

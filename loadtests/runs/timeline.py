@@ -85,6 +85,8 @@ class Timeline:
                 next((timed for timed in during if timed[0] >= second - 0.1), during[-1])
                 for second in (self._warm_up, self._warm_up + (end - self._warm_up) / 10)
             )
+            # After a stall, the readings on either side must do.
+            ends = (warm, during[-1]) if warm is not during[-1] else (readings[0], readings[-1])
             samples = [
                 Sample(
                     round(after[0], 1),
@@ -95,7 +97,7 @@ class Timeline:
                 for before, after in pairwise(during)
             ]
             first, last = settled[1].megabytes, during[-1][1].megabytes
-            cores, wal = (_rate(warm, during[-1], name) for name in ("cpu_seconds", "wal_bytes"))
+            cores, wal = (_rate(*ends, name) for name in ("cpu_seconds", "wal_bytes"))
             growth = round(last - first, 1) if first and last else None
             loads.append(Load(part, cores, wal, growth, samples))
         return sorted(loads, key=lambda load: get_args(Role).index(load.part.role))

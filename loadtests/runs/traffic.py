@@ -10,13 +10,12 @@ import gevent  # type: ignore[import-untyped]
 from app.ledger.ids import WALLET
 from loadtests.runs.protocol import Plan
 from loadtests.runs.terminal import Arrival, Message, Terminal
-from loadtests.workload import CENTAVOS, pick_merchant, seeded_wallet
+from loadtests.workload import CENTAVOS, UNAFFORDABLE, pick_merchant, seeded_wallet
 
 # Restaurants, groceries, bakeries, rides, pharmacies, and a shop that only `free` pays for.
 MCCS = {"5812": 45, "5814": 15, "5411": 20, "5462": 8, "4121": 6, "5912": 4, "5999": 2}
 # Log-normal, around R$ 33.
 AMOUNT_MU, AMOUNT_SIGMA = 8.1, 0.6
-UNAFFORDABLE = 10**12
 # Few, since the ledger keeps a wallet for each.
 UNKNOWN_CARDS = 100
 REMEMBERED_SALES = 10_000

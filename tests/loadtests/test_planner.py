@@ -83,7 +83,7 @@ def test_a_report_draws_its_charts_with_no_network(plain_ledger, measured, tmp_p
     run = report["measured"]["best_run"]
     run["engine"] = run["loads"][0]["part"]["name"] = MARKUP
     (odd := tmp_path / "odd.json").write_text(json.dumps(report))
-    load(plain_ledger, tmp_path / "out", "capacity", "--from", odd)
+    load(plain_ledger, tmp_path / "out", "capacity", "--from", odd, "--cardholders=5000000")
     [path] = (tmp_path / "out").glob("*.html")
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=CHROMIUM).new_page()

@@ -126,22 +126,36 @@ def test_a_consumer_that_fails_for_every_wallet_is_down_and_nothing_is_parked(
     assert_gets_everything(plain_ledger.database, receiver.events)
 
 
-def test_relays_share_the_wallets_and_take_over_from_one_that_freezes(plain_ledger, new_receiver):
-    ledger, receivers = plain_ledger, [new_receiver().listen() for _ in range(2)]
-    workers = [ledger.worker(**receiver.settings) for receiver in receivers]
+def test_relays_share_the_wallets_and_take_over_from_one_that_freezes(plain_ledger, receiver):
+    ledger = plain_ledger
+    # The second signs twice, which tells its deliveries apart.
+    secrets = (receiver.secret, f"{new_secret()} {receiver.secret}")
+    workers = [ledger.worker(**receiver.settings | {"webhook_secret": s}) for s in secrets]
     eventually(lambda: [s["relays"] for s in ledger.events("status", "--json")] == [2])
 
     def both_deliver():
         ledger.spenders(2)
         ledger.wait_until_empty()
-        return all(receiver.taken for receiver in receivers)
+        signed = [headers["webhook-signature"] for headers in list(receiver.headers.values())]
+        return {len(signatures.split()) for signatures in signed} == {1, 2}
 
     eventually(both_deliver)
     workers[0].send_signal(signal.SIGSTOP)
     holders = ledger.spenders(10)
     ledger.wait_until_empty()
-    seen = first_arrivals(receivers[1].events())
+    seen = first_arrivals(receiver.events())
     assert [seen[holder.uuid] for holder in holders] == [[1, 2, 3]] * 10
+
+
+def test_a_second_address_does_not_take_a_running_sinks_events(plain_ledger, receiver):
+    worker = plain_ledger.worker(**receiver.settings)
+    eventually(lambda: [s["relays"] for s in plain_ledger.events("status", "--json")] == [1])
+    other = receiver.settings | {"webhook_url": receiver.settings["webhook_url"] + "other"}
+    refused = plain_ledger.deployment.run("events", "register", **other)
+    assert "a name of its own" in refused.stderr
+    worker.terminate()
+    worker.wait()
+    plain_ledger.events("register", **other)
 
 
 def test_kafka_gets_everything_after_an_outage(plain_ledger):

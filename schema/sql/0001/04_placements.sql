@@ -28,12 +28,12 @@ AS $$
 DECLARE
     tables text;
 BEGIN
-    IF current_setting('bolso.placement_stamp', true) = placement_stamp() THEN
+    IF current_setting('bolso.placement_stamp', true) = placement_stamp()
+        OR current_setting('transaction_read_only') = 'on'
+    THEN
         RETURN;
     END IF;
-    IF to_regclass('pg_catalog.pg_dist_partition') IS NOT NULL
-        AND current_setting('transaction_read_only') = 'off'
-    THEN
+    IF to_regclass('pg_catalog.pg_dist_partition') IS NOT NULL THEN
         SELECT string_agg(logicalrelid::text, ', ' ORDER BY logicalrelid) INTO tables
         FROM pg_dist_partition JOIN pg_class ON oid = logicalrelid
         WHERE NOT relispartition AND pg_has_role(relowner, 'USAGE') AND colocationid = (

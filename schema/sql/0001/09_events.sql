@@ -203,6 +203,7 @@ AS $$
 DECLARE
     changed bigint;
 BEGIN
+    PERFORM refresh_placements();
     IF wallet IS NULL THEN
         UPDATE outbox SET attempts = NULL, retry_at = NULL, refusal = NULL
         WHERE sink = own AND retry_at = 'infinity';
@@ -211,6 +212,7 @@ BEGIN
         WHERE sink = own AND retry_at = 'infinity' AND wallet_id = wallet AND sequence = parked;
     END IF;
     GET DIAGNOSTICS changed = ROW_COUNT;
+    PERFORM confirm_placements();
     RETURN changed;
 END
 $$;
@@ -219,10 +221,15 @@ CREATE FUNCTION skip_parked(own integer, wallet uuid, parked bigint) RETURNS boo
 LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = public, pg_temp
 AS $$
+DECLARE
+    skipped boolean;
 BEGIN
+    PERFORM refresh_placements();
     DELETE FROM outbox
     WHERE sink = own AND retry_at = 'infinity' AND wallet_id = wallet AND sequence = parked;
-    RETURN FOUND;
+    skipped := FOUND;
+    PERFORM confirm_placements();
+    RETURN skipped;
 END
 $$;
 
