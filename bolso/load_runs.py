@@ -136,14 +136,12 @@ def capacity(
         raise typer.BadParameter("--from measures nothing, so it takes no --workers.")
     if earlier and not (cardholders or peak_rate or predict_from):
         raise typer.BadParameter("--from needs --cardholders, --peak-rate or --predict-from.")
-    if earlier:
-        measured_for = read_capacity(earlier).measured.search
-        suite, p99_ms = measured_for.suite, measured_for.p99_ms
     known = None
     if predict_from:
         lesson = read_capacity(predict_from)
         known, then = model_of(lesson), lesson.measured.search
-        if (then.suite, then.p99_ms) != (suite, p99_ms):
+        now = read_capacity(earlier).measured.search if earlier else None
+        if (then.suite, then.p99_ms) != ((now.suite, now.p99_ms) if now else (suite, p99_ms)):
             raise typer.BadParameter(
                 f"That model is for --suite {then.suite} and --p99-ms {then.p99_ms:g}."
             )
