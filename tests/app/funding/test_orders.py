@@ -3,7 +3,7 @@ from uuid import uuid4
 
 import pytest
 
-from app.funding.reading import SLICE_ITEMS
+from app.funding.rules import PAGE_ITEMS
 from app.funding.schemas import MAX_ITEMS
 from tests.support.client import at_once, every_row, expect, faulty_fields
 
@@ -56,7 +56,7 @@ def test_one_faulty_item_refuses_the_order_and_uses_up_no_id(api):
         (7, "items.{}"),
         (item(holder, 10**13), "items"),
     ]:
-        for before in (1, SLICE_ITEMS + 1):
+        for before in (1, PAGE_ITEMS + 1):
             refused = api.order(holder.employer, [good] * before + [faulty], "same")
             assert faulty_fields(refused) == [field.format(before)]
     assert available(api, holder.employer) == 10
@@ -87,7 +87,7 @@ def test_a_decline_stands_even_after_the_money_arrives(api):
 
 def test_a_change_in_the_last_item_of_a_long_order_is_a_conflict(api):
     holder = api.holder()
-    items = [item(holder)] * (SLICE_ITEMS + 1)
+    items = [item(holder)] * (PAGE_ITEMS + 1)
     expect(api.order(holder.employer, [*items, item(holder, 1)], "long"), 422)
     expect(api.order(holder.employer, [*items, item(holder, 2)], "long"), 409)
 
