@@ -108,11 +108,13 @@ class Batcher(Generic[Item, Result]):
             lambda: asyncio.Semaphore(SIDE_CONNECTIONS)
         )
 
-    async def submit(self, key: UUID, item: Item, extra_seconds: float = 0) -> Result:
+    async def submit(
+        self, key: UUID, item: Item, extra_seconds: float = 0, apart: bool = False
+    ) -> Result:
+        """A job that takes long goes `apart`, so that its node's others don't wait behind it."""
         deadline = self._loop.time() + self._timeout_seconds + extra_seconds
         job: Job[Item, Result] = Job(key, item, deadline, self._loop.create_future())
-        # A job that needs long must not have the rest of its node wait behind it.
-        lane = self._lane_of(job, Width.SHARD if extra_seconds >= 1 else Width.NODE)
+        lane = self._lane_of(job, Width.SHARD if apart else Width.NODE)
         # Each node has its own bound, so that a dead one can't crowd out the others.
         if self._waiting[lane.node] >= self._queue_size:
             raise UnavailableError("The queue is full.")

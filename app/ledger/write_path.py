@@ -38,7 +38,8 @@ class WritePath:
 
     async def submit(self, command: Command, extra_seconds: float = 0) -> Answer:
         """Answers only after a durable commit."""
-        return await self._batcher.submit(command.wallet_id, command, extra_seconds)
+        is_large = extra_seconds >= 1
+        return await self._batcher.submit(command.wallet_id, command, extra_seconds, is_large)
 
     async def recent_program(self, near: UUID) -> Program:
         """For a read. If no batch has just checked it, the node that holds `near` is asked."""

@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 import sys
+from contextlib import suppress
 
 import httpx
 import psutil
@@ -140,7 +141,10 @@ def test_ctrl_c_during_start_up_leaves_no_process(dev, starting):
     def has_begun():
         if starting == "initdb":
             return (dev.folder / "node-0.log").exists()
-        return any("serve" in (p.as_dict(["cmdline"])["cmdline"] or []) for p in dev.processes())
+        with suppress(psutil.NoSuchProcess):
+            return any(
+                "serve" in (p.as_dict(["cmdline"])["cmdline"] or []) for p in dev.processes()
+            )
 
     dev.launch("--workers=0", "--no-demo", "--processes=2")
     dev.wait_for(has_begun)
