@@ -108,7 +108,7 @@ async def _verify_wallets(
     if len(spans) == 1:
         return _verify_span(url, spans[0], line, deep)
     whole, loop = Verdict(), asyncio.get_running_loop()
-    pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), _become_helper)
+    pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), _become_child)
     try:
         parts = [loop.run_in_executor(pool, _verify_span, url, s, line, deep) for s in spans]
         for done, next_part in enumerate(parts, 1):
@@ -122,7 +122,7 @@ async def _verify_wallets(
     return whole
 
 
-def _become_helper() -> None:
+def _become_child() -> None:
     """Gives way to the API on a shared machine, and ends with its parent."""
 
     def end_with_parent() -> None:

@@ -60,6 +60,13 @@ def test_a_closed_day_keeps_its_totals_and_its_digest(office):
         for statement in (f"DELETE FROM {table}", f"TRUNCATE {table}"):
             with pytest.raises(psycopg.errors.RestrictViolation):
                 office.database.rows(statement)
+    reader = office.database.value("SELECT reader_role FROM ledger")
+    for tenant in (holder.uuid, "all"):
+        with psycopg.connect(office.database.service_url) as connection:
+            connection.execute(f"SET ROLE {reader}; SET bolso.tenant = '{tenant}'")
+            tables = ("closed_days", "day_totals", "closed_totals", "payouts")
+            seen = {bool(connection.execute(f"TABLE {table}").rowcount) for table in tables}
+            assert seen == {tenant == "all"}
     exported = office.get("/v1/reports/daily", date=str(first), format="csv")
     assert list(csv.reader(io.StringIO(exported.text)))[1:] == [list(map(str, t)) for t in totals]
 
