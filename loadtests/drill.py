@@ -30,11 +30,12 @@ PEAK_SECONDS = 10
 PEAK_CONNECTIONS = 256
 CALM_SECONDS = 5
 
-# A node runs these only for a call that the API sent to another.
+# A node runs these only for a call that the API sent to another. Snapshots read wallets too.
 _FORWARDED = """
     SELECT extract(epoch FROM query_start) AS at FROM pg_stat_activity
     WHERE application_name ^@ 'citus_internal' AND usename <> current_user
         AND query ~ 'commit_wallets|load_wallets|wallets_[0-9]'
+        AND query !~ 'balance_snapshots|count\\('
 """
 
 
