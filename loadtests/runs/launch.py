@@ -1,11 +1,11 @@
 """`bolso load run`: a suite in headless Locust, which stays out of this process."""
 
+import os
 import signal
 import subprocess
 import sys
 from pathlib import Path
 
-from app.settings import ClientSettings
 from loadtests.reports.files import new_name, prepare_folder, read_report, require_extra
 from loadtests.runs.result import RunReport
 from loadtests.scenarios import Suite
@@ -28,7 +28,7 @@ def run_suite(
         *(sys.executable, "-m", "locust", f"--locustfile={locustfile(suite)}"),
         *("--headless", "--only-summary", "--skip-log-setup"),
         # Or a locust.conf or LOCUST_HOST would say where the load goes.
-        f"--host={ClientSettings().api_url}",
+        f"--host={os.environ.get('BOLSO_API_URL', '')}",
         *(f"--out={out}", f"--report-name={name}", *([] if audit else ["--no-audit"])),
         *(f"--{key.replace('_', '-')}={v}" for key, v in options.items() if v is not None),
     ]

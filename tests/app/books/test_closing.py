@@ -86,9 +86,11 @@ def test_a_close_waits_for_a_transaction_that_could_still_commit(office, prepare
         " type, actor, correlation_id, hash, balances, leg_accounts, leg_amounts)"
         " VALUES (%s, 9, now(), 1, 1, 'late', '', '', '', '{}', '{bank,fees}', '{5,-5}')"
     )
-    port = office.bolso("cluster", "locate", holder.wallet)["node"].rpartition(":")[2]
-    url = next((u for u in office.database.node_urls if f"port={port}" in u), None)
-    with psycopg.connect(url or office.database.admin_url, autocommit=True) as frozen:
+    url = office.database.admin_url
+    if office.database.is_citus:
+        port = office.bolso("cluster", "locate", holder.wallet)["node"].rpartition(":")[2]
+        [url] = [node for node in office.database.node_urls if f"port={port}" in node]
+    with psycopg.connect(url, autocommit=True) as frozen:
         frozen.execute("BEGIN")
         frozen.execute(late, [holder.uuid])
         if prepared:
