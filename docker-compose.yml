@@ -106,7 +106,8 @@ services:
       <<: [*database, *issuer]
       BOLSO_JWKS_FILE: /keys/public/jwks.json
     ports: ["127.0.0.1:${API_PORT:-8000}:8000"]
-    volumes: ["public-key:/keys/public:ro"]
+    # Uploads wait in /tmp. A tmpfs would keep them in memory.
+    volumes: ["public-key:/keys/public:ro", "uploads:/tmp"]
     healthcheck:
       test:
         - CMD
@@ -180,3 +181,4 @@ volumes:
   kafka:
   private-key:
   public-key:
+  uploads:

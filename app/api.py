@@ -42,6 +42,8 @@ from app.web.health import KeyCheck
 from app.web.health import router as health
 from app.web.lean import lean_routes
 from app.web.openapi import DESCRIPTION, complete_openapi
+from app.web.operations import Operations
+from app.web.uploads import remove_abandoned_uploads
 
 # The routes that OpenAPI leaves out.
 PAGES = ("/docs", "/docs/assets/{name}", "/openapi.json", "/console", "/console/{name}")
@@ -70,12 +72,13 @@ def create_api() -> ASGIApp:
     complete_openapi(api)
     names, lean = RouteNames([*api.openapi()["paths"], *PAGES]), lean_routes(purchases)
     tracing = RequestSpans(telemetry_settings().traces_per_second) if tracing_is_on() else None
-    api.add_middleware(Gateway, verifier, names, tracing, lean={})
-    shortcut = Gateway(api, verifier, names, tracing, lean)
+    operations = Operations(api)
+    api.add_middleware(Gateway, verifier, names, operations, tracing, lean={})
+    shortcut = Gateway(api, verifier, names, operations, tracing, lean)
 
     def serve(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
-        """Lean routes skip FastAPI's own middleware too."""
-        is_lean = (scope.get("method"), scope.get("path")) in lean
+        """Lean routes skip FastAPI's own middleware too. One with a query is checked as usual."""
+        is_lean = (scope.get("method"), scope.get("path")) in lean and not scope["query_string"]
         return (shortcut if is_lean else api)(scope, receive, send)
 
     return serve
@@ -83,6 +86,7 @@ def create_api() -> ASGIApp:
 
 @asynccontextmanager
 async def _lifespan(verifier: Verifier) -> AsyncIterator[dict[str, Any]]:
+    remove_abandoned_uploads()
     with exporting_traces("bolso-api"):
         async with open_services(DatabaseSettings()) as services, preloading_cards(services):
             watch_reads(services.database)

@@ -20,6 +20,8 @@ import msgspec
 import structlog
 from prometheus_client import Counter
 
+from app.cpfs import without_cpfs
+
 STDERR = 2
 WRITE_EVERY_SECONDS = 0.1
 MAX_WAITING_LINES = 50_000
@@ -97,6 +99,11 @@ def log_writer() -> LogWriter:
     return writer
 
 
+def _mask_cpfs(_: object, __: str, line: structlog.typing.EventDict) -> structlog.typing.EventDict:
+    """A database's error can quote a row, and a token's subject can be a CPF."""
+    return {key: without_cpfs(v) if isinstance(v, str) else v for key, v in line.items()}
+
+
 def configure_logs() -> None:
     stream: Any = log_writer()
     stamps: list[structlog.typing.Processor] = [
@@ -105,6 +112,7 @@ def configure_logs() -> None:
     ]
     render: list[structlog.typing.Processor] = [
         structlog.processors.format_exc_info,
+        _mask_cpfs,
         structlog.processors.JSONRenderer(),
     ]
     structlog.configure(

@@ -136,9 +136,17 @@ def idempotency_conflict() -> RefusedError:
     )
 
 
-def rate_limited() -> RefusedError:
-    """The lowest limit is one a second, so a second is always long enough."""
-    detail = "This client is over its rate limit. Nothing was done. Send the same request again."
+def timed_out(reason: str) -> RefusedError:
+    return RefusedError(408, "request_timeout", f"{reason} Nothing was done.")
+
+
+def headers_too_large(most_bytes: int, most_headers: int) -> RefusedError:
+    detail = f"A request may have {most_headers} headers, and {most_bytes} bytes before its body."
+    return RefusedError(431, "headers_too_large", detail)
+
+
+def rate_limited(reason: str = "This client is over its rate limit.") -> RefusedError:
+    detail = f"{reason} Nothing was done. Send the same request again."
     return RefusedError(429, "rate_limited", detail, headers={"Retry-After": "1"})
 
 

@@ -15,6 +15,7 @@ from app.telemetry.settings import telemetry_settings
 from app.telemetry.tracing import tracing_is_on
 from app.web.accepting import allow_many_sockets
 from app.web.tls import server_context
+from app.web.uploads import upload_folder
 
 # On SIGTERM or SIGINT, requests that were accepted get this long to be answered.
 GRACE_SECONDS = 25
@@ -31,6 +32,7 @@ def serve(host: str, port: int, processes: int) -> None:
     tls = TlsSettings()
     if tls.tls_certificate_file:
         server_context()
+    upload_folder()
     check_schema(database)
     check_key_file(verifier)
     configure_logs()

@@ -11,6 +11,8 @@ from app.cards.directory import CardDirectory
 from app.events.cache import BalanceCache, open_cache
 from app.ledger.calendar import Calendar
 from app.ledger.database import Database
+from app.ledger.outages import obstacle_query
+from app.ledger.pseudonyms import Pseudonyms, read_pseudonyms
 from app.ledger.write_path import WritePath
 from app.risk.scorer import Scorer, open_scorer
 from app.settings import CacheSettings, DatabaseSettings, ScorerSettings
@@ -20,7 +22,7 @@ from sharding.batching import Limits
 from sharding.router import CONNECTION_OPTIONS, Router
 
 
-class NotMigratedError(Exception):
+class WrongSchemaError(Exception):
     pass
 
 
@@ -31,24 +33,27 @@ class Services:
     database: Database
     cards: CardDirectory
     employees: EmployeeDirectory
+    pseudonyms: Pseudonyms
     scorer: Scorer | None
     cache: BalanceCache | None
 
 
 def check_schema(settings: DatabaseSettings) -> tuple[str, ZoneInfo]:
-    """Returns the name of the reader's role, and the ledger's time zone.
-
-    A newer schema is accepted, since old code keeps running while a release rolls out.
-    """
+    """Returns the name of the reader's role, and the ledger's time zone."""
     url = settings.database_url.get_secret_value()
     with psycopg.connect(url, **CONNECTION_OPTIONS) as connection:
         try:
-            query = "SELECT version_num, reader_role, time_zone FROM alembic_version, ledger"
+            query = "SELECT schema_revision(), reader_role, time_zone FROM ledger"
             [(revision, reader_role, zone)] = connection.execute(query)
-        except psycopg.errors.UndefinedTable:
+        except (psycopg.errors.UndefinedTable, psycopg.errors.UndefinedFunction):
             revision = ""
     if revision < REVISION:
-        raise NotMigratedError("The database is not migrated to this release. Run `bolso migrate`.")
+        raise WrongSchemaError("The database is not migrated to this release. Run `bolso migrate`.")
+    if revision > REVISION:
+        raise WrongSchemaError(
+            f"The database is at schema {revision}, newer than this code's {REVISION}. "
+            "Upgrade Bolso."
+        )
     return reader_role, ZoneInfo(zone)
 
 
@@ -56,10 +61,12 @@ def check_schema(settings: DatabaseSettings) -> tuple[str, ZoneInfo]:
 async def open_services(settings: DatabaseSettings) -> AsyncIterator[Services]:
     url = settings.database_url.get_secret_value()
     reader_role, zone = check_schema(settings)
+    pseudonyms = read_pseudonyms(url)
     router = Router(
         url,
         table="wallets",
         identity="SELECT ledger_id FROM ledger",
+        obstacle=obstacle_query(zone),
         direct=settings.route == "direct",
         timeout_seconds=settings.timeout_seconds,
     )
@@ -77,6 +84,7 @@ async def open_services(settings: DatabaseSettings) -> AsyncIterator[Services]:
                 database=database,
                 cards=CardDirectory(router, limits, settings.card_cache_size),
                 employees=EmployeeDirectory(router, limits),
+                pseudonyms=pseudonyms,
                 scorer=scorer,
                 cache=cache,
             )

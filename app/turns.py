@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from typing import TypeVar
 
+from app.cpu_time import metered
+
 Item = TypeVar("Item")
 
 
@@ -19,10 +21,13 @@ async def for_each(
             # Work may need no wait, and the process's other tasks must get their turn.
             await asyncio.sleep(0)
 
+    async def take_metered_turns() -> None:
+        await metered(take_turns())
+
     async def run_all() -> None:
         async with asyncio.TaskGroup() as group:
             for _ in range(at_once):
-                group.create_task(take_turns())
+                group.create_task(take_metered_turns())
 
     try:
         # In a task of its own. Before Python 3.13, a group that fails leaves its task marked as

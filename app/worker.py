@@ -43,7 +43,7 @@ JOBS: dict[Callable[[Services], Awaitable[bool]], float] = {
     Snapshots().take_snapshots: 5,
     close_ended_day: 300,
     CardCopier().copy_cards: 1,
-    make_partition: 3600,
+    make_partition: 60,
 }
 
 

@@ -73,7 +73,9 @@ def repair(dry_run: DryRun = False, yes: Yes = False, as_json: AsJson = False) -
 
 @books.command()
 def reconcile(
-    file: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="CSV or XLSX.")],
+    file: Annotated[
+        Path, typer.Argument(exists=True, dir_okay=False, help="CSV, XLSX, XLS or ODS.")
+    ],
     date: Annotated[datetime, typer.Option(formats=DAYS, help="The business day that it covers.")],
     through: Annotated[
         datetime | None, typer.Option(formats=DAYS, help="Its last day, if it covers several.")
@@ -85,6 +87,9 @@ def reconcile(
     as_json: AsJson = False,
 ) -> None:
     """Compare a processor's clearing file with the ledger. Fails if they differ."""
+    if out and (not out.parent.is_dir() or (out.exists() and out.samefile(file))):
+        message = "must be in a folder that exists, and not be the clearing file"
+        raise typer.BadParameter(message, param_hint="--out")
     from bolso import books_tasks
 
     days = date.date(), (through or date).date()

@@ -167,7 +167,7 @@ def reconcile_file(
         return await reconcile(services.database, lines, *period, processor)
 
     with progress():
-        lines = read_clearing_file(file.read_bytes())
+        lines = read_clearing_file(file)
         result = with_services(compare)
     if out:
         rows = [Mismatch.__struct_fields__, *map(msgspec.structs.astuple, result.mismatches)]
@@ -183,12 +183,12 @@ def _show_reconciliation(result: Reconciliation) -> None:
 
     if result.mismatches:
         show_table(
-            ["Finding", "External id", "Row", "File", "Ledger"],
+            ["Finding", "External id", "Rows", "File", "Ledger"],
             (
                 (
                     m.finding,
                     m.external_id,
-                    str(m.row or ""),
+                    ", ".join(map(str, m.rows or ())),
                     *map(money, (m.file_centavos, m.ledger_centavos)),
                 )
                 for m in result.mismatches[:SHOWN]

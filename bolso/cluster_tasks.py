@@ -24,11 +24,11 @@ from sharding.shard_map import Node
 # Enough to show the skew of writes in a plan.
 GLANCE_SECONDS = 1.5
 
-# The worker writes to the two that are left out all day long, with the owner's rights.
+# The worker writes to those that are left out all day long, with the owner's rights.
 _TABLES_OF_RECORD = """
     SELECT relname FROM pg_class
     WHERE relkind IN ('r', 'p') AND relnamespace = 'public'::regnamespace
-        AND relname NOT IN ('outbox', 'card_copies')
+        AND relname NOT IN ('outbox', 'card_copies', 'seal')
 """
 
 

@@ -30,8 +30,8 @@ def run(dry_run: bool, yes: bool, as_json: bool) -> None:
 
     outcome = {"dry_run": dry_run, "repaired": _described(mended), "left": _described(left)}
     report(outcome, as_json, show)
-    if not dry_run and not all(end.harmless for end in left):
-        raise BooksError("Some of it could not be repaired.")
+    if not all(end.harmless or (dry_run and end.mend) for end in left):
+        raise BooksError("Some of it can't be repaired.")
 
 
 def _described(ends: list[LooseEnd]) -> list[dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""The commands of the local issuer."""
+"""The commands about tokens: the local issuer, and the actor that a subject becomes."""
 
 import sys
 from pathlib import Path
@@ -73,3 +73,14 @@ def keys(
     for state, key_id in ring.publish():
         print(f"{state} key: {key_id}", file=sys.stderr)
     print(f"BOLSO_SIGNING_KEY_FILE={ring.signing}\nBOLSO_JWKS_FILE={ring.key_set}")
+
+
+@tokens.command()
+def actor(subject: Annotated[str, typer.Argument(help="A token's `sub`.")]) -> None:
+    """Print the actor that events have for a subject. A CPF in it becomes a pseudonym."""
+    from app.ledger.pseudonyms import read_pseudonyms
+    from app.services import check_schema
+    from app.settings import DatabaseSettings
+
+    check_schema(settings := DatabaseSettings())
+    print(read_pseudonyms(settings.database_url.get_secret_value()).conceal(subject))

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from app.books.history import EARLIEST
 from app.ledger import accounts
 from app.ledger.ids import WALLET
+from app.ledger.stamps import EARLIEST
 from loadtests.nodes import Connection
 from loadtests.workload import CENTAVOS, BenchmarkError, Tally
 

@@ -88,8 +88,8 @@ class Company:
         wallet = NewWallet(
             external_id=card, employer_id=self.id, name=card, cpf=made_up_cpf(number)
         )
-        await _sure(lambda: open_wallet(self._services, self._origin, wallet))
         wallet_id = self.wallet_id(number)
+        await _sure(lambda: open_wallet(self._services, self._origin, wallet, wallet_id))
         await _sure(
             lambda: register_card(self._services, self._origin, self._caller, wallet_id, card)
         )

@@ -41,6 +41,7 @@ class Tally:
 
 
 def seeded_wallet(company: str, card: int) -> UUID:
+    """A made-up employee has nothing to hide, so any process can work out its id with no key."""
     return WALLET.derive(EMPLOYER.derive(company), f"{company}-{card}")
 
 

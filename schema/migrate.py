@@ -14,6 +14,8 @@ from alembic.script import ScriptDirectory
 from psycopg import sql
 from psycopg.conninfo import conninfo_to_dict
 
+from schema import ARCHIVE_LOCK, NAMESPACE
+from schema.draining import drain
 from schema.roles import Connection, create_roles, roles_of, share_passwords
 from schema.scripts import ROOT, Roles, run_scripts
 
@@ -78,14 +80,15 @@ def migrate(
     deadline, pause = time.monotonic() + PATIENCE_SECONDS, FIRST_PAUSE_SECONDS
     while True:
         try:
-            return _try_to_migrate(admin_url, service_url, time_zone, may_copy)
+            return _try_to_migrate(admin_url, service_url, time_zone, may_copy, on_wait)
         except (psycopg.Error, sqlalchemy.exc.DBAPIError) as error:
             if not isinstance(getattr(error, "orig", error), _LOCK_FAILURES):
                 raise
         if time.monotonic() > deadline:
             raise MigrationError(
                 f"For {PATIENCE_SECONDS} seconds, something held a table that the migration needs: "
-                "a report, a shard's move or an open transaction. Run it again when that has ended."
+                "a report, an archive, a verify, a shard's move or an open transaction. "
+                "Run it again when that has ended."
             )
         on_wait("A table is in use. Letting writers go on, and trying again.")
         time.sleep(pause)
@@ -93,7 +96,11 @@ def migrate(
 
 
 def _try_to_migrate(
-    admin_url: str, service_url: str, time_zone: str | None, may_copy: bool
+    admin_url: str,
+    service_url: str,
+    time_zone: str | None,
+    may_copy: bool,
+    on_wait: Callable[[str], None],
 ) -> Migrated:
     service = conninfo_to_dict(service_url)
     login, password = str(service.get("user") or ""), str(service.get("password") or "") or None
@@ -115,10 +122,15 @@ def _try_to_migrate(
                     f"The database is at schema {was}, newer than this code's {revisions[0]}. "
                     "Upgrade Bolso."
                 )
+            is_upgrade = was not in (None, revisions[0])
+            if is_upgrade:
+                # An older `archive` or `rebuild` runs as the owner, whom nothing can shut out.
+                admin.execute("SELECT pg_advisory_xact_lock(%s)", [ARCHIVE_LOCK])
             roles = roles_of(admin)
             create_roles(admin, roles, login, password)
             config.attributes.update(connection=connection, roles=roles)
             command.upgrade(config, "head")
+            admin.execute(f"SET LOCAL search_path = public, {NAMESPACE}".encode())
             if not was:
                 admin.execute(
                     "INSERT INTO ledger VALUES (gen_random_uuid(), %s, %s, %s)",
@@ -139,6 +151,12 @@ def _try_to_migrate(
             # After the commit, since the workers must already see the roles.
             _take_turn(admin)
             share_passwords(admin, roles, login, password)
+            admin.commit()
+        if is_upgrade and (left := drain(admin, bool(citus), PATIENCE_SECONDS, on_wait)):
+            raise MigrationError(
+                f"The schema is now {revisions[0]}, but the older release still has transactions "
+                f"open: {left}. Stop its processes before you start the new ones."
+            )
     return Migrated(was=was, now=revisions[0], citus=citus, paused_seconds=paused_seconds)
 
 

@@ -27,9 +27,10 @@ START_SECONDS = 30
 CONNECTIONS_PER_NODE = 16
 
 _PROBE = sql.SQL(
-    "SET LOCAL lock_timeout = '100ms'; SET LOCAL statement_timeout = {};"
+    "SET LOCAL lock_timeout = '100ms'; SET LOCAL statement_timeout = {}; {};"
     " SELECT current_setting('transaction_read_only') = 'off'"
 )
+_NO_OBSTACLE = sql.SQL("SELECT NULL")
 _OF_A_SHARD = sql.SQL(", count(*) FROM {} WHERE {} = {}")
 
 log = structlog.get_logger()
@@ -40,6 +41,7 @@ class Router:
 
     `identity` is a query whose answer is the same on all nodes of this cluster and on no other.
     A worker's address, such as localhost:5432, can mean another server from where we stand.
+    `obstacle` is a query that says why a node which answers can't take writes, or gives null.
     """
 
     def __init__(
@@ -48,12 +50,16 @@ class Router:
         *,
         table: str,
         identity: str,
+        obstacle: sql.Composable = _NO_OBSTACLE,
         key: str = "wallet_id",
         direct: bool = True,
         timeout_seconds: float = 2,
     ) -> None:
         self.shard_map = ShardMap()
         self.liveness = Liveness(self._probe, timeout_seconds)
+        # As of each node's last probe.
+        self.obstacles: dict[Node | None, str | None] = {}
+        self._obstacle_query = obstacle
         self._url = url
         self._table, self._key = table, key
         self._identity_query = identity
@@ -133,7 +139,7 @@ class Router:
     async def _probe(self, node: Node | None, seconds: float) -> bool:
         """By the route that a write would take."""
         # The server's own limit comes first, so that it is left with nothing to wait for.
-        script = _PROBE.format(round(seconds * 900))
+        script = _PROBE.format(round(seconds * 900), self._obstacle_query)
         # It touches a shard, since the coordinator would answer a bare SELECT for a dead worker.
         if key := self.shard_map.a_key_on_each_node.get(node):
             names = map(sql.Identifier, (self._table, self._key))
@@ -146,6 +152,7 @@ class Router:
                     raise
                 # Such as a lock on that shard. Even so, the node has answered.
                 return self.liveness.writable.get(node, True)
+            [(self.obstacles[node],)] = await (await cursor.set_result(-2)).fetchall()
             [(writable, *_)] = await (await cursor.set_result(-1)).fetchall()
             if not writable:
                 await connection.close()

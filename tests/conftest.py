@@ -7,6 +7,7 @@ from tests.support.client import Client
 from tests.support.clusters import local_servers, machine_has_citus
 from tests.support.containers import container_servers, why_no_containers
 from tests.support.deployment import Deployment
+from tests.support.releases import COMMITS, Upgrade, code_of
 
 settings.register_profile(
     "seeded",
@@ -89,7 +90,7 @@ def issuer(request, engine):
     program = api.get("/v1/program").json()
     yield api
     assert api.set_program(
-        **program | {"pockets": api.get("/v1/program").json()["pockets"]}
+        **program | {"pockets": api.get("/v1/program").json()["pockets"], "version": None}
     ).is_success
 
 
@@ -105,6 +106,20 @@ def deploy(tmp_path_factory):
     yield make
     for deployment in deployments:
         deployment.stop()
+
+
+@pytest.fixture(params=COMMITS)
+def release(request):
+    return request.param
+
+
+@pytest.fixture
+def upgrade(servers, release, tmp_path, tmp_path_factory):
+    """A ledger that a release made: `serve_old()`, store something, `finish()`, `verify()`."""
+    code = code_of(release, tmp_path_factory.getbasetemp())
+    upgrade = Upgrade(servers.new_database(), code, tmp_path)
+    yield upgrade
+    upgrade.stop()
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -16,7 +16,6 @@ from psycopg import sql
 from app.books import parquet, snapshots
 from app.books.cutoff import BooksError
 from app.books.history import (
-    ARCHIVE_LOCK,
     EVENTS_PER_SPAN,
     Connection,
     Piece,
@@ -28,10 +27,11 @@ from app.books.history import (
 )
 from app.books.replay import Replay
 from app.books.verify import OnProgress
-from app.corrections.rules import UNDONE
 from app.ledger.calendar import Calendar, next_month
 from app.ledger.database import ARCHIVE_NEWS_SECONDS
 from app.ledger.events import Event
+from app.purchases.rows import UNDONE
+from schema import ARCHIVE_LOCK
 from sharding.local.files import flush_to_disk
 
 LOCK_TRIES = 40

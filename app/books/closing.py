@@ -6,7 +6,7 @@ import msgspec
 import structlog
 from sqlalchemy import func, insert, select, text
 
-from app.books.cutoff import PATIENCE_SECONDS, BooksError, wait_out
+from app.books.cutoff import PATIENCE_SECONDS, BooksError, seal_history, witnessed_time
 from app.books.digest import measure_day
 from app.books.proofs import find_faults
 from app.books.tables import closed_days
@@ -41,8 +41,7 @@ class ClosedDay(msgspec.Struct):
 
 
 async def today(services: Services) -> date:
-    [(now,)] = await services.database.run(select(func.now()))
-    return services.database.calendar.day_of(now)
+    return services.database.calendar.day_of(await witnessed_time(services.database))
 
 
 async def first_open_day(services: Services) -> date:
@@ -64,7 +63,7 @@ async def close_day(
     """`day` has ended, and is the first open day or has just been closed by another process."""
     database, calendar = services.database, services.database.calendar
     start, end = calendar.start(day), calendar.end(day)
-    await wait_out(services, end, wait_seconds)
+    await seal_history(services, end, wait_seconds)
     # A settlement that a crash cut short has events whose payouts are not stored yet.
     while await settle_due(services):
         pass
@@ -76,6 +75,10 @@ async def close_day(
             return ClosedDay(day, known[day].events, known[day].digest)
         if known and day - DAY not in known:
             raise BooksError(f"{day} comes before the first closed day.")
+        # A slow clock may have stamped one since the first day was chosen.
+        older = select(events.created_at).where(events.created_at < start).limit(1)
+        if not known and await connection.scalar(older):
+            raise BooksError(f"A day before {day} has events, and must be closed first.")
         facts = await measure_day(connection, calendar, day)
         totals = msgspec.json.encode(facts.totals).decode()
         await connection.execute(_STORE_TOTALS, {"day": day, "totals": totals})

@@ -1,22 +1,21 @@
-"""Waits until no transaction on any node can still commit an event from before an instant."""
+"""Makes history final up to an instant: no node can store an event from before it any more."""
 
 import asyncio
 import json
 import time
 from collections.abc import Iterable
-from datetime import datetime, timedelta
+from datetime import UTC, datetime
 from typing import Any
 
 from sqlalchemy import func, select
 
+from app.ledger.database import Database
+from app.ledger.stamps import CLOCK_BOUND
 from app.services import Services
 
-# A commit refuses an event that is stamped further than this from its node's clock.
-CLOCK_BOUND = timedelta(seconds=5)
 PATIENCE_SECONDS = 30
 
 # A prepared transaction keeps its locks too. Unlike pg_stat_activity, pg_locks hides nothing.
-# The clock is that of the statement's start, so it was read before the locks.
 _WRITERS = """
     WITH locks AS MATERIALIZED (SELECT * FROM pg_locks WHERE granted)
     SELECT json_build_object('clock', statement_timestamp(), 'writers', ARRAY(
@@ -31,30 +30,58 @@ class BooksError(Exception):
     pass
 
 
-async def wait_out(
+async def witnessed_time(database: Database) -> datetime:
+    """The earlier of the database's clock and ours, so that one wrong clock hurries nothing."""
+    [(now,)] = await database.run(select(func.least(func.now(), datetime.now(UTC))))
+    witnessed: datetime = now
+    return witnessed
+
+
+async def seal_history(
     services: Services, cut_off: datetime, seconds: float = PATIENCE_SECONDS
 ) -> None:
-    """Past the bound, only a transaction that has already written can still hold such an event."""
+    """A commit reads the seal after it has written. So once the seal has moved, only a transaction
+    that has already written can still hold such an event."""
     deadline = time.monotonic() + seconds
-    waiting: dict[str, set[str]] = {}
-    while True:
-        obstacle = None
-        for node, state in (await _ask_nodes(services)).items():
-            if state is None:
-                obstacle = f"The node {node} does not answer."
-            elif datetime.fromisoformat(state["clock"]) <= cut_off + CLOCK_BOUND:
-                obstacle = f"The clock of {node} has not passed the cut-off."
-            else:
-                waiting[node] = waiting.get(node, set(state["writers"])) & set(state["writers"])
-                if waiting[node]:
-                    obstacle = f"Transaction {min(waiting[node])} on {node} is open or prepared."
-        if not obstacle:
-            # Nor may a failover take one away.
-            await services.database.await_replicas()
-            return
+
+    async def wait_for(obstacle: str) -> None:
         if time.monotonic() > deadline:
             raise BooksError(f"{obstacle} An event could still appear behind the cut-off.")
         await asyncio.sleep(0.2)
+
+    while obstacle := _clock_behind(await _ask_nodes(services), cut_off):
+        await wait_for(obstacle)
+    await services.database.run(select(func.seal_history(cut_off)))
+    waiting: dict[str, set[str]] = {}
+    while obstacle := _still_writing(await _ask_nodes(services), waiting):
+        await wait_for(obstacle)
+    # Nor may a failover take one away.
+    await services.database.await_replicas()
+
+
+def _clock_behind(states: dict[str, Any], cut_off: datetime) -> str | None:
+    """The bound lets the writes that are under way finish, where the seal would turn them back."""
+    if datetime.now(UTC) <= cut_off:
+        return "The clock of this machine has not passed the cut-off."
+    for node, state in states.items():
+        if state is None:
+            return f"The node {node} does not answer."
+        if datetime.fromisoformat(state["clock"]) <= cut_off + CLOCK_BOUND:
+            return f"The clock of {node} has not passed the cut-off."
+    return None
+
+
+def _still_writing(states: dict[str, Any], waiting: dict[str, set[str]]) -> str | None:
+    """`waiting` keeps the writers that each node has had ever since it was first asked."""
+    obstacle = None
+    for node, state in states.items():
+        if state is None:
+            obstacle = f"The node {node} does not answer."
+            continue
+        waiting[node] = waiting.get(node, set(state["writers"])) & set(state["writers"])
+        if waiting[node]:
+            obstacle = f"Transaction {min(waiting[node])} on {node} is open or prepared."
+    return obstacle
 
 
 async def _ask_nodes(services: Services) -> dict[str, Any]:

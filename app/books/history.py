@@ -17,12 +17,11 @@ from app.events.sweep import Share
 from app.ledger.database import FOR_LONG_QUERIES
 from app.ledger.events import Event
 from app.ledger.program import Program, ProgramVersion
+from app.ledger.stamps import EARLIEST
 from sharding.router import CONNECTION_OPTIONS
 
 EVENTS_PER_SPAN = 50_000
-EARLIEST, LATEST = datetime(1970, 1, 1, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC)
-# Archiving takes it alone. Whoever needs the archive to stay as it is shares it.
-ARCHIVE_LOCK = 0xB0153
+LATEST = datetime(9000, 1, 1, tzinfo=UTC)
 
 Connection = psycopg.Connection[Any]
 

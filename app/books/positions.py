@@ -11,8 +11,8 @@ from app.books.replay import Damage
 from app.ledger.accounts import pocket_of
 from app.ledger.events import Event
 from app.ledger.program import Program
-from app.purchases.booking import PURCHASE
-from app.purchases.position import Position
+from app.purchases.position import PURCHASE
+from app.purchases.rows import decode_position, sender_of
 
 Key = tuple[str, str]
 
@@ -30,27 +30,32 @@ class Requests:
 
     def __init__(self, wallet_id: UUID) -> None:
         self._wallet_id = wallet_id
-        self._answers: dict[Key, int] = {}
+        self._answers: dict[tuple[str, str | None], int] = {}
         self.positions: dict[Key, Kept] = {}
 
     def expect(self, event: Event, program: Program) -> None:
-        if event.scope and event.external_id:
-            self._answers[event.scope, event.external_id] = event.sequence
         details = event.details or {}
-        if "position" in details:
+        if event.scope:
+            self._answers[event.scope, details.get("row", event.external_id)] = event.sequence
+        if "positions" in details:
+            for scope, name, position, due in details["positions"]:
+                self.positions[scope, name] = Kept(position, _instant(due), event.sequence)
+        elif "position" in details:
             scope, name = details.get("subject") or (PURCHASE, event.purchase)
-            due = details.get("due_at")
-            due_at = datetime.fromisoformat(due) if due else event.expires_at
+            due_at = _instant(details.get("due_at")) or event.expires_at
             self.positions[scope, name] = Kept(details["position"], due_at, event.sequence)
         elif event.type == "purchase":
-            position = msgspec.json.decode(msgspec.json.encode(_plain_purchase(event, program)))
+            position = _plain_purchase(event, program)
             self.positions[PURCHASE, event.purchase] = Kept(position, None, event.sequence)
 
     def meet(self, rows_json: str) -> None:
         for scope, name, sequence, position, due_at in _decode(rows_json):
-            if self._answers.get((scope, name)) == sequence:
-                self._answers.pop((scope, name), None)
-            if self.positions.get((scope, name), ())[:2] == (position, due_at):
+            # The event that opens a wallet does not have its external id.
+            for key in ((scope, name), (scope, None)):
+                if self._answers.get(key) == sequence:
+                    self._answers.pop(key, None)
+            kept = self.positions.get((scope, name))
+            if kept and kept.due_at == due_at and _agree(scope, position, kept.position):
                 del self.positions[scope, name]
 
     def damage(self) -> Iterator[Damage]:
@@ -62,13 +67,36 @@ class Requests:
             yield Damage("position", message, self._wallet_id, kept.sequence)
 
 
-def _plain_purchase(event: Event, program: Program) -> Position:
+def _instant(text: str | None) -> datetime | None:
+    return datetime.fromisoformat(text) if text else None
+
+
+def _agree(scope: str, stored: Any, expected: Any) -> bool:
+    """A purchase may be stored as a brief, or in the form of an earlier release."""
+    if stored == expected or scope != PURCHASE:
+        return bool(stored == expected)
+    try:
+        found, wanted = (decode_position(msgspec.json.encode(p)) for p in (stored, expected))
+    except msgspec.ValidationError:
+        return False
+    if "purchase" not in stored and found.purchase:
+        found.message = wanted.message
+    return found == wanted
+
+
+def _plain_purchase(event: Event, program: Program) -> dict[str, Any]:
     """The usual purchase is stored with no details, since its columns say it all."""
+    amount = event.amount
     legs = zip(map(pocket_of, event.leg_accounts), event.leg_amounts, strict=True)
-    return Position(
-        mode="purchase",
-        authorized=event.amount or 0,
-        pockets=[(pocket, amount) for pocket, amount in legs if pocket],
-        days=[(program.day_of(event.created_at), event.amount or 0)],
-        merchant_id=event.merchant_id,
-    )
+    # An event with a fingerprint is from before schema 0003, when purchases were anyone's.
+    card_ref = None if event.fingerprint else event.card_ref
+    return {
+        "sender": sender_of(event.actor, card_ref) if card_ref else "",
+        "message": {"type": "authorization", "amount": amount},
+        "purchase": {
+            "standing": {"first_mode": "purchase", "authorized": amount},
+            "pockets": [[pocket, part] for pocket, part in legs if pocket],
+            "days": [[program.day_of(event.decided_at), amount]],
+            "merchants": [[event.merchant_id, amount]],
+        },
+    }

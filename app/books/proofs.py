@@ -1,18 +1,20 @@
 """What must hold for a day before it closes. Each proof sets the legs against other records."""
 
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable, Sequence
 from datetime import datetime
 
 from sqlalchemy import ARRAY, Text, any_, cast, func, select, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from app.books.cutoff import CLOCK_BOUND
 from app.books.digest import DayFacts
+from app.books.history import LATEST
 from app.books.tables import closed_totals, payouts
-from app.books.totals import Total
+from app.books.totals import Total, totals_within
 from app.ledger import accounts
 from app.ledger.ids import ORDER
+from app.ledger.stamps import CLOCK_BOUND
+from app.ledger.tables import AnyRow
 from app.recovery.rules import RECOVERY, REPAIR
 
 # A page is marked after its credits commit, by another node's clock.
@@ -57,22 +59,45 @@ async def _check_orders(
 ) -> AsyncIterator[str]:
     moved = {total.account for total in facts.totals if total.account.startswith("in_transit:")}
     margin = 2 * CLOCK_BOUND
-    found = await connection.execute(
-        _ORDERS,
-        {
-            "end": end,
-            "surely_before": end - margin,
-            "long_done": start - margin,
-            "moved": [ORDER.parse(account.partition(":")[2]) for account in moved],
-        },
-    )
-    orders = {accounts.in_transit(order.order_id): order for order in found}
-    wanted = cast(list(orders), ARRAY(Text))
-    stored = select(closed_totals).where(closed_totals.c.account == any_(wanted))
+    bounds = {"end": end, "surely_before": end - margin, "long_done": start - margin}
+    orders = await _orders(connection, moved, bounds)
+    faults = _judge(moved, orders, await _closed_totals(connection, orders))
+    if faults:
+        # After a wrong clock, an order and its credits can be stamped days apart, either way round.
+        orders = await _orders(connection, faults, dict.fromkeys(bounds, LATEST))
+        since = totals_within(end, None)
+        later = await connection.execute(
+            since.where(since.selected_columns.account.startswith("in_transit:"))
+        )
+        whole = _judge(faults, orders, [*await _closed_totals(connection, faults), *later])
+        faults = {account: fault for account, fault in faults.items() if account in whole}
+    if faults:
+        repaired = await connection.scalars(_REPAIRED, {"start": start, "accounts": list(faults)})
+        for account in sorted(faults.keys() - {*repaired, *await connection.scalars(_COVERED)}):
+            yield faults[account]
+
+
+async def _orders(
+    connection: AsyncConnection, moved: Iterable[str], bounds: dict[str, datetime]
+) -> dict[str, AnyRow]:
+    """By account: those that moved money, and those that were not long done."""
+    order_ids = [ORDER.parse(account.partition(":")[2]) for account in moved]
+    found = await connection.execute(_ORDERS, {**bounds, "moved": order_ids})
+    return {accounts.in_transit(order.order_id): order for order in found}
+
+
+async def _closed_totals(connection: AsyncConnection, names: Iterable[str]) -> Sequence[AnyRow]:
+    wanted = closed_totals.c.account == any_(cast(list(names), ARRAY(Text)))
+    return (await connection.execute(select(closed_totals).where(wanted))).all()
+
+
+def _judge(
+    moved: Iterable[str], orders: dict[str, AnyRow], totals: Iterable[AnyRow]
+) -> dict[str, str]:
     booked = Counter[tuple[str, str]]()
-    for total in map(Total.of, await connection.execute(stored) if orders else ()):
-        booked[total.account, total.type] = total.credits - total.debits
-    faults = {a: f"{a} moved money, and there is no such order." for a in moved - orders.keys()}
+    for total in map(Total.of, totals):
+        booked[total.account, total.type] += total.credits - total.debits
+    faults = {a: f"{a} moved money, and there is no such order." for a in moved if a not in orders}
     for account, order in orders.items():
         reserved, paid = booked[account, "funding_order"], -booked[account, "funding"]
         returning = booked[account, "reversal"] + booked[account, "funding_returned"]
@@ -81,10 +106,7 @@ async def _check_orders(
                 f"{account} holds {reserved - paid + returning} centavos, and its order of "
                 f"{order.total} has credited {order.credited}."
             )
-    if faults:
-        repaired = await connection.scalars(_REPAIRED, {"start": start, "accounts": list(faults)})
-        for account in sorted(faults.keys() - {*repaired, *await connection.scalars(_COVERED)}):
-            yield faults[account]
+    return faults
 
 
 async def _check_payouts(

@@ -9,12 +9,13 @@ import msgspec
 
 from app.books.checking import Checked, check_span
 from app.books.closing import CLOSE_LOCK
-from app.books.cutoff import CLOCK_BOUND
-from app.books.history import ARCHIVE_LOCK, Connection, Span, long_transaction
+from app.books.history import Connection, Span, long_transaction
 from app.books.replay import BEYOND_REPAIR, Damage
 from app.books.snapshots import REPLACE_STATE
 from app.books.verify import OnProgress
+from app.ledger.stamps import CLOCK_BOUND
 from app.ledger.wallet import Wallet
+from schema import ARCHIVE_LOCK
 
 ROUNDS = 4
 

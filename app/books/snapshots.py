@@ -13,7 +13,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from app.books.history import Span, spans_of
 from app.books.replay import BrokenHistoryError, Replay
 from app.books.totals import LONG_SECONDS
-from app.ledger.calendar import Calendar
+from app.ledger.calendar import DAY, Calendar
 from app.ledger.program import Program, ProgramVersion
 from app.ledger.tables import AnyRow, programs, wallets
 from app.ledger.wallet import Wallet
@@ -55,7 +55,7 @@ _DUE = text(f"""
     WHERE w.wallet_id BETWEEN :low AND :high AND CASE
         WHEN w.version <= coalesce(s.version, 0) THEN false
         WHEN w.version - coalesce(s.version, 0) >= {AFTER_EVENTS} THEN true
-        WHEN s.version IS NOT NULL THEN s.taken_at < :yesterday
+        WHEN s.version IS NOT NULL THEN s.taken_at NOT BETWEEN :yesterday AND :tomorrow
         ELSE EXISTS (
             SELECT FROM ledger_events AS first
             WHERE first.wallet_id = w.wallet_id AND sequence = 1 AND created_at < :yesterday)
@@ -97,9 +97,10 @@ class Snapshots:
 
     async def _take(self, services: Services, connection: AsyncConnection, span: Span) -> None:
         calendar, began = services.database.calendar, time.monotonic()
-        clock = text("SELECT now(), now() - interval '24 hours'")
-        now, yesterday = (await connection.execute(clock)).one()
-        due = await connection.stream(_DUE, span._asdict() | {"yesterday": yesterday})
+        now = (await connection.execute(select(func.now()))).scalar_one()
+        # One from after tomorrow was taken by a wrong clock.
+        days = {"yesterday": now - DAY, "tomorrow": now + DAY}
+        due = await connection.stream(_DUE, span._asdict() | days)
         rows: list[dict[str, Any]] = []
         some = await due.fetchmany(FETCHED_AT_ONCE)
         await self._learn_programs(connection, calendar)

@@ -18,7 +18,6 @@ from sqlalchemy import func, insert, select, text
 from app.books.checking import check_span
 from app.books.digest import DayFacts, measure_day
 from app.books.history import (
-    ARCHIVE_LOCK,
     EVENTS_PER_SPAN,
     Span,
     connect,
@@ -31,6 +30,7 @@ from app.books.totals import LONG_SECONDS, Total, events, stored_totals, within
 from app.ledger.database import Database
 from app.ledger.tables import wallets
 from app.recovery.repair import find_loose_ends
+from schema import ARCHIVE_LOCK
 from sharding.batching import is_transient
 
 TRIES = 4

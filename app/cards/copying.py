@@ -9,7 +9,7 @@ from app.services import Services
 
 CARDS_PER_STEP = 10_000
 STEP_SECONDS = 60
-# That release may go on registering cards for as long as a rollout lasts.
+# Later rounds only mend a registration that was cut short before its copy.
 ROUND_EVERY_SECONDS = 3600
 
 

@@ -24,6 +24,8 @@ class CardEntry(msgspec.Struct, gc=False):
     wallet_id: UUID | None
     # Whether the card was used before it was registered.
     stray: bool
+    # Whether it was claimed as one that waits for activation.
+    starts_inactive: bool = False
 
 
 class CardDirectory:
@@ -65,9 +67,13 @@ class CardDirectory:
             self.remember(card_ref.int, entry.wallet_id.int)
         return entry
 
-    async def claim(self, card_ref: UUID, wallet_id: UUID | None) -> CardEntry:
+    async def claim(
+        self, card_ref: UUID, wallet_id: UUID | None, inactive: bool = False
+    ) -> CardEntry:
         """Claims a card for a wallet, or for none as a stray. Returns the resulting entry."""
-        entry = await self._claim(card_ref, CardEntry(card_ref, wallet_id, stray=wallet_id is None))
+        entry = await self._claim(
+            card_ref, CardEntry(card_ref, wallet_id, wallet_id is None, inactive)
+        )
         # A stray gets no copy: only the node of its row can tell a repeat from a new message.
         if wallet_id and entry.wallet_id == wallet_id and not entry.stray:
             await self._copy(wallet_id, entry)

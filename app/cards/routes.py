@@ -1,7 +1,7 @@
 from fastapi import APIRouter, Response
 
 from app.cards import service
-from app.cards.rules import card_is_cancelled, card_taken, too_many_cards
+from app.cards.rules import card_is_cancelled, card_taken, card_unusable, too_many_cards
 from app.cards.schemas import Card, CardChange, NewCard
 from app.fields import CardToken, WalletId
 from app.web.calls import AsAnyReader, AsEmployer, AsEmployerOrCardholder
@@ -15,10 +15,13 @@ router = APIRouter(prefix="/v1", tags=["Cards"])
     "/wallets/{wallet_id}/cards",
     status_code=201,
     response_model=Card,
-    responses=refusals(card_taken(), too_many_cards()),
+    responses=refusals(card_taken(), card_unusable(), too_many_cards()),
 )
 async def register_card(wallet_id: WalletId, body: NewCard, call: AsEmployer) -> Response:
-    """For the wallet's employer. Registering a card again leaves its status as it is."""
+    """For the wallet's employer. Registering a card again leaves its status as it is.
+
+    A card that an employer adds is `inactive` if the wallet has been funded, or is in an order.
+    """
     return respond(
         await service.register_card(
             call.services, call.origin, call.caller, wallet_id, body.card_token
@@ -38,7 +41,11 @@ async def get_card(card_token: CardToken, call: AsAnyReader) -> Response:
 async def change_card(
     card_token: CardToken, body: CardChange, call: AsEmployerOrCardholder
 ) -> Response:
-    """For the wallet's employer. A cardholder may only block. It holds from the next request on."""
+    """For the wallet's employer, and the cardholder. It holds from the next request on.
+
+    Only the role that set a block, or a higher one, lifts it: cardholder, employer, admin.
+    An employer can't activate an `inactive` card, and a cardholder can't cancel.
+    """
     return respond(
         await service.change_card(call.services, call.origin, call.caller, card_token, body.status)
     )

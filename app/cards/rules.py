@@ -2,20 +2,32 @@ from datetime import datetime
 from typing import ClassVar
 from uuid import UUID
 
-from app.cards.schemas import Card
+import msgspec
+
+from app.cards.schemas import Card, ShownStatus
 from app.identity.callers import Caller, Role
 from app.ledger.commands import DONE, Answer, Command, Decision
 from app.ledger.events import Fact
 from app.ledger.program import Program
-from app.ledger.wallet import CardStatus, Kind, Wallet
+from app.ledger.wallet import CardState, CardStatus, Kind, Restriction, Wallet
 from app.problems import RefusedError, forbidden, not_found
 
 # Every purchase reads all of its wallet's cards, cancelled ones too.
 MAX_CARDS = 200
+# All that an employer is told about a card that is not its own.
+UNUSABLE = "can't be used"
+IS_THE_CPF = "has the cardholder's CPF, which its hash in the events would give away"
+
+# A role lifts its own blocks, and those of the roles before it.
+_AUTHORITY: list[str] = [Role.CARDHOLDER, Role.EMPLOYER, Role.ADMIN]
 
 
 def card_taken() -> RefusedError:
     return RefusedError(409, "card_taken", "Another wallet has this card.")
+
+
+def card_unusable() -> RefusedError:
+    return RefusedError(409, "card_unusable", f"This card {UNUSABLE}.")
 
 
 def too_many_cards() -> RefusedError:
@@ -26,34 +38,81 @@ def card_is_cancelled() -> RefusedError:
     return RefusedError(409, "card_cancelled", "A cancelled card stays cancelled.")
 
 
-class CardCommand(Command, kw_only=True):
-    kind: Kind = Kind.EMPLOYEE
-    card_ref: UUID
+def changed(card: CardState, wanted: CardStatus, role: Role) -> CardState:
+    """The card after this role has asked for this status. It keeps only the strongest block."""
+    if wanted == CardStatus.CANCELLED:
+        if role == Role.CARDHOLDER:
+            raise forbidden("A cardholder can't cancel a card.")
+        return wanted
+    if card == CardStatus.CANCELLED:
+        raise card_is_cancelled()
+    blocked_by, inactive = msgspec.structs.astuple(_restriction_of(card))
+    strongest = max(blocked_by or role, role, key=_AUTHORITY.index)
+    if wanted == CardStatus.BLOCKED:
+        return card if strongest == blocked_by else Restriction(role, inactive)
+    if strongest != role:
+        raise forbidden(f"This card's block can't be lifted by the {role}.")
+    if not inactive or role != Role.EMPLOYER:
+        return CardStatus.ACTIVE
+    if not blocked_by:
+        raise forbidden("Only the cardholder or an admin can activate this card.")
+    return Restriction(inactive=True)
 
-    def _set(self, event_type: str, status: CardStatus) -> Fact:
-        return Fact(type=event_type, card_ref=self.card_ref, details={"card_status": status})
+
+def _restriction_of(card: CardState) -> Restriction:
+    if isinstance(card, Restriction):
+        return card
+    # A block from before roles were recorded counts as the issuer's.
+    return Restriction(Role.ADMIN if card == CardStatus.BLOCKED else None)
 
 
-class CheckNewCard(CardCommand, kw_only=True):
-    """Comes before the directory's claim, which can't be taken back."""
+def _status_of(card: CardState) -> ShownStatus:
+    if isinstance(card, Restriction):
+        return ShownStatus.BLOCKED if card.blocked_by else ShownStatus.INACTIVE
+    return ShownStatus(card)
+
+
+def _shown(status: int, wallet: Wallet, card: CardState) -> Answer:
+    return Answer.of(status, Card(wallet_id=wallet.wallet_id, status=_status_of(card)))
+
+
+class WalletCards(msgspec.Struct):
+    employer_id: UUID
+    cards: set[UUID]
+
+
+class ListCards(Command, kw_only=True):
+    """Answers with `WalletCards`, if the caller owns the wallet."""
 
     only_reads: ClassVar[bool] = True
+    kind: Kind = Kind.EMPLOYEE
     caller: Caller
 
     def decide(self, wallet: Wallet, program: Program, now: datetime) -> Decision:
         self.caller.must_own("wallet", wallet.wallet_id, wallet.employer_id)
-        if self.card_ref not in wallet.cards and len(wallet.cards) >= MAX_CARDS:
-            raise too_many_cards()
-        return Decision(DONE)
+        assert wallet.employer_id
+        listed = WalletCards(wallet.employer_id, set(wallet.cards))
+        return Decision(Answer(200, msgspec.json.encode(listed).decode()))
 
 
-class RegisterCard(CardCommand):
+class CardCommand(Command, kw_only=True):
+    kind: Kind = Kind.EMPLOYEE
+    card_ref: UUID
+
+    def _set(self, event_type: str, card: CardState) -> Fact:
+        details = msgspec.to_builtins(card) if isinstance(card, Restriction) else {}
+        details["card_status"] = _status_of(card).value
+        return Fact(type=event_type, card_ref=self.card_ref, details=details)
+
+
+class RegisterCard(CardCommand, kw_only=True):
+    inactive: bool
+
     def decide(self, wallet: Wallet, program: Program, now: datetime) -> Decision:
-        status = wallet.cards.get(self.card_ref)
-        answer = Answer.of(
-            201, Card(wallet_id=wallet.wallet_id, status=status or CardStatus.ACTIVE)
-        )
-        return Decision(answer, None if status else self._set("card_registered", CardStatus.ACTIVE))
+        if self.card_ref in wallet.cards:
+            return Decision(_shown(201, wallet, wallet.cards[self.card_ref]))
+        card = Restriction(inactive=True) if self.inactive else CardStatus.ACTIVE
+        return Decision(_shown(201, wallet, card), self._set("card_registered", card))
 
 
 class CloseStray(CardCommand, kw_only=True):
@@ -70,7 +129,7 @@ class CloseStray(CardCommand, kw_only=True):
 class OwnCardCommand(CardCommand, kw_only=True):
     caller: Caller
 
-    def _status(self, wallet: Wallet) -> CardStatus:
+    def _card(self, wallet: Wallet) -> CardState:
         self.caller.must_own("card", wallet.wallet_id, wallet.employer_id)
         if self.card_ref not in wallet.cards:
             raise not_found("card")
@@ -83,20 +142,14 @@ class ShowCard(OwnCardCommand):
     only_reads: ClassVar[bool] = True
 
     def decide(self, wallet: Wallet, program: Program, now: datetime) -> Decision:
-        card = Card(wallet_id=wallet.wallet_id, status=self._status(wallet))
-        return Decision(Answer.of(200, card))
+        return Decision(_shown(200, wallet, self._card(wallet)))
 
 
 class ChangeCard(OwnCardCommand, kw_only=True):
     status: CardStatus
 
     def decide(self, wallet: Wallet, program: Program, now: datetime) -> Decision:
-        current = self._status(wallet)
-        if self.caller.role == Role.CARDHOLDER and self.status != CardStatus.BLOCKED:
-            raise forbidden("A cardholder can only block a card.")
-        answer = Answer.of(200, Card(wallet_id=wallet.wallet_id, status=self.status))
-        if current == self.status:
-            return Decision(answer)
-        if current == CardStatus.CANCELLED:
-            raise card_is_cancelled()
-        return Decision(answer, self._set("card_status_changed", self.status))
+        old = self._card(wallet)
+        new = changed(old, self.status, self.caller.role)
+        fact = None if new == old else self._set("card_status_changed", new)
+        return Decision(_shown(200, wallet, new), fact)

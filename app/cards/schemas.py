@@ -1,3 +1,5 @@
+from enum import StrEnum
+
 from pydantic import BaseModel, Field
 
 from app.fields import Body, CardToken, WalletId
@@ -12,6 +14,15 @@ class CardChange(Body):
     status: CardStatus = Field(description="`cancelled` is final.", examples=["blocked"])
 
 
+class ShownStatus(StrEnum):
+    """An `inactive` card waits for the cardholder or an admin to make it `active`."""
+
+    ACTIVE = "active"
+    INACTIVE = "inactive"
+    BLOCKED = "blocked"
+    CANCELLED = "cancelled"
+
+
 class Card(BaseModel):
     wallet_id: WalletId
-    status: CardStatus = Field(examples=["active"])
+    status: ShownStatus = Field(examples=["active"])

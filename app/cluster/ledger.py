@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 import msgspec
 
 from app.ledger.ids import EMPLOYER, WALLET
+from schema import NAMESPACE, REVISION
 from sharding.cluster.coordinator import Coordinator
 from sharding.cluster.doctor import examine
 from sharding.cluster.findings import Finding
@@ -27,7 +28,7 @@ _APART = """
     WHERE name::regclass NOT IN (SELECT logicalrelid FROM pg_dist_partition NATURAL JOIN home)
     UNION ALL
     SELECT proname, false FROM pg_proc
-    WHERE pronamespace = 'public'::regnamespace AND proargnames[1] = 'route' AND oid NOT IN (
+    WHERE pronamespace = to_regnamespace(%s) AND proargnames[1] = 'route' AND oid NOT IN (
         SELECT objid FROM pg_dist_object NATURAL JOIN home WHERE classid = 'pg_proc'::regclass)
 """
 _FIRST_MISSING_MONTH = f"""
@@ -37,6 +38,8 @@ _FIRST_MISSING_MONTH = f"""
     WHERE NOT EXISTS (SELECT FROM pg_inherits WHERE inhrelid = to_regclass(name))
     ORDER BY ahead LIMIT 1
 """
+_SEALED_AHEAD = "SELECT sealed_before FROM seal WHERE sealed_before > %s"
+_WALLETS_AHEAD = "SELECT count(*), max(updated_at) FROM wallets WHERE updated_at > %s"
 _ROLES = """
     SELECT rolname FROM pg_roles, ledger
     WHERE rolname = reader_role OR rolcanlogin AND oid IN (
@@ -77,6 +80,9 @@ def service_roles(coordinator: Coordinator) -> list[str]:
 
 def diagnose(coordinator: Coordinator) -> list[Finding]:
     findings = [*examine(coordinator, service_roles(coordinator)), *_check_schema(coordinator)]
+    # It needs every node.
+    if not any(finding.severity == "error" for finding in findings):
+        findings += _check_stamps(coordinator)
     if not coordinator.value(_LOCKED_BY_ANOTHER, change_lock(coordinator)):
         return findings
     # Its slot and its half-made tables look like leftovers.
@@ -85,14 +91,33 @@ def diagnose(coordinator: Coordinator) -> list[Finding]:
     return [running, *(f for f in findings if f.check not in ("stuck_slots", "orphaned_shards"))]
 
 
+def _check_stamps(coordinator: Coordinator) -> Iterator[Finding]:
+    soon = coordinator.value("SELECT now() + interval '1 minute'")
+    [(wallets, latest)] = coordinator.rows(_WALLETS_AHEAD, soon)
+    fix = "If the clocks are right now, nothing needs doing."
+    if sealed := coordinator.value(_SEALED_AHEAD, soon):
+        problem = f"History is sealed until {sealed}, so each new event is stamped then."
+        yield Finding("future_stamps", "warning", "all", problem, fix)
+    if wallets:
+        problem = (
+            f"A clock was ahead, and the events of {wallets:,} wallets are stamped as late as "
+            f"{latest}. Their merchants are paid once that time has passed."
+        )
+        yield Finding("future_stamps", "warning", "all", problem, fix)
+
+
 def _check_schema(coordinator: Coordinator) -> Iterator[Finding]:
+    if not coordinator.value("SELECT to_regnamespace(%s)", NAMESPACE):
+        problem = f"The database is not at schema {REVISION}, which is this release's."
+        fix = "Run `bolso migrate` if it is older, and upgrade Bolso if it is newer."
+        yield Finding("schema", "error", "all", problem, fix)
     for ahead, name in coordinator.rows(_FIRST_MISSING_MONTH):
         problem = f"There is no partition {name}, so every write of that month will fail."
         fix = "Run `bolso migrate`, and keep a `bolso worker` running."
         yield Finding("partitions", "error" if ahead < 2 else "warning", "all", problem, fix)
     if not coordinator.is_distributed():
         return
-    for name, is_table in coordinator.rows(_APART, list(_COLOCATED)):
+    for name, is_table in coordinator.rows(_APART, list(_COLOCATED), NAMESPACE):
         problem = f"{name} is not colocated with wallets, so a write can span nodes."
         alter = f"SELECT alter_distributed_table('{name}', colocate_with => 'wallets');"
         fix = "Run `bolso migrate`." + (

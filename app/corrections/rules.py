@@ -3,29 +3,35 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Any
-from uuid import UUID
 
 import msgspec
 
 from app.corrections.schemas import Adjustment
 from app.ledger import accounts
-from app.ledger.accounts import PREFUNDED, SUSPENSE, Legs, available, pocket_of
+from app.ledger.accounts import PREFUNDED, SUSPENSE, available, pocket_of
 from app.ledger.commands import DONE, Answer, Command, Decision, Subject, posted
-from app.ledger.events import Fact
+from app.ledger.events import Fact, PastEvent
 from app.ledger.ids import transaction_id
 from app.ledger.keeping import keeping
 from app.ledger.program import Program
+from app.ledger.requests import FindRow
 from app.ledger.wallet import Kind, Wallet
 from app.problems import RefusedError, archived, bad_field, not_found
-from app.purchases.booking import PURCHASE, Booking
-from app.purchases.position import Position
+from app.purchases.booking import Booking
+from app.purchases.follow_ups import strike_out
+from app.purchases.position import PURCHASE
+from app.purchases.rows import UNDONE, Rows
+from app.purchases.standing import WHOLE
 
-# The scope of the row that marks as reversed a transaction that belongs to no purchase.
-UNDONE = "undone"
-
-_OF_CARDS = ("purchase", "hold", "capture", "refund", "chargeback")
-_REVERSIBLE = ("deposit", "funding", "adjustment", *_OF_CARDS)
+# By the type of a card message's event, the scope of its row.
+_SCOPES_OF_CARDS = {
+    "purchase": PURCHASE,
+    "hold": PURCHASE,
+    "capture": "capture",
+    "refund": "refund",
+    "chargeback": "chargeback",
+}
+_REVERSIBLE = ("deposit", "funding", "adjustment", *_SCOPES_OF_CARDS)
 
 
 def insufficient_funds() -> RefusedError:
@@ -42,34 +48,10 @@ def not_reversible() -> RefusedError:
     )
 
 
-class Mistake(msgspec.Struct):
-    """The event to reverse."""
+class Undone(msgspec.Struct):
+    """The position that marks as reversed a transaction that is no card message."""
 
-    sequence: int
-    type: str
-    card_ref: UUID | None
-    external_id: str | None
-    original_external_id: str | None
-    amount: int | None
-    mcc: str | None
-    merchant_id: str | None
-    details: dict[str, Any] | None
-    leg_accounts: list[str]
-    leg_amounts: list[int]
-
-    @property
-    def legs(self) -> Legs:
-        return dict(zip(self.leg_accounts, self.leg_amounts, strict=True))
-
-    @property
-    def name(self) -> str:
-        return self.original_external_id or self.external_id or ""
-
-    @property
-    def subject(self) -> Subject:
-        if self.card_ref and (self.original_external_id or self.type != "refund"):
-            return Subject(PURCHASE, self.name)
-        return Subject(UNDONE, str(self.sequence))
+    undone: list[int]
 
 
 def _post(wallet: Wallet, fact: Fact, legs: Mapping[str, int]) -> Decision:
@@ -106,6 +88,11 @@ class Adjust(Command, kw_only=True):
             legs[leg.account] += leg.amount if leg.side == "debit" else -leg.amount
         if sum(legs.values()) or not any(legs.values()):
             raise bad_field("legs", "debits must equal credits, and move some money")
+        items, named = dict(wallet.suspense or ()), self.adjustment.original_external_id
+        could_clear = any(amount * legs.get(SUSPENSE, 0) > 0 for amount in items.values())
+        if named and named not in items and could_clear:
+            # The item that was meant would stay, and could be paid out again.
+            raise bad_field("original_external_id", "is no item of this wallet in /v1/suspense")
         fact = Fact(
             type="adjustment",
             amount=sum(amount for amount in legs.values() if amount > 0),
@@ -117,20 +104,15 @@ class Adjust(Command, kw_only=True):
 
 class Undo(Command, kw_only=True):
     kind: Kind | None = None
-    mistake: Mistake
+    mistake: PastEvent
     reason: str
 
-    def decide_on(
-        self, stored: msgspec.Raw | None, wallet: Wallet, program: Program, now: datetime
+    def decide_from(
+        self, find: FindRow, wallet: Wallet, program: Program, now: datetime
     ) -> Decision:
         mistake = self.mistake
         if mistake.type not in _REVERSIBLE or not mistake.legs:
             raise not_reversible()
-        booking = Booking(stored, mistake.name, wallet, program, now)
-        if mistake.sequence in booking.position.undone:
-            raise already_reversed()
-        booking.position.undone.append(mistake.sequence)
-        details = {"reverses": transaction_id(wallet.wallet_id, mistake.sequence)}
         fact = Fact(
             type="reversal",
             amount=mistake.amount,
@@ -139,67 +121,37 @@ class Undo(Command, kw_only=True):
             original_external_id=mistake.name,
             mcc=mistake.mcc,
             merchant_id=mistake.merchant_id,
-            details=details,
+            details={"reverses": transaction_id(wallet.wallet_id, mistake.sequence)},
         )
-        if mistake.subject.scope == PURCHASE:
-            self._unsay(booking)
-            if not any(booking.legs.values()):
-                # Other messages have given it all back, or keep the money where it is.
-                raise not_reversible() if booking.position.pockets else already_reversed()
-            self._check_not_cleared(wallet, booking.legs)
-            return booking.decision(posted(wallet), fact, details)
+        if scope := _SCOPES_OF_CARDS.get(mistake.type):
+            rows = Rows(find, events={mistake.sequence: mistake})
+            return self._strike_out(Booking(rows, wallet, program, now), scope, fact)
 
-        legs = {name: -amount for name, amount in mistake.legs.items()}
-        self._check_not_cleared(wallet, legs)
-        decision = _post(wallet, fact, legs)
+        subject = Subject(UNDONE, str(mistake.sequence))
+        if find(*subject):
+            raise already_reversed()
+        decision = _post(wallet, fact, {name: -amount for name, amount in mistake.legs.items()})
         if decision.fact is not fact:
             return decision
         # A credit's money is now in transit again, until the employer's wallet takes it back.
         due_at = now if mistake.type == "funding" else None
-        return keeping(decision.answer, fact, self.subject, booking.position, due_at)
+        return keeping(decision.answer, fact, subject, Undone([mistake.sequence]), due_at)
 
-    def _check_not_cleared(self, wallet: Wallet, legs: Legs) -> None:
-        """A refund that has left suspense by an adjustment would be given back twice."""
-        is_refund = self.mistake.type in ("refund", "chargeback") and wallet.kind == Kind.EMPLOYEE
-        if is_refund and legs.get(SUSPENSE, 0) > wallet.waiting(self.mistake.name):
+    def _strike_out(self, booking: Booking, scope: str, fact: Fact) -> Decision:
+        mistake, wallet = self.mistake, booking.wallet
+        name = (mistake.details or {}).get("row") or mistake.external_id or ""
+        if booking.rows.message(scope, name)[0].struck_out:
+            raise already_reversed()
+        strike_out(booking, scope, name, WHOLE, by_admin=True)
+        if not any(booking.legs.values()):
+            # Other messages have given it all back, or keep the money where it is.
+            has_money = booking.name and booking.purchase.pockets
+            raise not_reversible() if has_money else already_reversed()
+        # A refund that has left suspense by an adjustment would be given back twice.
+        is_refund = scope in ("refund", "chargeback") and wallet.kind == Kind.EMPLOYEE
+        if is_refund and booking.legs[SUSPENSE] > wallet.waiting(mistake.name):
             raise not_reversible()
-
-    def _unsay(self, booking: Booking) -> None:
-        """Takes the message out of its purchase, whose other messages keep their effect."""
-        mistake, position = self.mistake, booking.position
-        amount = mistake.amount or 0
-        if mistake.type in ("refund", "chargeback"):
-            if position.barred:
-                raise not_reversible()
-            booking.refund(-amount, mistake.merchant_id)
-            # From the pockets that it went to, or meal money would pay for free money.
-            for account, leg in reversed(mistake.legs.items()):
-                part = min(-leg, booking.needed - sum(drawn for _, drawn in booking.drawn))
-                if (pocket := pocket_of(account)) and account != accounts.held(pocket) and part > 0:
-                    booking.drawn.append((pocket, part))
-        else:
-            position.kept = position.returned
-            added = (mistake.details or {}).get("added", amount)
-            if mistake.type == "capture" and mistake.original_external_id:
-                position.captured = max(0, position.captured - amount)
-            elif mistake.type == "capture" and (mistake.details or {}).get("apart"):
-                position.apart -= amount
-            elif mistake.type == "capture":
-                position.presented -= amount
-            elif position.advised is None:
-                position.authorized -= added
-            else:
-                position.advised = max(0, position.advised - added)
-            if mistake.type == "purchase" and added > 0:
-                # With it goes the part of the captures that only confirmed it.
-                position.captured = max(0, position.captured - added)
-        if booking.needed > sum(drawn for _, drawn in booking.drawn):
-            raise not_reversible()
-        # At the cost of the merchant that it paid, who may not be the one paid last.
-        last_paid = position.merchant_id
-        position.merchant_id = mistake.merchant_id or last_paid
-        booking.book()
-        position.merchant_id = last_paid
+        return booking.decision(posted(wallet), fact, fact.details)
 
 
 class UndoArchived(Command, kw_only=True):
@@ -230,4 +182,4 @@ class NoteReturn(Command, kw_only=True):
             type="funding_returned",
             details={"reverses": transaction_id(wallet.wallet_id, self.sequence)},
         )
-        return keeping(DONE, fact, self.subject, Position(undone=[self.sequence]))
+        return keeping(DONE, fact, self.subject, Undone([self.sequence]))

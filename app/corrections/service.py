@@ -4,13 +4,15 @@ from uuid import UUID
 import msgspec
 from sqlalchemy import select
 
-from app.corrections.rules import UNDONE, Mistake, NoteReturn, TakeBackFunding, Undo, UndoArchived
+from app.corrections.rules import NoteReturn, TakeBackFunding, Undo, UndoArchived
 from app.corrections.schemas import Correction
 from app.ledger.commands import WORKER, Answer, Origin, Request, Subject, fingerprint
 from app.ledger.due import work_on_due
+from app.ledger.events import PastEvent
 from app.ledger.ids import transaction_id
 from app.ledger.tables import AnyRow, wallets
 from app.problems import RefusedError
+from app.purchases.rows import UNDONE
 from app.services import Services
 from app.statements.queries import events, events_of, no_such_event
 from sharding.batching import UnavailableError
@@ -29,13 +31,12 @@ async def reverse_transaction(
         return await services.ledger.submit(
             UndoArchived(wallet_id=wallet_id, origin=origin, request=request)
         )
-    mistake = msgspec.convert(event._asdict(), Mistake)
+    mistake = msgspec.convert(event._asdict(), PastEvent)
     answer = await services.ledger.submit(
         Undo(
             wallet_id=wallet_id,
             origin=origin,
             request=request,
-            subject=mistake.subject,
             mistake=mistake,
             reason=correction.reason,
         )

@@ -1,9 +1,8 @@
-import asyncio
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Request
+from fastapi import APIRouter, Query
 
-from app.cards.rules import card_taken, too_many_cards
+from app.cards.rules import card_taken, card_unusable, too_many_cards
 from app.enrolment.service import enrol
 from app.fields import EmployerId
 from app.ledger.wallet import Kind
@@ -11,29 +10,26 @@ from app.wallets.directory import cpf_taken
 from app.wallets.schemas import Enrolled
 from app.web.calls import AsEmployer
 from app.web.openapi import FAULTY_FILE, file_body, refusals
-
-_files = asyncio.Semaphore(2)
+from app.web.uploads import Upload
 
 router = APIRouter(prefix="/v1", tags=["Wallets"])
 
 
 @router.post(
     "/employers/{employer_id}/wallets/file",
-    responses=refusals(FAULTY_FILE, cpf_taken(), card_taken(), too_many_cards()),
+    responses=refusals(FAULTY_FILE, cpf_taken(), card_taken(), card_unusable(), too_many_cards()),
     openapi_extra=file_body("CPF;Nome;Matrícula;Cartão\n529.982.247-25;Exemplo;17;tok_demo_1\n"),
 )
 async def upload_enrolment_file(
     employer_id: EmployerId,
-    request: Request,
     call: AsEmployer,
+    file: Upload,
     dry_run: Annotated[bool, Query(description="Only check it.", examples=[False])] = False,
 ) -> Enrolled:
-    """For the employer. The body is a CSV or XLSX file with the columns CPF and name.
+    """For the employer. The body is a CSV, XLSX, XLS or ODS file with the columns CPF and name.
 
     A staff number becomes the wallet's `external_id`, and a `card_token` is registered. A CPF that
     has a wallet keeps it, so the file can be sent again. Any fault refuses the whole file.
     """
     await call.read_wallet(employer_id, Kind.EMPLOYER)
-    content = await request.body()
-    async with _files:
-        return await enrol(call.services, call.origin, call.caller, employer_id, content, dry_run)
+    return await enrol(call.services, call.origin, call.caller, employer_id, file, dry_run)

@@ -1,21 +1,23 @@
 """Turns HR's spreadsheet into employees and their cards."""
 
 import re
-from collections.abc import Callable
-from contextlib import suppress
-from typing import Any, NamedTuple
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 
 from app.fields import CardToken, ExternalId, Name
 from app.problems import CellFault
 from app.sheets import cells, people
-from app.sheets.reading import Sheet, unreadable
+from app.sheets.reading import Row, Sheet, open_sheet, unreadable
 
 MAX_ROWS = 100_000
+# Real names, staff numbers and tokens take about half of this in memory.
+MAX_TEXT_BYTES = 48 * 1024**2
 
-# What accents become when a file is in an old Mac's or DOS's encoding, or in a mix.
-_GARBLED = "(?-i:[\u2039\u203a\u2021\u2020\u02c6\u2030\u0192\u201e\u201a\xa1-\xa9\xb5\xc6])"
 _NO_TOKEN = r"^(sim|n[aã]o|yes|no|x|n/?[ad]|([0-9][ .-]?){13,19})$"
 _CARD = ("card token", "token", "card", "cartao", "token do cartao", "token cartao")
 _COLUMNS = {
@@ -42,54 +44,47 @@ class EnrolmentSheet(NamedTuple):
     titles: dict[str, str]
 
 
-def _as(field: Any, wanted: str, never: str, optional: bool = True) -> Callable[[cells.Cell], str]:
-    adapter = TypeAdapter[str](field)
+_NAMES, _EXTERNAL_IDS, _CARD_TOKENS = map(TypeAdapter[str], (Name, ExternalId, CardToken))
 
-    def read(cell: cells.Cell) -> str:
-        written = cells.identifier(cell)
-        with suppress(ValidationError):
-            if not re.search(never, written, re.IGNORECASE):
-                return "" if optional and not written else adapter.validate_python(written)
+
+def _valid(field: TypeAdapter[str], written: str, wanted: str) -> str:
+    try:
+        return field.validate_python(written)
+    except ValidationError:
+        raise ValueError(wanted) from None
+
+
+def _plain_text(most: int) -> str:
+    return f"may have at most {most} characters, and no control characters"
+
+
+def _name(cell: cells.Cell) -> str:
+    if not (written := cells.label(cell)):
+        raise ValueError("has no name")
+    if cells.is_garbled(written):
+        raise ValueError(f"has a sign that no name has, or {cells.SAVE_AS_UTF_8}")
+    return _valid(_NAMES, written, _plain_text(200))
+
+
+def _external_id(cell: cells.Cell) -> str:
+    written = cells.identifier(cell)
+    return written and _valid(_EXTERNAL_IDS, written, _plain_text(128))
+
+
+def _card_token(cell: cells.Cell) -> str:
+    written, wanted = cells.identifier(cell), "must be the processor's token, and no card number"
+    if re.search(_NO_TOKEN, written, re.IGNORECASE):
         raise ValueError(wanted)
+    return written and _valid(_CARD_TOKENS, written, wanted)
 
-    return read
+
+_READERS = {"CPF": cells.cpf, "name": _name, "external_id": _external_id, "card_token": _card_token}
 
 
-def read_enrolment_sheet(content: bytes) -> EnrolmentSheet:
-    sheet = Sheet(content, _COLUMNS, "CPF")
-    if "name" not in sheet.columns:
-        sheet.fault(sheet.header_row, None, "has no column of names")
-    for column in sheet.unknown:
-        if {"card", "cartao", "token"} & set(cells.words(sheet.title(column)).split()):
-            sheet.fault(
-                sheet.header_row, column, "name it card_token if it has cards, or remove it"
-            )
-    sheet.stop_on_faults()
-    readers = {
-        "CPF": cells.cpf,
-        "name": _as(
-            Name, "must be a name: if it looks right, save the file as CSV UTF-8", _GARBLED, False
-        ),
-        "external_id": _as(ExternalId, "may have at most 128 characters", "(?!)"),
-        "card_token": _as(
-            CardToken, "must be the processor's token, and no card number", _NO_TOKEN
-        ),
-    }
-    entries: list[Entry] = []
-    for row in sheet.rows():
-        if _is_remark(row[1]):
-            continue
-        values = [
-            sheet.read(row, sheet.columns[name], read) if name in sheet.columns else ""
-            for name, read in readers.items()
-        ]
-        # An external id goes into events, which carry no CPF.
-        if values[2] and re.sub("[^0-9]", "", values[2]).zfill(11) == values[0]:
-            values[2] = ""
-        if None not in values:
-            entries.append(Entry(row[0], *map(str, values)))
-        if len(entries) > MAX_ROWS:
-            raise unreadable(f"A file may enrol at most {MAX_ROWS} employees.")
+def read_enrolment_sheet(file: Path) -> EnrolmentSheet:
+    with open_sheet(file, _COLUMNS, "CPF") as sheet:
+        _check_header(sheet)
+        entries = list(_entries(sheet))
     _check_repeats(sheet, entries)
     if not entries and not sheet.faults:
         raise unreadable("The file has no employees.")
@@ -97,25 +92,61 @@ def read_enrolment_sheet(content: bytes) -> EnrolmentSheet:
     return EnrolmentSheet(entries, sheet.faults, titles)
 
 
-def _is_remark(row: list[cells.Cell]) -> bool:
+def _check_header(sheet: Sheet) -> None:
+    if "name" not in sheet.columns:
+        sheet.fault(sheet.header_row, None, "has no column of names")
+    for column in sheet.unknown_columns():
+        title = sheet.title(column)
+        if {"card", "cartao", "token"} & set(cells.words(title).split()):
+            sheet.refuse_column(column, "name it card_token if it has cards, or remove it")
+        # It could be the cards or the staff numbers. Mac Roman's í is read as an apostrophe.
+        elif cells.is_garbled(title) or "r\u2019c" in title:
+            sheet.refuse_column(column, cells.SAVE_AS_UTF_8)
+    sheet.must_be_visible(c for name, c in sheet.columns.items() if name == "card_token")
+    sheet.stop_on_faults()
+
+
+def _entries(sheet: Sheet) -> Iterator[Entry]:
+    count = size = 0
+    for row in sheet.rows(sheet.columns["CPF"], cells.is_cpf):
+        if _is_remark(row):
+            continue
+        sheet.take(row)
+        values = [
+            sheet.read(row, sheet.columns[name], read) if name in sheet.columns else ""
+            for name, read in _READERS.items()
+        ]
+        # A staff number that is the CPF would only be one more copy of it.
+        if values[2] and re.sub("[^0-9]", "", values[2]).zfill(11) == values[0]:
+            values[2] = ""
+        if None not in values:
+            count, size = count + 1, size + sum(map(sys.getsizeof, values[1:]))
+            yield Entry(row.number, *map(str, values))
+        if count > MAX_ROWS:
+            raise unreadable(f"A file may enrol at most {MAX_ROWS} employees.")
+        if size > MAX_TEXT_BYTES:
+            raise unreadable("The file's names and ids are too long in all. Split it.")
+
+
+def _is_remark(row: Row) -> bool:
     """A count or a dated footer. A lone name is an employee who lacks a CPF."""
-    if any(map(cells.has_cpf, row)):
+    first, *rest = (cell for cell in row.cells if cell != "")
+    if any(map(cells.has_cpf, {first, *rest})):
         return False
-    first, *rest = (cell for cell in row if cell != "")
     is_dated = not rest and re.search("[a-z] .*[0-9]", cells.words(first))
     return cells.says_total(first) or bool(is_dated)
 
 
 def _check_repeats(sheet: Sheet, entries: list[Entry]) -> None:
-    seen: dict[tuple[str, str], Entry] = {}
+    seen: defaultdict[str, dict[str, Entry]] = defaultdict(dict)
     for entry in entries:
-        first = seen.setdefault(("CPF", entry.cpf), entry)
+        first = seen["CPF"].setdefault(entry.cpf, entry)
         if (first.name, first.external_id) != (entry.name, entry.external_id):
             message = f"row {first.row} has this CPF, with another name or staff number"
             sheet.fault(entry.row, sheet.columns["CPF"], message)
         for column in ("external_id", "card_token"):
             if value := getattr(entry, column):
-                first = seen.setdefault((column, value), entry)
+                first = seen[column].setdefault(value, entry)
                 if first.cpf != entry.cpf:
                     message = f"row {first.row} has this too, with another CPF"
                     sheet.fault(entry.row, sheet.columns[column], message)

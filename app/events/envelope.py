@@ -10,6 +10,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType, json
 
 from app.ledger.events import NO_HASH, Event
 from app.ledger.ids import EMPLOYER, WALLET, transaction_id
+from app.ledger.pseudonyms import WITHHELD
 
 CONTENT_TYPE = "application/cloudevents+json"
 
@@ -109,8 +110,8 @@ def wrap(events: list[Event], source: str) -> list[CloudEvent]:
                 merchant_name=event.merchant_name,
                 reason=event.reason,
                 expires_at=event.expires_at and event.expires_at.astimezone(UTC),
-                details=event.details,
-                actor="withheld" if _has_a_cpf(event.actor) else event.actor,
+                details=public_details(event.details),
+                actor=_actor(event),
                 correlation_id=event.correlation_id,
                 program_version=event.program_version,
                 hash=(event.hash or "").removeprefix(NO_HASH),
@@ -120,8 +121,21 @@ def wrap(events: list[Event], source: str) -> list[CloudEvent]:
     ]
 
 
+def public_details(details: dict[str, Any] | None) -> dict[str, Any] | None:
+    """Without a purchase's positions, which have a part of the hash of the card's token."""
+    if not details or "positions" not in details:
+        return details
+    return {key: value for key, value in details.items() if key != "positions"} or None
+
+
+def _actor(event: Event) -> str:
+    """Neither the CPF that an old event may have, nor the pseudonym that a new one has for it."""
+    is_a_person = f"{WITHHELD}-" in event.actor or _has_a_cpf(event.actor)
+    return WITHHELD if is_a_person else event.actor
+
+
 def _external_id(event: Event) -> str | None:
-    """Many employers know their people by CPF, and so name a wallet with it."""
+    """An old event has its wallet's external id, which many employers make of the CPF."""
     if event.type == "wallet_opened" and _has_a_cpf(event.external_id or ""):
         return None
     return event.external_id

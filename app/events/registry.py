@@ -19,7 +19,7 @@ SILENCE = timedelta(seconds=3)
 _REGISTRATION_LOCK = 0xB0155
 
 REGISTERED = select(sinks).where(sinks.c.removed_at.is_(None)).order_by(sinks.c.sink)
-IS_RUNNING = relays.c.seen_at > func.now() - SILENCE
+IS_RUNNING = relays.c.seen_at.between(func.now() - SILENCE, func.now() + SILENCE)
 
 log = structlog.get_logger()
 

@@ -22,6 +22,9 @@ LEASE = timedelta(seconds=5)
 PAGES_AT_ONCE = 2
 PAGES_PER_LOOK = 20
 
+# A time far beyond any lease came from a clock that was ahead.
+_IS_DUE = (pages.due_at <= func.now()) | (pages.due_at > func.now() + 6 * LEASE)
+
 log = structlog.get_logger()
 
 
@@ -29,7 +32,7 @@ async def credit_due_pages(services: Services) -> bool:
     """Returns whether there was anything to do."""
     due = await services.database.run(
         select(pages.wallet_id, pages.order_id, pages.first_item)
-        .where(pages.credited_at.is_(None), pages.due_at <= func.now())
+        .where(pages.credited_at.is_(None), _IS_DUE)
         .order_by(pages.due_at, pages.first_item)
         .limit(PAGES_PER_LOOK)
     )
@@ -40,7 +43,7 @@ async def credit_due_pages(services: Services) -> bool:
 async def _credit_page(services: Services, page: AnyRow) -> None:
     unfinished = update(funding_pages).where(_is_unfinished(page))
     leased = await services.database.run(
-        unfinished.where(pages.due_at <= func.now(), SAME_ORDER, orders.wallet_id == page.wallet_id)
+        unfinished.where(_IS_DUE, SAME_ORDER, orders.wallet_id == page.wallet_id)
         .values(due_at=func.now() + LEASE)
         .returning(orders.actor, orders.correlation_id, orders.created_at)
         .returning(pages.wallet_ids, pages.pockets, pages.amounts)

@@ -1,7 +1,7 @@
 from typing import Annotated, Any
 from uuid import UUID
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Query, Response
 from sqlalchemy import tuple_
 
 from app.fields import EmployerId, ExternalId, Instant, OrderId, Page
@@ -9,16 +9,24 @@ from app.funding import service
 from app.funding.queries import as_order, orders, orders_of
 from app.funding.rules import insufficient_funds
 from app.funding.schemas import DryRun, NewOrder, Order, OrderAccepted
-from app.ledger.accounts import PREFUNDED, balance_of
-from app.ledger.commands import Answer
 from app.ledger.wallet import Kind
 from app.problems import bad_field, not_found
 from app.web.calls import AsEmployer, AsEmployerOrAuditor
 from app.web.openapi import FAULTY_FILE, file_body, idempotent, json_body
 from app.web.paging import Paging
 from app.web.responses import respond
+from app.web.uploads import LargeJson, Upload
 
 _OrderKey: Any = tuple[Instant, UUID]
+_IsDryRun = Annotated[
+    bool,
+    Query(
+        description="Changes nothing, and uses up no id. A refusal is the real run's.",
+        examples=[False],
+    ),
+]
+_DRY_RUN: dict[int | str, dict[str, Any]] = {200: {"model": DryRun}}
+_INSUFFICIENT_FUNDS = insufficient_funds(total=80_000, available=0)
 
 router = APIRouter(prefix="/v1/employers/{employer_id}/funding-orders", tags=["Funding"])
 
@@ -27,58 +35,48 @@ router = APIRouter(prefix="/v1/employers/{employer_id}/funding-orders", tags=["F
     "",
     status_code=202,
     response_model=OrderAccepted,
-    responses=idempotent(insufficient_funds()),
+    responses={**_DRY_RUN, **idempotent(_INSUFFICIENT_FUNDS)},
     openapi_extra=json_body(NewOrder),
 )
 async def create_funding_order(
-    employer_id: EmployerId, request: Request, call: AsEmployer
+    employer_id: EmployerId, call: AsEmployer, content: LargeJson, dry_run: _IsDryRun = False
 ) -> Response:
     """For the employer. The order is checked whole, and one faulty item refuses all of it.
 
     Its total is reserved at once. The worker then credits each item exactly once.
     """
-    call.caller.must_own("employer", employer_id)
-    content = await request.body()
-    return respond(await service.place_json_order(call.services, call.origin, employer_id, content))
+    return respond(
+        await service.place_json_order(call.services, call.origin, employer_id, content, dry_run)
+    )
 
 
 @router.post(
     "/file",
     status_code=202,
     response_model=OrderAccepted,
-    responses={200: {"model": DryRun}, **idempotent(insufficient_funds(), FAULTY_FILE)},
+    responses={**_DRY_RUN, **idempotent(_INSUFFICIENT_FUNDS, FAULTY_FILE)},
     openapi_extra=file_body("CPF;Refeição\n529.982.247-25;800,00\n"),
 )
 async def upload_funding_file(
     employer_id: EmployerId,
-    request: Request,
     call: AsEmployer,
+    file: Upload,
     external_id: Annotated[ExternalId | None, Query(description="A dry run needs none.")] = None,
-    dry_run: Annotated[bool, Query(description="Only check it.", examples=[False])] = False,
+    dry_run: _IsDryRun = False,
 ) -> Response:
-    """For the employer. The body is a CSV or XLSX file, with amounts in reais.
+    """For the employer. The body is a CSV, XLSX, XLS or ODS file, with amounts in reais.
 
     It has a CPF column, and either a column for each pocket or `pocket` and `amount` columns.
     Any fault refuses the whole file, and each is listed with its row and column.
     """
-    employer = await call.read_wallet(employer_id, Kind.EMPLOYER)
-    if not (dry_run or external_id):
-        raise bad_field("external_id", "Field required")
-    async with service.large_orders:
-        draft, sheet = await service.draft_file(call.services, employer_id, await request.body())
-        if external_id and not dry_run:
-            return respond(
-                await service.place(call.services, call.origin, employer_id, external_id, draft)
-            )
-    totals = DryRun(
-        total=draft.total,
-        pockets=sheet.pockets,
-        employees=sheet.employees,
-        credits=sheet.credits,
-        available=balance_of(employer.balances, PREFUNDED),
-        digest=draft.content.hexdigest(),
+    if external_id and "dry_run=" in external_id:
+        raise bad_field("external_id", "has another parameter in it: join parameters with &")
+    await call.read_wallet(employer_id, Kind.EMPLOYER)
+    return respond(
+        await service.place_file(
+            call.services, call.origin, employer_id, file, external_id, dry_run
+        )
     )
-    return respond(Answer.of(200, totals))
 
 
 @router.get("")

@@ -1,6 +1,6 @@
 """Money passes from an employer to its employees in two steps, through the order's account."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from datetime import datetime
 from hashlib import sha256
 from typing import Any, NamedTuple
@@ -18,8 +18,11 @@ from app.ledger.keeping import keeping
 from app.ledger.program import Program
 from app.ledger.wallet import Kind, Wallet
 from app.problems import MAX_FAULTS, Fault, RefusedError, malformed
+from app.sheets.cells import reais
 
 PAGE_ITEMS = 500
+# About 2 MB of pages.
+BULKY_CREDITS = 40_000
 STRANGER = "not an employee of this employer"
 COVER = "cover"
 # What employees were credited, and their employers' prefunded money could not pay.
@@ -35,20 +38,28 @@ class Share(NamedTuple):
     name: str | UUID | None
 
 
+def _array_element(pocket: str) -> str:
+    """Only one name needs quotation marks, which would add megabytes to a large order."""
+    return '"null"' if pocket == "null" else pocket
+
+
 class Draft:
     """An order's items, packed a page at a time, so that a large one is quick to commit."""
 
     def __init__(self) -> None:
         self.pages: list[dict[str, Any]] = []
         self.total = 0
+        self.pockets: Counter[str] = Counter()
+        self.credits = 0
+        self.employees = 0
         self.content = sha256()
-        self._count = 0
         self._strangers: list[tuple[int, str]] = []
         self._items_by_pocket: defaultdict[str, list[int]] = defaultdict(list)
 
     def add_page(self, shares: list[Share]) -> None:
-        for index, share in enumerate(shares, self._count):
+        for index, share in enumerate(shares, self.credits):
             self.content.update(f"{share.name} {share.pocket} {share.amount}\n".encode())
+            self.pockets[share.pocket] += share.amount
             if share.wallet_id is None and len(self._strangers) < MAX_FAULTS:
                 self._strangers.append((index, share.named_by))
             if len(items := self._items_by_pocket[share.pocket]) < MAX_FAULTS:
@@ -56,15 +67,15 @@ class Draft:
         wallet_ids, pockets, amounts, *_ = zip(*shares, strict=True)
         self.pages.append(
             {
-                "first_item": self._count,
+                "first_item": self.credits,
                 "total": sum(amounts),
                 # PostgreSQL reads an array's own spelling far faster than a JSON list.
                 "wallet_ids": f"{{{','.join(one.hex for one in wallet_ids if one)}}}",
-                "pockets": '{"' + '","'.join(pockets) + '"}',
+                "pockets": f"{{{','.join(map(_array_element, pockets))}}}",
                 "amounts": f"{{{','.join(map(str, amounts))}}}",
             }
         )
-        self._count += len(shares)
+        self.credits += len(shares)
         self.total += sum(amounts)
 
     @property
@@ -83,10 +94,9 @@ class Draft:
         return faults
 
 
-def insufficient_funds() -> RefusedError:
-    return RefusedError(
-        422, "insufficient_funds", "The order's total is more than the employer's prefunded money."
-    )
+def insufficient_funds(total: int, available: int) -> RefusedError:
+    detail = f"The order's total is {reais(total)}, and the employer had {reais(available)}."
+    return RefusedError(422, "insufficient_funds", detail)
 
 
 class Cover(msgspec.Struct):
@@ -120,18 +130,27 @@ class PlaceOrder(Command, kw_only=True):
     external_id: str
     draft: Draft
 
+    @property
+    def is_bulky(self) -> bool:
+        return self.draft.credits >= BULKY_CREDITS
+
+    def keys_to_look_up(self, taken_for_new: bool) -> list[tuple[str, str]]:
+        """A wrong guess would send all of the order's pages for nothing."""
+        return super().keys_to_look_up(taken_for_new=False)
+
     def decide_on(
         self, stored: msgspec.Raw | None, wallet: Wallet, program: Program, now: datetime
     ) -> Decision:
         total, cover = self.draft.total, Cover.of(stored)
         if faults := self.draft.faults(program):
             raise malformed(faults)
-        if total > wallet.balance(PREFUNDED) + cover.charged:
+        if total > (available := wallet.balance(PREFUNDED) + cover.charged):
+            refusal = insufficient_funds(total, available)
             if stored:
                 # The id must stay free: under another, the credits that survived are paid twice.
-                raise insufficient_funds()
+                raise refusal
             decline = Fact(type="decline", reason="insufficient_funds", amount=total)
-            return Decision(Answer.refusing(insufficient_funds()), decline)
+            return Decision(Answer.refusing(refusal), decline)
 
         order_id = ORDER.derive(wallet.wallet_id, self.external_id)
         key = {"wallet_id": wallet.wallet_id, "order_id": order_id}
@@ -147,6 +166,15 @@ class PlaceOrder(Command, kw_only=True):
             "funding_pages": [{**key, **page, "due_at": now} for page in self.draft.pages],
         }
         return decision
+
+
+class TryOrder(PlaceOrder, kw_only=True):
+    """A dry run: the same decision, of which only the answer is kept."""
+
+    def decide_on(
+        self, stored: msgspec.Raw | None, wallet: Wallet, program: Program, now: datetime
+    ) -> Decision:
+        return Decision(super().decide_on(stored, wallet, program, now).answer)
 
 
 class Credit(Command, kw_only=True):

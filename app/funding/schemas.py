@@ -45,6 +45,8 @@ class OrderAccepted(BaseModel):
 
 
 class DryRun(BaseModel):
+    """The real run would be accepted. If it would be refused, so is the dry run."""
+
     total: Centavos
     pockets: dict[Pocket, Centavos] = Field(examples=[{"meal": 3590}])
     employees: int = Field(examples=[1])
@@ -52,6 +54,11 @@ class DryRun(BaseModel):
     available: Centavos = Field(description="The employer's prefunded centavos.")
     digest: str = Field(
         description="The same for any file with the same credits.", examples=["5d1c" * 16]
+    )
+    replayed: bool = Field(
+        False,
+        description="The id already has this order, so the real run would credit nobody again.",
+        examples=[False],
     )
 
 

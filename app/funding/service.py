@@ -1,25 +1,24 @@
-import asyncio
 from collections.abc import AsyncIterator, Sequence
-from contextlib import nullcontext
+from pathlib import Path
 from uuid import UUID
+
+from sqlalchemy import select
 
 from app.fields import MAX_AMOUNT
 from app.funding.reading import read_order
-from app.funding.rules import PAGE_ITEMS, STRANGER, Cover, Draft, PlaceOrder, Share
-from app.funding.schemas import Item, NewOrder
-from app.funding.sheet import FundingSheet, read_funding_sheet, unpack
+from app.funding.rules import PAGE_ITEMS, STRANGER, Cover, Draft, PlaceOrder, Share, TryOrder
+from app.funding.schemas import DryRun, Item, NewOrder
+from app.funding.sheet import read_funding_sheet, unpack
+from app.ledger.accounts import PREFUNDED, balance_of
 from app.ledger.commands import Answer, Origin, Request
 from app.ledger.ids import ORDER
-from app.problems import MAX_CELL_FAULTS, cell_fault, faulty_file
+from app.ledger.tables import wallets
+from app.problems import MAX_CELL_FAULTS, bad_field, cell_fault, faulty_file
 from app.services import Services
 from app.sheets.apart import read_apart
 from app.wallets.queries import employees, named
 
 SECONDS_PER_PAGE = 0.1
-LARGE_ORDER_BYTES = 1024 * 1024
-
-# Parsed, an order takes several times its size, so large ones and files take turns.
-large_orders = asyncio.Semaphore(1)
 
 
 async def place_order(
@@ -30,24 +29,68 @@ async def place_order(
             yield order.items[first : first + PAGE_ITEMS]
 
     draft = await _draft(services, employer_id, slices())
-    return await place(services, origin, employer_id, order.external_id, draft)
+    return await _submit(services, origin, employer_id, order.external_id, draft, dry_run=False)
 
 
 async def place_json_order(
-    services: Services, origin: Origin, employer_id: UUID, content: bytes
+    services: Services, origin: Origin, employer_id: UUID, content: bytes, dry_run: bool
 ) -> Answer:
-    async with large_orders if len(content) > LARGE_ORDER_BYTES else nullcontext():
-        external_id, slices = read_order(content)
-        draft = await _draft(services, employer_id, slices)
-        return await place(services, origin, employer_id, external_id, draft)
+    external_id, slices = read_order(content)
+    draft = await _draft(services, employer_id, slices)
+    return await _submit(services, origin, employer_id, external_id, draft, dry_run)
 
 
-async def draft_file(
-    services: Services, employer_id: UUID, content: bytes
-) -> tuple[Draft, FundingSheet]:
+async def place_file(
+    services: Services,
+    origin: Origin,
+    employer_id: UUID,
+    file: Path,
+    external_id: str | None,
+    dry_run: bool,
+) -> Answer:
+    if not (dry_run or external_id):
+        raise bad_field("external_id", "Field required")
+    draft = await _draft_file(services, employer_id, file)
+    return await _submit(services, origin, employer_id, external_id, draft, dry_run)
+
+
+async def _submit(
+    services: Services,
+    origin: Origin,
+    employer_id: UUID,
+    external_id: str | None,
+    draft: Draft,
+    dry_run: bool,
+) -> Answer:
+    """A dry run with no id is decided as if it had a new one."""
+    command = (TryOrder if dry_run else PlaceOrder)(
+        wallet_id=employer_id, origin=origin, external_id=external_id or "", draft=draft
+    )
+    if external_id:
+        command.request = Request("funding_order", external_id, draft.fingerprint)
+        command.subject = Cover.subject(ORDER.derive(employer_id, external_id))
+    answer = await services.ledger.submit(command, len(draft.pages) * SECONDS_PER_PAGE)
+    if not dry_run or answer.status >= 400:
+        return answer
+    query = select(wallets.c.balances).where(wallets.c.wallet_id == employer_id)
+    [employer] = await services.database.read_shard(employer_id, employer_id, query)
+    totals = DryRun(
+        total=draft.total,
+        pockets=dict(sorted(draft.pockets.items())),
+        employees=draft.employees,
+        credits=draft.credits,
+        available=balance_of(employer.balances, PREFUNDED),
+        digest=draft.content.hexdigest(),
+        replayed=answer.replayed,
+    )
+    return Answer(200, totals.model_dump_json(), answer.replayed)
+
+
+async def _draft_file(services: Services, employer_id: UUID, file: Path) -> Draft:
     program = await services.ledger.recent_program(employer_id)
-    sheet = await read_apart(read_funding_sheet, content, program.pocket_names)
+    sheet = await read_apart(read_funding_sheet, file, program.pocket_names)
     draft, strangers = Draft(), set[int]()
+    draft.employees = sheet.employees
     while sheet.slices:
         # Each is let go as its page is made, so that a large file is not held twice.
         lines = unpack(sheet.slices.pop(0))
@@ -62,27 +105,16 @@ async def draft_file(
         faults.append(cell_fault(None, None, "The total is more than the largest amount."))
     if faults:
         raise faulty_file(faults)
-    return draft, sheet
-
-
-async def place(
-    services: Services, origin: Origin, employer_id: UUID, external_id: str, draft: Draft
-) -> Answer:
-    command = PlaceOrder(
-        wallet_id=employer_id,
-        origin=origin,
-        request=Request("funding_order", external_id, draft.fingerprint),
-        subject=Cover.subject(ORDER.derive(employer_id, external_id)),
-        external_id=external_id,
-        draft=draft,
-    )
-    return await services.ledger.submit(command, len(draft.pages) * SECONDS_PER_PAGE)
+    return draft
 
 
 async def _draft(services: Services, employer_id: UUID, slices: AsyncIterator[list[Item]]) -> Draft:
-    draft = Draft()
+    draft, credited = Draft(), set[UUID | None]()
     async for items in slices:
-        draft.add_page(await _shares(services, employer_id, items))
+        shares = await _shares(services, employer_id, items)
+        credited.update(share.wallet_id for share in shares)
+        draft.add_page(shares)
+    draft.employees = len(credited)
     return draft
 
 

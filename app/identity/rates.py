@@ -42,20 +42,20 @@ class Allowance:
         if not left < self._rate:
             left = self._rate
         if left < 1:
-            self._note_refusal(now)
+            self.note_refusal(self._rate)
             return False
         self._left, self._counted_at = left - 1, now
         return True
 
-    def _note_refusal(self, now: float) -> None:
+    def note_refusal(self, limit: float | str) -> None:
         self._refusals.inc()
         # A line for each would crowd other clients' decisions out of the log.
-        if now - self._logged_at > LOG_SECONDS:
+        if (now := monotonic()) - self._logged_at > LOG_SECONDS:
             self._logged_at = now
             caller = self._caller
             # A cardholder's or an employer's subject could name a person.
             client = str(caller.own_wallet or caller.sub)
-            log.warning("rate_limited", role=caller.role.value, client=client, limit=self._rate)
+            log.warning("rate_limited", role=caller.role.value, client=client, limit=limit)
 
 
 class Allowances:

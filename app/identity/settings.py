@@ -52,6 +52,8 @@ class RotationSettings(Environment):
 
 
 class RateSettings(Environment):
+    # Of a process's time, for each cardholder and each employer.
+    tenant_share: float = Field(0.1, ge=0.01, le=1)
     # By `role` or `role:subject`. None is no limit.
     rate_limits: Annotated[dict[str, int | None], NoDecode] = Field(default_factory=dict)
 

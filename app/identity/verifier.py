@@ -14,6 +14,7 @@ from app.identity.certificates import ClientCertificates
 from app.identity.keys import ALGORITHMS, KeySet
 from app.identity.rates import Allowance, Allowances
 from app.identity.settings import RateSettings, TlsSettings
+from app.identity.shares import Shares
 from app.problems import certificate_required, unauthenticated
 from app.settings import VerifierSettings
 
@@ -29,9 +30,10 @@ class Bearer:
         self, caller: Caller, allowance: Allowance, certificates: ClientCertificates
     ) -> None:
         self.caller = caller
+        self.tenant = caller.own_wallet
         self.expires = caller.exp
         self._thumbprint = caller.cnf.thumbprint if caller.cnf else None
-        self._allowance = allowance
+        self.allowance = allowance
         self._certificates = certificates
 
     def admit(self, scope: Mapping[str, Any], headers: dict[bytes, bytes]) -> bool:
@@ -39,7 +41,7 @@ class Bearer:
         # First, so that a stolen token can't spend its owner's allowance.
         if self._thumbprint:
             self._certificates.check(self._thumbprint, scope, headers)
-        return self._allowance.take()
+        return self.allowance.take()
 
 
 class Verifier:
@@ -48,7 +50,9 @@ class Verifier:
         self._verified: FIFOCache[bytes, Bearer] = FIFOCache(REMEMBERED_TOKENS)
         self._keys = KeySet(settings, on_change=self._verified.clear)
         self._certificates = ClientCertificates(TlsSettings())
-        self._allowances = Allowances(RateSettings())
+        rates = RateSettings()
+        self._allowances = Allowances(rates)
+        self.shares = Shares(rates.tenant_share)
 
     def remembered(self, header: bytes) -> Bearer | None:
         try:

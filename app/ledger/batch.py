@@ -1,38 +1,25 @@
 """Decide: folds commands over the loaded state in memory, and collects the rows to commit."""
 
 from collections import defaultdict
-from datetime import UTC, datetime
+from datetime import datetime
+from functools import partial
 from typing import Any
-from uuid import UUID
 
 import msgspec
 from msgspec.structs import asdict, replace
 
+from app.cpfs import without_cpfs
 from app.ledger import accounts
 from app.ledger.commands import Answer, Command
 from app.ledger.events import HASH_VERSION, Event, Fact
 from app.ledger.program import Program
+from app.ledger.requests import NULL, NotLoadedError, StoredRequest
+from app.ledger.stamps import DECIDED_AT, EARLIEST, Clock
 from app.ledger.wallet import Wallet
 from app.problems import idempotency_conflict, not_found
 
-_NULL = msgspec.Raw(b"null")
-
 # The wallet's id is a number here, since a UUID is slow to hash.
 Key = tuple[int, str, str]
-
-
-class StoredRequest(msgspec.Struct, gc=False, omit_defaults=True):
-    """An id's first answer, the position that goes by that id, or both."""
-
-    wallet_id: UUID
-    scope: str
-    external_id: str
-    fingerprint: UUID | None = None
-    sequence: int | None = None
-    status: int | None = None
-    body: str | None = None
-    position: msgspec.Raw = _NULL
-    due_at: datetime | None = None
 
 
 class Loaded(msgspec.Struct):
@@ -42,11 +29,12 @@ class Loaded(msgspec.Struct):
     requests: list[StoredRequest]
     # Only if it is newer than ours.
     program: dict[str, Any] | None
+    sealed_before: datetime = EARLIEST
 
 
 class Batch:
     def __init__(self, loaded: Loaded, program: Program) -> None:
-        self._now = loaded.now.astimezone(UTC)
+        self._clock = Clock(loaded.now, loaded.sealed_before)
         self._program = program
         self._wallets = {wallet.wallet_id.int: wallet for wallet in loaded.wallets}
         self._requests = {(r.wallet_id.int, r.scope, r.external_id): r for r in loaded.requests}
@@ -72,29 +60,27 @@ class Batch:
 
     def decide(self, command: Command) -> Answer:
         """The answer holds only once the command's wallet is committed."""
-        request, subject = command.request, command.subject
+        request, find = command.request, partial(self._find, command)
         self.unrecorded_requests += request is not None
         wallet = self._wallet_of(command)
         if request:
-            key = (wallet.wallet_id.int, request.scope, request.external_id)
+            key = (wallet.wallet_id.int, request.scope, command.row_name(find))
             first = self._requests.get(key)
             if first and first.status:
-                if first.fingerprint != request.fingerprint:
+                if first.fingerprint != request.fingerprint and not command.restates(first):
                     raise idempotency_conflict()
                 return Answer(first.status, first.body or "", replayed=True)
-        kept = self._requests.get((wallet.wallet_id.int, *subject)) if subject else None
-        position = kept.position if kept and kept.position != _NULL else None
 
-        # Time never goes backwards within a wallet, even after a move to a slower clock.
-        now = self._now if self._now >= wallet.updated_at else wallet.updated_at.astimezone(UTC)
-        if command.not_before and command.not_before > now:
-            now = command.not_before.astimezone(UTC)
-        decision = command.decide_on(position, wallet, self._program, now)
+        now, stamp = self._clock.read(wallet.updated_at, command.not_before)
+        moment = stamp if command.needs_stamp else now
+        decision = command.decide_from(find, wallet, self._program, moment)
         answer, fact = decision.answer, decision.fact
         if fact is None:
             return answer
 
-        event = self._event(command, wallet, fact, now)
+        if now != stamp:
+            fact.details = {**(fact.details or {}), DECIDED_AT: now.isoformat()}
+        event = self._event(command, wallet, fact, stamp)
         wallet.apply(event, self._program)
         self.events.append(event)
         if trace := command.origin.traceparent:
@@ -106,15 +92,22 @@ class Batch:
             row = self._row_to_store(wallet, key)
             row.fingerprint, row.sequence = request.fingerprint, event.sequence
             row.status, row.body = answer.status, answer.body
-        if subject and decision.position:
-            row = self._row_to_store(wallet, (wallet.wallet_id.int, *subject))
-            row.position, row.due_at = msgspec.Raw(decision.position), decision.due_at
+        for scope, name, position, due_at in decision.positions:
+            row = self._row_to_store(wallet, (wallet.wallet_id.int, scope, name))
+            row.position, row.due_at = msgspec.Raw(position), due_at
         if decision.brief:
-            self.new_requests[key] = replace(row, body=decision.brief, position=_NULL)
+            self.new_requests[key] = replace(row, body=decision.brief, position=NULL)
         if decision.attachments:
             for table, rows in decision.attachments.items():
                 self.attachments[table] += rows
         return answer
+
+    def _find(self, command: Command, scope: str, name: str) -> StoredRequest | None:
+        row = self._requests.get((command.wallet_id.int, scope, name))
+        if row is None and not command.looks_up(scope, name):
+            command.more_keys += ((scope, name),)
+            raise NotLoadedError
+        return row
 
     def _row_to_store(self, wallet: Wallet, key: Key) -> StoredRequest:
         if (row := self._requests.get(key)) is None:
@@ -134,32 +127,37 @@ class Batch:
                 wallet_id=command.wallet_id,
                 kind=command.kind,
                 employer_id=command.employer_id,
-                updated_at=self._now,
+                updated_at=self._clock.now,
             )
         exists = wallet and (wallet.version or command.opens)
         if not wallet or not exists or command.kind not in (wallet.kind, None):
             raise not_found(command.kind.thing if command.kind else "wallet")
         return wallet
 
-    def _event(self, command: Command, wallet: Wallet, fact: Fact, now: datetime) -> Event:
+    def _event(self, command: Command, wallet: Wallet, fact: Fact, stamp: datetime) -> Event:
         columns = asdict(fact)
         legs = {account: amount for account, amount in columns.pop("legs").items() if amount}
+        # A sole trader's name often ends in their CPF, and staff may type one into a note.
+        if fact.merchant_name:
+            columns["merchant_name"] = without_cpfs(fact.merchant_name)
+        if fact.reason:
+            columns["reason"] = without_cpfs(fact.reason)
         if not wallet.version:
             columns["details"] = {**(fact.details or {}), "wallet_kind": wallet.kind}
-        scope, external_id, fingerprint = command.request or (None, None, None)
+        # The fingerprint stays out of the chain, since it may be a hash of CPFs.
+        scope, external_id, _ = command.request or (None, None, None)
         return Event(
             **columns,
             wallet_id=wallet.wallet_id,
             sequence=wallet.version + 1,
-            created_at=now,
+            created_at=stamp,
             employer_id=wallet.employer_id,
             program_version=self._program.version,
             hash_version=HASH_VERSION,
             actor=command.origin.actor,
             correlation_id=command.origin.correlation_id,
             scope=scope,
-            external_id=external_id,
-            fingerprint=fingerprint,
+            external_id=None if command.hides_external_id else external_id,
             balances=accounts.after(wallet.balances, legs),
             leg_accounts=list(legs),
             leg_amounts=list(legs.values()),

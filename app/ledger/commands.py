@@ -1,5 +1,6 @@
 """What features hand to the write path, and what they get back."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from hashlib import sha256
 from typing import Any, ClassVar, NamedTuple
@@ -11,6 +12,7 @@ from pydantic import BaseModel
 from app.fields import Posted
 from app.ledger.events import Fact
 from app.ledger.program import Program
+from app.ledger.requests import FindRow, StoredRequest, position_in
 from app.ledger.wallet import Kind, Wallet
 from app.problems import RefusedError
 
@@ -70,21 +72,31 @@ def posted(wallet: Wallet) -> Answer:
     return Answer.of(201, Posted(transaction_id=wallet.next_transaction_id))
 
 
+class NewPosition(NamedTuple):
+    scope: str
+    name: str
+    json: bytes
+    # When the worker should next look at it.
+    due_at: datetime | None
+
+
 class Decision(msgspec.Struct, gc=False):
     answer: Answer
     fact: Fact | None = None
     # Further rows of the same wallet, by table, to store with the event.
     attachments: dict[str, list[dict[str, Any]]] | None = None
-    # The subject's new position as JSON, and when the worker should next look at it.
-    position: bytes | None = None
-    due_at: datetime | None = None
-    # Stored in place of both answer and position. schema/sql/0002/01_briefs.sql reads it.
+    positions: Sequence[NewPosition] = ()
+    # Stored in place of both answer and position. The SQL function `whole_body` reads it.
     brief: str | None = None
 
 
 class Command(msgspec.Struct, kw_only=True):
     # Whether its answer vouches for no write, and so need not wait for a standby.
     only_reads: ClassVar[bool] = False
+    # Whether it decides at its event's stamp, even where that is ahead of the clock.
+    needs_stamp: ClassVar[bool] = False
+    # Whether its event leaves out the external id. A wallet can have only one such in a scope.
+    hides_external_id: ClassVar[bool] = False
 
     wallet_id: UUID
     # None for a wallet of any kind.
@@ -95,14 +107,37 @@ class Command(msgspec.Struct, kw_only=True):
     # Whether a wallet that does not exist yet is opened, and then for which employer.
     opens: bool = False
     employer_id: UUID | None = None
-    # The time of its cause in another wallet, whose node's clock may be ahead.
+    # The time of its cause in another wallet, whose node's clock may be a little ahead.
     not_before: datetime | None = None
+    # Further rows of `requests` that deciding needs. The write path adds any that are missing.
+    more_keys: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def is_bulky(self) -> bool:
+        """Whether its commit sends megabytes."""
+        return False
 
     def keys_to_look_up(self, taken_for_new: bool) -> list[tuple[str, str]]:
         """The rows of `requests` that deciding needs."""
         own = self.request and self.request[:2]
         keys = [own] if own and not taken_for_new else []
-        return [*keys, self.subject] if self.subject and self.subject != own else keys
+        if self.subject and self.subject != own:
+            keys.append(self.subject)
+        return [*keys, *self.more_keys] if self.more_keys else keys
+
+    def looks_up(self, scope: str, name: str) -> bool:
+        own = self.request
+        is_own = own and own.external_id == name and own.scope == scope
+        return is_own or (scope, name) in self.keys_to_look_up(taken_for_new=True)
+
+    def row_name(self, find: FindRow) -> str:
+        """The name of the row that has, or will have, the request's answer."""
+        assert self.request
+        return self.request.external_id
+
+    def restates(self, first: StoredRequest) -> bool:
+        """Whether this is a repeat of `first`, though its content differs."""
+        return False
 
     def decide(self, wallet: Wallet, program: Program, now: datetime) -> Decision:
         """Pure: no I/O, and no change to `wallet`. It may run more than once.
@@ -117,6 +152,13 @@ class Command(msgspec.Struct, kw_only=True):
     ) -> Decision:
         """A command with a subject has this instead of `decide`. `stored` is its position."""
         return self.decide(wallet, program, now)
+
+    def decide_from(
+        self, find: FindRow, wallet: Wallet, program: Program, now: datetime
+    ) -> Decision:
+        """A command that reads several positions has this instead."""
+        stored = position_in(find(*self.subject)) if self.subject else None
+        return self.decide_on(stored, wallet, program, now)
 
 
 class Find(Command):

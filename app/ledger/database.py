@@ -18,9 +18,11 @@ from sqlalchemy.exc import DBAPIError, InvalidatePoolError
 from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
 
 from app.ledger.calendar import Calendar
+from app.ledger.outages import explained
 from app.ledger.replicas import Mark, ReplicaError, Replicas, ReplicaSettings
 from app.ledger.replication import await_replicas
 from app.ledger.tables import AnyRow, archived_months
+from schema import NAMESPACE
 from sharding.batching import UnavailableError
 from sharding.commits import confirmed
 from sharding.router import CONNECTION_OPTIONS, Router
@@ -51,12 +53,12 @@ _BECOME_READER = sql.SQL(
 # The planner takes every wallet for a typical one, and would sort a long history to find one page.
 _IN_INDEX_ORDER = "DO $$ BEGIN SET LOCAL enable_sort = off; END $$"
 
-# Or a connection could go on reading a moved shard's old copy.
-_REFRESH = "SELECT refresh_placements()"
+# Or a connection could go on reading a moved shard's old copy. It fails on a newer schema.
+_BEGIN_WORK = f"SELECT {NAMESPACE}.begin_work()"
 # One backend on each node, which leaves room for purchases. Compiling for each shard never pays.
-FOR_LONG_QUERIES = """
+FOR_LONG_QUERIES = f"""
     DO $$ BEGIN
-        PERFORM refresh_placements();
+        PERFORM {NAMESPACE}.begin_work();
         SET LOCAL citus.max_adaptive_executor_pool_size = 1;
         SET LOCAL citus.propagate_set_commands = 'local';
         SET LOCAL jit = off;
@@ -146,7 +148,7 @@ class Database:
         node = self._router.shard_map.locate(wallet_id).node
         compiled = query.compile(self.engine.sync_engine)
         reader = self._become_reader(tenant, QUERY_SECONDS)
-        script = f"BEGIN; {_REFRESH}; {reader}; {_IN_INDEX_ORDER}; {compiled}; COMMIT"
+        script = f"BEGIN; {_BEGIN_WORK}; {reader}; {_IN_INDEX_ORDER}; {compiled}; COMMIT"
         try:
             await asyncio.wait_for(self._turns[node].acquire(), self._wait_seconds)
         except TimeoutError:
@@ -154,7 +156,8 @@ class Database:
         try:
             async with self._router.connection(node, QUERY_SECONDS + 1) as connection:
                 cursor = psycopg.AsyncClientCursor(connection, row_factory=namedtuple_row)
-                await cursor.execute(script, compiled.params)
+                with explained():
+                    await cursor.execute(script, compiled.params)
                 rows: list[Any] = await (await cursor.set_result(-2)).fetchall()
                 return rows
         finally:
@@ -193,8 +196,8 @@ class Database:
         async with self._router.guard() as guard, self.engine.connect() as connection:
             driver = guard.connection = (await connection.get_raw_connection()).driver_connection
             assert driver
-            with time_limit(driver, seconds), confirmed(driver):
+            with explained(), time_limit(driver, seconds), confirmed(driver):
                 async with connection.begin():
                     is_long = seconds >= REPORT_SECONDS
-                    await connection.exec_driver_sql(FOR_LONG_QUERIES if is_long else _REFRESH)
+                    await connection.exec_driver_sql(FOR_LONG_QUERIES if is_long else _BEGIN_WORK)
                     yield connection

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime
 from uuid import UUID
 
 import structlog
@@ -20,9 +21,11 @@ async def work_on_due(
     database: Database, scope: str, work: Callable[[UUID, Subject], Awaitable[object]]
 ) -> bool:
     """Returns whether any was done. `work` must be safe to repeat, since nothing is leased."""
+    # By both clocks, so that one wrong one releases no hold early.
+    now = func.least(func.now(), datetime.now(UTC))
     due = await database.run(
         select(requests.c.wallet_id, requests.c.external_id)
-        .where(requests.c.due_at <= func.now(), requests.c.scope == scope)
+        .where(requests.c.due_at <= now, requests.c.scope == scope)
         .order_by(requests.c.due_at)
         .limit(AT_ONCE)
     )

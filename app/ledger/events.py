@@ -8,6 +8,7 @@ from uuid import UUID
 import msgspec
 
 from app.ledger.accounts import Legs
+from app.ledger.stamps import DECIDED_AT
 
 HASH_VERSION = 1
 # Hashes are kept in PostgreSQL's spelling of bytea.
@@ -36,6 +37,30 @@ class Fact(Particulars, kw_only=True):
     legs: Legs = msgspec.field(default_factory=dict)
 
 
+class PastEvent(msgspec.Struct):
+    """What a rule is told of an event that it undoes."""
+
+    sequence: int
+    type: str
+    card_ref: UUID | None
+    external_id: str | None
+    original_external_id: str | None
+    amount: int | None
+    mcc: str | None
+    merchant_id: str | None
+    details: dict[str, Any] | None
+    leg_accounts: list[str]
+    leg_amounts: list[int]
+
+    @property
+    def legs(self) -> Legs:
+        return dict(zip(self.leg_accounts, self.leg_amounts, strict=True))
+
+    @property
+    def name(self) -> str:
+        return self.original_external_id or self.external_id or ""
+
+
 class Event(Particulars, kw_only=True):
     wallet_id: UUID
     sequence: int
@@ -50,6 +75,7 @@ class Event(Particulars, kw_only=True):
     employer_id: UUID | None = None
     scope: str | None = None
     external_id: str | None = None
+    # Only in events from before schema 0003.
     fingerprint: UUID | None = None
     hash: str | None = None
 
@@ -57,6 +83,12 @@ class Event(Particulars, kw_only=True):
     def purchase(self) -> str:
         """The external id that all messages about the same purchase name."""
         return self.original_external_id or self.external_id or ""
+
+    @property
+    def decided_at(self) -> datetime:
+        """The `now` that its rule saw. Limits, briefs and positions go by this."""
+        noted = self.details and self.details.get(DECIDED_AT)
+        return datetime.fromisoformat(noted) if noted else self.created_at
 
     def seal(self, previous_hash: str) -> str:
         """Version 1 hashes the previous hash and then every other column that is not null,

@@ -5,7 +5,10 @@ from uuid import UUID
 
 import msgspec
 from psycopg import AsyncConnection, AsyncRawCursor
+from psycopg.types.json import Json
 
+from app.ledger.outages import explained
+from schema import NAMESPACE
 from sharding.commits import confirmed
 
 Returned = TypeVar("Returned")
@@ -17,12 +20,13 @@ class SqlFunction(Generic[Returned]):
     def __init__(self, name: str, json_arguments: int, returns: type[Returned]) -> None:
         # Citus sends a call on to the owning node only if it is a bare SELECT like this.
         arguments = ", ".join(f"${n}" for n in range(1, json_arguments + 2))
-        self._query = f"SELECT {name}({arguments})".encode()
+        self._query = f"SELECT {NAMESPACE}.{name}({arguments})".encode()
         self._decode = msgspec.json.Decoder(returns).decode
 
     async def __call__(self, connection: AsyncConnection, route: UUID, *arguments: Any) -> Returned:
         cursor = AsyncRawCursor(connection)
-        with confirmed(connection):
-            await cursor.execute(self._query, [route, *(_encode(a).decode() for a in arguments)])
+        with explained(), confirmed(connection):
+            # As bytes, since text would be one more copy of an order's pages.
+            await cursor.execute(self._query, [route, *(Json(a, _encode) for a in arguments)])
         assert cursor.pgresult
         return self._decode(cursor.pgresult.get_value(0, 0) or b"null")

@@ -2,7 +2,7 @@ from datetime import datetime
 
 import msgspec
 
-from app.ledger.commands import Answer, Decision, Subject
+from app.ledger.commands import Answer, Decision, NewPosition, Subject
 from app.ledger.events import Fact
 
 
@@ -14,6 +14,8 @@ def keeping(
     due_at: datetime | None = None,
 ) -> Decision:
     """Stores a position, and notes it in the event, from which it can then be rebuilt."""
+    assert subject
     noted = {"subject": subject, "position": position} | ({"due_at": due_at} if due_at else {})
     fact.details = (fact.details or {}) | msgspec.to_builtins(noted)
-    return Decision(answer, fact, position=msgspec.json.encode(position), due_at=due_at)
+    kept = NewPosition(*subject, msgspec.json.encode(position), due_at)
+    return Decision(answer, fact, positions=[kept])

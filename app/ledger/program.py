@@ -37,7 +37,10 @@ class NamedPocket(Body):
 
 
 class Limits(Body):
-    """For each wallet. Days and months are those of the ledger's time zone. Null is no limit."""
+    """For each wallet. Days and months are those of the ledger's time zone.
+
+    Null sets no limit. In an employer's terms, the program's limit then holds.
+    """
 
     purchase_amount: Amount | None = None
     day_amount: Amount | None = None
@@ -83,7 +86,10 @@ class Fees(Body):
 
 
 class EmployerTerms(Body):
-    """What is not null replaces the program's own, for this employer's wallets."""
+    """For this employer's wallets. The fallback and each limit replace the program's own.
+
+    One that is left out or null stays the program's.
+    """
 
     fallback: Fallback | None = None
     limits: Limits | None = None
@@ -131,6 +137,11 @@ class Program:
         self._day = ""
         self._blocked_merchants = set(document.blocked_merchants)
         self._blocked_mccs = set(document.blocked_mccs)
+        self._limits = {
+            employer_id: document.limits.model_copy(update=own.model_dump(exclude_none=True))
+            for employer_id, terms in document.employers.items()
+            if (own := terms.limits)
+        }
         self.version = document.version
         self.pockets = tuple(named.pocket for named in document.pockets)
         self.pocket_names = {named.pocket: named.name for named in document.pockets}
@@ -155,8 +166,8 @@ class Program:
         return self._document.hold_seconds_by_mcc.get(mcc, self._document.hold_seconds)
 
     def limits(self, employer_id: UUID | None) -> Limits:
-        terms = self._terms(employer_id)
-        return terms.limits if terms and terms.limits else self._document.limits
+        own = self._limits.get(employer_id) if self._limits and employer_id else None
+        return own or self._document.limits
 
     def ways_to_pay(self, mcc: str, employer_id: UUID | None) -> list[list[str]]:
         """Each way is pockets in the order that they are drawn on. A purchase keeps to one way."""

@@ -7,6 +7,10 @@ import msgspec
 from app.ledger.accounts import pocket_of
 from app.ledger.events import Event
 from app.ledger.program import MAX_RECENT, Program
+from app.ledger.stamps import DECIDED_AT
+
+# Every write to a wallet reads them all. One that is dropped is summed from the events again.
+MAX_MERCHANTS = 50
 
 
 class Spent(NamedTuple):
@@ -33,29 +37,44 @@ class Spending(msgspec.Struct, omit_defaults=True):
     month_count: int = 0
     # Paid to merchants less what came back, by pocket: the most that a pocket may yet get back.
     paid_out: dict[str, int] = {}
+    # The same by merchant, for those that have refunded without naming a purchase.
+    paid_to: dict[str, dict[str, int]] = {}
     # Kept only while a fraud rule is on.
     recent: list[Recent] = []
 
     def on_day(self, day: str) -> tuple[int, int]:
-        return (self.day_amount, self.day_count) if day == self.day else (0, 0)
+        """For today. Counters of a later day are from a clock that was ahead, and so count too."""
+        return (self.day_amount, self.day_count) if day <= self.day else (0, 0)
 
     def in_month_of(self, day: str) -> tuple[int, int]:
-        return (self.month_amount, self.month_count) if day[:7] == self.day[:7] else (0, 0)
+        return (self.month_amount, self.month_count) if day[:7] <= self.day[:7] else (0, 0)
 
     def count(self, event: Event, program: Program) -> None:
+        details, merchant_id = event.details, event.merchant_id or ""
+        if details and "paid_before" in details:
+            if len(self.paid_to) >= MAX_MERCHANTS:
+                self.paid_to.clear()
+            self.paid_to[merchant_id] = dict(details["paid_before"])
+        paid_here = self.paid_to.get(merchant_id)
         for account, amount in zip(event.leg_accounts, event.leg_amounts, strict=True):
             if pocket := pocket_of(account):
                 self.paid_out[pocket] = self.paid_out.get(pocket, 0) + amount
+                if paid_here is not None:
+                    paid_here[pocket] = paid_here.get(pocket, 0) + amount
 
-        if event.details:
-            changes = event.details.get("spent", ())
+        today = program.day_of(event.decided_at) if details and DECIDED_AT in details else None
+        if today:
+            # What a clock that was ahead counted on a later day was spent by now.
+            self.day = min(self.day, today)
+        if details and details.keys() != {DECIDED_AT}:
+            changes = details.get("spent", ())
         elif event.type == "purchase":
             # The usual purchase is stored with no details, since its columns say it all.
-            changes = [(program.day_of(event.created_at), event.amount, 1)]
+            changes = [(program.day_of(event.decided_at), event.amount, 1)]
         else:
             return
         for day, amount, purchases in changes:
-            self._add(day, amount, purchases)
+            self._add(min(day, today or day), amount, purchases)
             if purchases and (program.fraud_seconds or self.recent):
                 self._remember(event, purchases > 0, program.fraud_seconds)
 
@@ -72,8 +91,11 @@ class Spending(msgspec.Struct, omit_defaults=True):
 
     def _remember(self, event: Event, began: bool, seconds: int) -> None:
         """A purchase that was reversed is forgotten, so that the till can try it again."""
-        now, purchase = event.created_at.timestamp(), event.purchase
-        self.recent = [r for r in self.recent if r.at > now - seconds and r.purchase != purchase]
+        now = event.decided_at.timestamp()
+        purchase = (event.details or {}).get("purchase_row", event.purchase)
+        self.recent = [
+            r for r in self.recent if now - seconds < r.at <= now and r.purchase != purchase
+        ]
         if began and seconds:
             self.recent.append(Recent(now, purchase, event.merchant_id or "", event.amount or 0))
             del self.recent[:-MAX_RECENT]

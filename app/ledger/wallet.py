@@ -34,6 +34,18 @@ class CardStatus(StrEnum):
     CANCELLED = "cancelled"
 
 
+class Restriction(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Why a card that is not cancelled can't be used."""
+
+    # The highest role that has blocked it.
+    blocked_by: str | None = None
+    # Whether it still waits for the cardholder or an admin to activate it.
+    inactive: bool = False
+
+
+CardState = CardStatus | Restriction
+
+
 class Wallet(msgspec.Struct, kw_only=True):
     wallet_id: UUID
     kind: Kind
@@ -44,7 +56,7 @@ class Wallet(msgspec.Struct, kw_only=True):
     # The version that the database has, and that a commit must still find there.
     stored_version: int = 0
     balances: dict[str, int] = {}
-    cards: dict[UUID, CardStatus] = {}
+    cards: dict[UUID, CardState] = {}
     last_hash: str = NO_HASH
     spending: Spending = msgspec.field(default_factory=Spending)
     suspense: Suspense | None = None
@@ -86,5 +98,7 @@ class Wallet(msgspec.Struct, kw_only=True):
             self.suspense = suspense_after(self.suspense, event)
         if details := event.details:
             if event.card_ref and "card_status" in details:
-                self.cards[event.card_ref] = details["card_status"]
+                restriction = msgspec.convert(details, Restriction)
+                is_plain = restriction == Restriction()
+                self.cards[event.card_ref] = details["card_status"] if is_plain else restriction
             self.name = details.get("name", self.name)

@@ -16,6 +16,7 @@ from app.ledger.functions import SqlFunction
 from app.ledger.ids import WALLET
 from app.ledger.program import Program, ProgramVersion
 from app.ledger.replication import await_replicas
+from app.ledger.requests import NotLoadedError
 from app.problems import RefusedError
 from app.telemetry.batches import LOCK_WAITS, LOST_RACES, batch_begins
 from app.telemetry.tracing import spans
@@ -67,6 +68,14 @@ class WritePath:
                 if is_transient(error) and not connection.broken:
                     raise BlockedError(None) from None
                 raise
+        try:
+            await self._finish(connection, jobs, width)
+        finally:
+            if width and any(job.item.is_bulky for job in jobs):
+                # libpq never shrinks a connection's buffer, so each would keep its largest commit.
+                await connection.close()
+
+    async def _finish(self, connection: AsyncConnection, jobs: list[Write], width: Width) -> None:
         traced = batch_begins(jobs)
         if width == Width.KEY:
             # With the lock held it can't lose again, so even the hottest wallet finishes.
@@ -95,14 +104,18 @@ class WritePath:
 
         With `guess`, each request's id is taken for new. Storing its answer then proves that.
         """
-        with spans("load", traced, batch_size=len(jobs)):
-            batch = await self._load(connection, jobs, guess)
         outcomes: Outcomes = []
-        for job in jobs:
-            try:
-                outcomes.append((job, batch.decide(job.item)))
-            except Exception as error:
-                outcomes.append((job, error))
+        while len(outcomes) < len(jobs):
+            with spans("load", traced, batch_size=len(jobs)):
+                batch = await self._load(connection, jobs, guess)
+            outcomes.clear()
+            for job in jobs:
+                try:
+                    outcomes.append((job, batch.decide(job.item)))
+                except NotLoadedError:
+                    continue
+                except Exception as error:
+                    outcomes.append((job, error))
 
         lost: set[UUID] | None = set()
         if batch.unrecorded_requests:

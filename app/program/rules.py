@@ -7,6 +7,11 @@ def pocket_in_use(pocket: str) -> RefusedError:
     return RefusedError(409, "pocket_in_use", detail)
 
 
+def version_conflict(current: int) -> RefusedError:
+    detail = f"The program is now at version {current}. Read it, and make your change again."
+    return RefusedError(409, "version_conflict", detail)
+
+
 def check_program(document: ProgramDocument) -> None:
     pockets = [named.pocket for named in document.pockets]
     faults = []

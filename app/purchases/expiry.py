@@ -5,8 +5,8 @@ from uuid import UUID
 from app.ledger.commands import WORKER, Subject
 from app.ledger.due import work_on_due
 from app.ledger.wallet import Kind
-from app.purchases.booking import PURCHASE
-from app.purchases.rules import ExpireHold
+from app.purchases.follow_ups import ExpireHold
+from app.purchases.position import PURCHASE
 from app.services import Services
 
 

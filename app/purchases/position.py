@@ -1,111 +1,67 @@
-"""The position of one purchase: what its messages have said, and where its money is.
-
-Messages only add to what was said, and the money follows from the sums. That is why their order
-does not matter.
-"""
+"""What a row of `requests` keeps about a card message, and about the purchase that has its id."""
 
 from datetime import datetime
 from operator import itemgetter
-from typing import Literal
 
 import msgspec
+
+from app.purchases.standing import Message, Standing
+
+# The scope of authorizations, whose rows also keep the purchases.
+PURCHASE = "authorization"
+# In `Purchase.returned`, for a refund that came first and so was never taken from a pocket.
+NO_POCKET = ""
 
 # Amounts in the order that they were added, each under a name. They are taken off from the end.
 Stack = list[tuple[str, int]]
 _amount = itemgetter(1)
 
 
-class Target(msgspec.Struct, gc=False):
-    held: int
-    # Credited to the merchant, before refunds.
-    charged: int
-    # The part of the refunds that the charge covers.
-    returned: int
+class Purchase(msgspec.Struct, omit_defaults=True):
+    """What its messages say, and where its money is."""
 
-    @property
-    def taken(self) -> int:
-        return self.held + self.charged - self.returned
-
-
-class Position(msgspec.Struct, omit_defaults=True):
-    # What was said. `mode` is None until some authorization has come.
-    mode: Literal["purchase", "hold"] | None = None
-    # So far only increments have told the mode.
-    mode_is_a_guess: bool = False
-    authorized: int = 0
-    # The total that an advice stated, which replaces `authorized`.
-    advised: int | None = None
-    captured: int = 0
-    final: bool = False
-    # A capture that named no authorization, and so began the purchase.
-    presented: int = 0
-    # A capture that named none, but has the id of one. Nothing about that purchase lowers it.
-    apart: int = 0
-    reversed: int = 0
-    fully_reversed: bool = False
-    # What expiries have released.
-    lapsed: int = 0
-    # Refunds and chargebacks.
-    refunded: int = 0
-    # What had been refunded when an admin reversed the rest.
-    kept: int = 0
-
-    # Where the money is. In `pockets`, what was paid comes before what is held.
+    standing: Standing
+    # What each pocket has given. What was paid comes before what is held.
     pockets: Stack = []
     held: int = 0
-    returned: int = 0
-    # Due back to a pocket, but past its bound, so it went to suspense.
-    barred: int = 0
+    # What each merchant was paid, before refunds.
+    merchants: Stack = []
+    # The pockets that refunds went to.
+    returned: Stack = []
+    # By pocket, what was due back but passed its bound, and so went to suspense.
+    barred: dict[str, int] = {}
     # Chargebacks that came before any message named the merchant.
     unmatched: int = 0
     # The business days whose limits it counts against.
     days: Stack = []
-    merchant_id: str | None = None
+    # Picks the pockets when a reversal has to take money again.
+    mcc: str | None = None
     expires_at: datetime | None = None
-    # The sequences of the events that an admin has reversed.
+    # The sequences of the events that an admin reversed before schema 0003.
     undone: list[int] = []
 
     @property
-    def total(self) -> int:
-        return self.authorized if self.advised is None else max(0, self.advised - self.presented)
+    def merchant_id(self) -> str | None:
+        """The one that was paid last, or else the one that was named first."""
+        return self.merchants[-1][0] if self.merchants else None
+
+
+class Position(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
+    # Whose id this is, as `sender_of` writes it. Empty if it is anyone's.
+    sender: str = ""
+    message: Message | None = None
+    purchase: Purchase | None = None
+    # Reversals that wait for this message, and those that wait for any message with its id.
+    early: int = 0
+    early_any: int = 0
 
     @property
-    def standing(self) -> int:
-        """What reversals have left of the total."""
-        if self.fully_reversed:
-            return 0
-        return max(0, self.total - max(0, self.reversed - self.presented))
-
-    @property
-    def taken(self) -> int:
-        return height(self.pockets)
-
-    def note_mode(self, capture: bool, *, by_increment: bool) -> None:
-        """An increment follows the purchase. Between the others, a capture wins over a hold."""
-        if by_increment and self.mode and not self.mode_is_a_guess:
-            return
-        if self.mode != "purchase" or self.mode_is_a_guess != by_increment:
-            self.mode = "purchase" if capture else "hold"
-        self.mode_is_a_guess = by_increment
-
-    def target(self) -> Target:
-        held, charged = 0, self.captured
-        if self.mode == "purchase":
-            # A capture only confirms what the purchase has paid, unless it is for more.
-            charged = max(charged, self.standing)
-        elif not self.final:
-            held = max(0, self.standing - self.captured - self.lapsed)
-        if not self.fully_reversed:
-            presented = (
-                self.presented if self.advised is None else min(self.presented, self.advised)
-            )
-            charged += max(0, presented - self.reversed)
-        charged = max(charged + self.apart, min(self.kept, self.refunded))
-        return Target(held, charged, min(self.refunded, charged))
+    def due_at(self) -> datetime | None:
+        return self.purchase.expires_at if self.purchase and self.purchase.held else None
 
 
 def height(stack: Stack) -> int:
-    return sum(map(_amount, stack))
+    return sum(map(_amount, stack)) if stack else 0
 
 
 def push(stack: Stack, name: str, amount: int) -> None:
@@ -124,7 +80,3 @@ def pop(stack: Stack, amount: int) -> Stack:
         parts.append((name, min(had, amount)))
         amount -= parts[-1][1]
     return parts
-
-
-encode_position = msgspec.json.Encoder().encode
-decode_position = msgspec.json.Decoder(Position).decode

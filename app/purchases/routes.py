@@ -5,20 +5,39 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
-from app.fields import Posted
+from app.identity.callers import Role
+from app.problems import RefusedError, archived
 from app.purchases.declines import DECLINES
-from app.purchases.rules import Authorize, PostCapture, PostChargeback, PostRefund, PostReversal
-from app.purchases.schemas import Approval, Authorization, Capture, Chargeback, Refund, Reversal
+from app.purchases.follow_ups import PostCapture, PostChargeback, PostRefund, PostReversal
+from app.purchases.messages import CardMessage
+from app.purchases.rules import Authorize
+from app.purchases.schemas import (
+    Approval,
+    Authorization,
+    Capture,
+    Chargeback,
+    FollowedUp,
+    Message,
+    Refund,
+    Reversal,
+)
 from app.purchases.service import send
-from app.web.calls import AsProcessor
+from app.web.calls import AsProcessor, Call
 from app.web.openapi import idempotent
 from app.web.responses import respond
 
 router = APIRouter(tags=["Card messages"])
 
 
-def _follow_up(path: str) -> Callable[[Any], Any]:
-    return router.post(path, status_code=201, response_model=Posted, responses=idempotent())
+async def _send(call: Call, rule: type[CardMessage], body: Message) -> Response:
+    is_admin = call.caller.role == Role.ADMIN
+    return respond(await send(call.services, call.origin, rule, body, is_admin))
+
+
+def _follow_up(path: str, *refusals: RefusedError) -> Callable[[Any], Any]:
+    return router.post(
+        path, status_code=201, response_model=FollowedUp, responses=idempotent(*refusals)
+    )
 
 
 @router.post(
@@ -32,28 +51,28 @@ async def authorize(body: Authorization, call: AsProcessor) -> Response:
 
     It draws on the MCC's pockets in order, and by default takes the rest from `free`.
     """
-    return respond(await send(call.services, call.origin, Authorize, body))
+    return await _send(call, Authorize, body)
 
 
 @_follow_up("/v1/captures")
 async def capture(body: Capture, call: AsProcessor) -> Response:
     """For processors. Pays from the hold, then from the pockets. What they lack becomes `owed`."""
-    return respond(await send(call.services, call.origin, PostCapture, body))
+    return await _send(call, PostCapture, body)
 
 
-@_follow_up("/v1/reversals")
+@_follow_up("/v1/reversals", archived())
 async def reverse(body: Reversal, call: AsProcessor) -> Response:
-    """For processors. Undoes a hold or an immediate purchase, even one that has yet to arrive."""
-    return respond(await send(call.services, call.origin, PostReversal, body))
+    """For processors. Undoes the message that it names, even one that has yet to arrive."""
+    return await _send(call, PostReversal, body)
 
 
 @_follow_up("/v1/refunds")
 async def refund(body: Refund, call: AsProcessor) -> Response:
     """For processors. Returns money to the pockets that paid. Any excess goes to suspense."""
-    return respond(await send(call.services, call.origin, PostRefund, body))
+    return await _send(call, PostRefund, body)
 
 
 @_follow_up("/v1/chargebacks")
 async def charge_back(body: Chargeback, call: AsProcessor) -> Response:
     """For processors. Like a refund, at the cost of the purchase's merchant."""
-    return respond(await send(call.services, call.origin, PostChargeback, body))
+    return await _send(call, PostChargeback, body)

@@ -1,39 +1,32 @@
-"""What each card message says about its purchase. Only a request can be declined."""
+"""Authorizations, increments and advices. Only a request can be declined."""
 
-from datetime import datetime, timedelta
-from typing import Any, ClassVar, Self
+from bisect import bisect_right
+from copy import copy
+from typing import Any
 from uuid import UUID
 from zlib import crc32
 
 import msgspec
 
-from app.ledger.accounts import payable
-from app.ledger.commands import DONE, Answer, Command, Decision, posted
-from app.ledger.events import Fact
-from app.ledger.program import Program
-from app.ledger.spending import Spent
-from app.ledger.wallet import CardStatus, Kind, Wallet
+from app.ledger.commands import Answer, Decision, fingerprint
+from app.ledger.requests import StoredRequest, position_in
+from app.ledger.wallet import CardStatus, Kind
 from app.purchases.booking import Booking
 from app.purchases.declines import DECLINED
-from app.purchases.position import height
-from app.purchases.schemas import Authorization, Capture, Chargeback, Refund, Reversal, Sale
+from app.purchases.messages import CardMessage
+from app.purchases.position import PURCHASE, height
+from app.purchases.rows import decode_position, id_of
+from app.purchases.schemas import Approval, Authorization
+from app.purchases.standing import Message, Standing
 from app.risk.rules import Verdict, fraud_rule_broken, limit_passed
 
-_CARD_DECLINES = {
-    None: "unknown_card",
-    CardStatus.BLOCKED: "card_blocked",
-    CardStatus.CANCELLED: "card_cancelled",
-}
+_CARD_DECLINES: dict[object, str] = {None: "unknown_card", CardStatus.CANCELLED: "card_cancelled"}
 
 _json = msgspec.json.Encoder().encode
 
 
 def auth_code(transaction_id: str) -> str:
     return f"{crc32(transaction_id.encode()) & 0xFFFFFF:06X}"
-
-
-class NoLongerStrayError(Exception):
-    """The card is registered now, so this new purchase is for its real wallet."""
 
 
 class NeedsVerdictError(Exception):
@@ -43,268 +36,214 @@ class NeedsVerdictError(Exception):
         self.employer_id = employer_id
 
 
-class CardMessage(Command, kw_only=True):
-    # Names its endpoint's external ids.
-    scope: ClassVar[str]
-    card_ref: UUID
-    message: Any
-
-    def for_wallet(self, wallet_id: UUID) -> Self:
-        """Until its card's wallet is known, a message is addressed to the stray's."""
-        self.wallet_id, self.kind, self.opens = wallet_id, Kind.EMPLOYEE, False
-        return self
-
-    def decide_on(
-        self, stored: msgspec.Raw | None, wallet: Wallet, program: Program, now: datetime
-    ) -> Decision:
-        # A purchase that began while its card was unknown ends where it began.
-        if wallet.kind == Kind.STRAY_CARD and self.card_ref in wallet.cards and stored is None:
-            raise NoLongerStrayError
-        purchase = self.subject.external_id if self.subject else ""
-        return self.apply(Booking(stored, purchase, wallet, program, now))
-
-    def apply(self, booking: Booking) -> Decision:
-        raise NotImplementedError
-
-    def fact(self, event_type: str) -> Fact:
-        message = self.message
-        fact = Fact(
-            type=event_type,
-            amount=message.amount,
-            card_ref=self.card_ref,
-            original_external_id=message.original_external_id,
-        )
-        if isinstance(message, Sale):
-            fact.mcc, fact.merchant_id = message.mcc, message.merchant_id
-            fact.merchant_name = message.merchant_name
-        return fact
-
-    def post(self, booking: Booking, **details: Any) -> Decision:
-        """Books a message that can't be refused."""
-        fact = self.fact(self.scope)
-        if fact.merchant_id and fact.mcc:
-            mcc = booking.program.mcc_of(fact.merchant_id, fact.mcc)
-            booking.draw(mcc, booking.needed, forced=True)
-        booking.book(fact.merchant_id)
-        fact.merchant_id = fact.merchant_id or booking.position.merchant_id
-        return booking.decision(posted(booking.wallet), fact, details)
+class _DeclinedError(Exception):
+    def __init__(self, reason: str, **details: str) -> None:
+        self.reason, self.details = reason, details
 
 
 class Authorize(CardMessage, kw_only=True):
-    scope = "authorization"
+    scope = PURCHASE
     message: Authorization
     # None while a scorer has yet to be asked.
     verdict: Verdict | None = Verdict.APPROVE
 
-    def apply(self, booking: Booking) -> Decision:
-        message, position = self.message, booking.position
+    @classmethod
+    def usual_keys(cls, message: Authorization) -> tuple[tuple[str, str], ...]:
+        original = message.original_external_id
+        return ((PURCHASE, original),) if original else ()
+
+    def restates(self, first: StoredRequest) -> bool:
+        """An approval and its advice are one message. The advice may state what was approved."""
+        if first.status != 201:
+            return False
+        message, stored = self.message, position_in(first)
+        amounts, said = {message.amount}, decode_position(stored).message if stored else None
+        approved = Approval.model_validate_json(first.body or "").approved_amount
+        if said and said.asked and message.advice and message.amount == approved:
+            amounts.add(said.asked)
+        changes = (
+            {"advice": not message.advice, "amount": amount, "allow_partial": allow_partial}
+            for amount in amounts
+            for allow_partial in (False, True)
+        )
+        return any(fingerprint(message.model_copy(update=c)) == first.fingerprint for c in changes)
+
+    def apply(self, booking: Booking, name: str) -> Decision:
+        message, rows = self.message, booking.rows
+        said, early = Message("authorization", message.amount, holds=not message.capture), 0
+        if (original := message.original_external_id) and original != message.external_id:
+            said.type = "advice" if message.advice else "increment"
+            said.purchase = rows.purchase_named(original)
+            early = rows.take_early_reversals(PURCHASE, name)
+        booking.open(said.purchase or name)
+        if (position := rows.read(PURCHASE, said.purchase or name)).early:
+            booking.standing.reverse(position.early)
+            position.early = 0
+        rows.change(PURCHASE, name).message = said
         mcc = booking.program.mcc_of(message.merchant_id, message.mcc)
-        follows = message.original_external_id not in (None, message.external_id)
-        if not message.advice:
-            return self._request(booking, mcc, increment=follows)
+        if message.advice:
+            return self._advise(booking, name, said, early, mcc)
+        try:
+            return self._request(booking, name, said, early, mcc)
+        except _DeclinedError as declined:
+            booking = self._start_over(booking)
+            if said.purchase:
+                # Its id still leads to the purchase.
+                rows.change(PURCHASE, name).message = Message("increment", 0, said.purchase)
+            return self._decline(booking, name, declined.reason, declined.details)
 
-        total = position.total
-        position.note_mode(message.capture, by_increment=False)
-        if follows:
-            position.advised = message.amount
-        else:
-            position.authorized += message.amount
+    def _advise(self, booking: Booking, name: str, said: Message, early: int, mcc: str) -> Decision:
+        if early:
+            said.reduce(early)
+        if not said.struck_out:
+            booking.add(said)
         booking.draw(mcc, booking.needed, forced=True)
-        booking.book(message.merchant_id)
-        details = {"advice": True, "added": position.total - total}
-        return self._approve(booking, mcc, message.amount, details)
+        booking.book(self.message.merchant_id)
+        return self._approve(booking, name, mcc, self.message.amount, {"advice": True})
 
-    def _request(self, booking: Booking, mcc: str, increment: bool) -> Decision:
-        message, position = self.message, booking.position
+    def _request(
+        self, booking: Booking, name: str, said: Message, early: int, mcc: str
+    ) -> Decision:
+        message, standing, increment = self.message, booking.standing, said.type == "increment"
         # An advice came first, so the purchase has happened and can't be declined.
-        absorbed = position.advised is not None and not increment
-        if not absorbed and (decline := self._check_card_and_merchant(booking, mcc)):
-            return decline
+        absorbed = bool(standing.advices) and not increment
+        if not absorbed:
+            self._check_card_and_merchant(booking, mcc)
         if not message.amount:
-            return Decision(self._approval(booking, 0), self.fact("verification"))
+            booking = self._start_over(booking)
+            booking.rows.change(PURCHASE, name).message = said
+            fact = self.fact("verification", booking)
+            return self.record(booking, name, self._approval(booking, 0), fact, {})
 
-        if position.lapsed:
-            # A capture since the expiry has used up that much of it.
-            position.lapsed = max(0, min(position.lapsed, position.standing - position.captured))
-        position.note_mode(message.capture, by_increment=increment)
-        position.authorized += message.amount
-        if position.advised is not None and position.authorized > position.advised and increment:
-            return self._decline("already_advised")
-        if not position.standing:
+        before = copy(standing) if message.allow_partial else None
+        self._count(booking, said, message.amount, early)
+        if (
+            increment
+            and (advised := standing.advised) is not None
+            and standing.authorized > advised
+        ):
+            raise _DeclinedError("already_advised")
+        if said.struck_out or not standing.remaining:
             # It still uses up the reversals, which a later increment must not meet again.
+            booking.draw(mcc, booking.needed, forced=True)
             booking.book(message.merchant_id)
-            fact = self.fact("decline")
-            fact.reason = "already_reversed"
-            return booking.decision(DECLINED[fact.reason], fact, {})
+            said.amount = said.reopens = 0
+            return self._decline(booking, name, "already_reversed", {})
 
-        approved = message.amount - booking.draw(mcc, booking.needed, forced=absorbed)
-        if absorbed:
-            approved = message.amount
-        elif approved < message.amount:
-            if not (message.allow_partial and booking.drawn and approved > 0):
-                return self._decline("insufficient_funds")
-            position.authorized -= message.amount - approved
+        approved = message.amount
+        if booking.draw(mcc, booking.needed, forced=absorbed) and not absorbed:
+            if not (before and booking.drawn):
+                raise _DeclinedError("insufficient_funds")
+            approved = self._approve_part(booking, before, said, early)
+            booking.draw(mcc, booking.needed)
         booking.book(message.merchant_id)
-        if not absorbed and (decline := self._check_spending(booking, mcc, increment)):
-            return decline
+        if not absorbed:
+            self._check_risk(booking)
 
-        details: dict[str, Any] = {"added": 0 if position.advised is not None else approved}
         if self.verdict == Verdict.APPROVE_UNSCORED:
-            details["fraud"] = "scorer_failed"
-        elif booking.is_new and message.capture and not increment and approved == message.amount:
-            return self._approve_as_usual(booking, mcc)
-        return self._approve(booking, mcc, approved, details)
+            return self._approve(booking, name, mcc, approved, {"fraud": "scorer_failed"})
+        if said.holds or increment or said.asked or booking.rows.find(PURCHASE, name):
+            return self._approve(booking, name, mcc, approved, {})
+        return self._approve_as_usual(booking, name)
 
-    def _check_card_and_merchant(self, booking: Booking, mcc: str) -> Decision | None:
+    def _count(self, booking: Booking, said: Message, amount: int, early: int) -> None:
+        said.amount = amount
+        booking.add(said)
+        if early:
+            booking.standing.strike(said, booking.sequence, early)
+
+    def _approve_part(self, booking: Booking, before: Standing, said: Message, early: int) -> int:
+        """The most that the pockets can pay. Other messages may cover a part, so it searches."""
+
+        def needed(amount: int) -> int:
+            booking.purchase.standing = booking.standing = copy(before)
+            self._count(booking, said, amount, early)
+            return booking.needed
+
+        money, said.asked = height(booking.drawn), self.message.amount
+        approved = early + bisect_right(range(early + 1, said.asked), money, key=needed)
+        if approved == early:
+            raise _DeclinedError("insufficient_funds")
+        needed(approved)
+        booking.drawn.clear()
+        return approved
+
+    def _start_over(self, booking: Booking) -> Booking:
+        """For an answer that leaves the purchase as it was."""
+        booking.rows.forget_changes()
+        return Booking(booking.rows, booking.wallet, booking.program, booking.now)
+
+    def _check_card_and_merchant(self, booking: Booking, mcc: str) -> None:
         wallet = booking.wallet
         status = wallet.cards.get(self.card_ref) if wallet.kind == Kind.EMPLOYEE else None
         if status != CardStatus.ACTIVE:
-            return self._decline(_CARD_DECLINES[status])
+            raise _DeclinedError(_CARD_DECLINES.get(status, "card_blocked"))
         if booking.program.blocks(self.message.merchant_id, mcc):
-            return self._decline("merchant_not_allowed")
-        return None
+            raise _DeclinedError("merchant_not_allowed")
 
-    def _check_spending(self, booking: Booking, mcc: str, increment: bool) -> Decision | None:
-        position = booking.position
-        spent = booking.spent[0] if booking.spent else None
-        total = height(position.days)
-        if increment and position.final and position.mode == "hold":
-            # It holds nothing, but the merchant will rely on it, so it must be affordable.
-            more = min(self.message.amount, position.standing - position.captured)
-            if more > 0 and not booking.can_pay(mcc, more):
-                return self._decline("insufficient_funds")
-            spent, total = Spent(booking.program.day_of(booking.now), more, 0), total + more
-        return self._check_risk(booking, spent, total) if spent and spent.amount > 0 else None
-
-    def _check_risk(self, booking: Booking, spent: Spent, total: int) -> Decision | None:
+    def _check_risk(self, booking: Booking) -> None:
         wallet, program = booking.wallet, booking.program
-        if passed := limit_passed(wallet, program, spent, total):
+        if not booking.spent or (spent := booking.spent[0]).amount <= 0:
+            return
+        if passed := limit_passed(wallet, program, spent, height(booking.purchase.days)):
             kind = "count" if passed.endswith("count") else "amount"
-            return self._decline(f"{kind}_limit_exceeded", limit=passed)
+            raise _DeclinedError(f"{kind}_limit_exceeded", limit=passed)
         if spent.purchases and program.fraud_seconds:
             sale = self.message.merchant_id, self.message.amount
             if rule := fraud_rule_broken(wallet, program, booking.now, *sale):
-                return self._decline("suspected_fraud", fraud=rule)
+                raise _DeclinedError("suspected_fraud", fraud=rule)
         if self.verdict is None:
             raise NeedsVerdictError(wallet.employer_id)
         if self.verdict in (Verdict.DECLINE, Verdict.DECLINE_UNSCORED):
             failed = self.verdict == Verdict.DECLINE_UNSCORED
-            return self._decline("suspected_fraud", fraud="scorer_failed" if failed else "scorer")
-        return None
+            raise _DeclinedError("suspected_fraud", fraud="scorer_failed" if failed else "scorer")
 
     def _approve(
-        self, booking: Booking, mcc: str, approved: int, details: dict[str, Any] | None
+        self, booking: Booking, name: str, mcc: str, approved: int, details: dict[str, Any]
     ) -> Decision:
-        position = booking.position
-        if position.mode == "hold" and (booking.drawn or not position.expires_at):
-            seconds = booking.program.hold_seconds(mcc)
-            position.expires_at = booking.now + timedelta(seconds=seconds)
-        fact = self.fact(position.mode or "")
-        return booking.decision(self._approval(booking, approved), fact, details)
+        purchase, mode = booking.purchase, booking.standing.mode
+        purchase.mcc = mcc
+        if mode == "hold" and (booking.drawn or not purchase.expires_at):
+            booking.renew_hold(mcc)
+        fact = self.fact(mode or ("purchase" if self.message.capture else "hold"), booking)
+        return self.record(booking, name, self._approval(booking, approved), fact, details)
 
-    def _approve_as_usual(self, booking: Booking, mcc: str) -> Decision:
+    def _approve_as_usual(self, booking: Booking, name: str) -> Decision:
         """A whole purchase in one message, which needs the least storage."""
-        message = self.message
-        decision = self._approve(booking, mcc, message.amount, None)
+        message, fact = self.message, self.fact("purchase", booking)
+        answer = self._approval(booking, message.amount)
+        if self.is_admin or name != message.external_id:
+            decision = self.record(booking, name, answer, fact, {})
+        else:
+            decision = booking.decision(answer, fact, None)
         if len(booking.drawn) == 1:
             code, [(pocket, _)] = auth_code(booking.wallet.next_transaction_id), booking.drawn
-            day = booking.spent[0].day
-            decision.brief = f"{code} {day} {message.amount} {pocket} {message.merchant_id}"
+            sender, day = "" if self.is_admin else self.sender, booking.spent[0].day
+            decision.brief = f"{code}{sender} {day} {message.amount} {pocket} {message.merchant_id}"
         return decision
 
     def _approval(self, booking: Booking, approved: int) -> Answer:
         """As `Approval` describes it. The hot path does without building the model."""
-        transaction_id = booking.wallet.next_transaction_id
+        message, transaction_id = self.message, booking.wallet.next_transaction_id
         pockets: dict[str, int] = {}
         if booking.wallet.kind == Kind.EMPLOYEE:
             for pocket, amount in booking.drawn:
                 pockets[pocket] = pockets.get(pocket, 0) + amount
         approval = {
             "status": "approved",
-            "response_code": "00" if approved == self.message.amount else "10",
+            "response_code": "00" if approved == message.amount else "10",
             "auth_code": auth_code(transaction_id),
             "approved_amount": approved,
             "transaction_id": transaction_id,
             "pockets": [{"pocket": pocket, "amount": part} for pocket, part in pockets.items()],
         }
+        if message.advice or message.original_external_id not in (None, message.external_id):
+            approval["outcome"] = booking.outcome(id_of(booking.name or ""))
         return Answer(201, _json(approval).decode())
 
-    def _decline(self, reason: str, **details: str) -> Decision:
-        fact = self.fact("decline")
-        fact.reason, fact.details = reason, details or None
-        return Decision(DECLINED[reason], fact)
-
-
-class PostCapture(CardMessage, kw_only=True):
-    scope = "capture"
-    message: Capture
-
-    def apply(self, booking: Booking) -> Decision:
-        message, position = self.message, booking.position
-        if message.original_external_id:
-            position.captured += message.amount
-            position.final |= message.final
-        elif position.authorized and not position.mode_is_a_guess:
-            position.apart += message.amount
-            return self.post(booking, apart=True)
-        else:
-            position.presented += message.amount
-        return self.post(booking, final=message.final)
-
-
-class PostReversal(CardMessage, kw_only=True):
-    scope = "reversal"
-    message: Reversal
-
-    def apply(self, booking: Booking) -> Decision:
-        position = booking.position
-        position.reversed += self.message.amount or 0
-        position.fully_reversed |= self.message.amount is None
-        return self.post(booking)
-
-
-class PostRefund(CardMessage, kw_only=True):
-    scope = "refund"
-    message: Refund
-
-    def apply(self, booking: Booking) -> Decision:
-        message = self.message
-        if message.original_external_id:
-            booking.refund(message.amount, message.merchant_id)
-            return self.post(booking)
-        mcc = booking.program.mcc_of(message.merchant_id, message.mcc)
-        booking.legs[payable(message.merchant_id)] = message.amount
-        booking.pay(booking.program.ways_to_pay(mcc, None)[0][0], -message.amount)
-        fact = self.fact(self.scope)
-        fact.legs = booking.legs
-        return Decision(posted(booking.wallet), fact)
-
-
-class PostChargeback(CardMessage, kw_only=True):
-    scope = "chargeback"
-    message: Chargeback
-
-    def apply(self, booking: Booking) -> Decision:
-        booking.refund(self.message.amount, None)
-        return self.post(booking)
-
-
-class ExpireHold(Command):
-    def decide_on(
-        self, stored: msgspec.Raw | None, wallet: Wallet, program: Program, now: datetime
+    def _decline(
+        self, booking: Booking, name: str, reason: str, details: dict[str, Any]
     ) -> Decision:
-        assert self.subject
-        booking = Booking(stored, self.subject.external_id, wallet, program, now)
-        position = booking.position
-        # A capture, an increment or another worker may have come first.
-        if not (position.held and position.expires_at and position.expires_at <= now):
-            return Decision(DONE)
-        fact = Fact(
-            type="expiry",
-            amount=position.held,
-            original_external_id=self.subject.external_id,
-            merchant_id=position.merchant_id,
-        )
-        position.lapsed += position.held
-        booking.book()
-        return booking.decision(DONE, fact, {})
+        fact = self.fact("decline", booking)
+        fact.reason = reason
+        return self.record(booking, name, DECLINED[reason], fact, details)

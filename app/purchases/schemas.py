@@ -14,6 +14,7 @@ from app.fields import (
     MerchantId,
     Name,
     Pocket,
+    Posted,
     TransactionId,
 )
 
@@ -58,7 +59,17 @@ class Capture(Sale):
 
 
 class Reversal(Message):
-    original_external_id: Original
+    original_external_id: ExternalId = Field(
+        description="The `external_id` of the message to undo. That of a purchase's first "
+        "authorization stands for the purchase with its increments."
+    )
+    original_type: (
+        Literal["authorization", "increment", "capture", "refund", "chargeback"] | None
+    ) = Field(
+        None,
+        description="Tells apart messages that share an id. By default, the authorization.",
+        examples=[None],
+    )
     amount: Amount | None = Field(None, description="Centavos. By default, all that is left.")
 
 
@@ -69,6 +80,18 @@ class Refund(Sale):
 class Chargeback(Message):
     original_external_id: Original
     amount: Amount
+
+
+Outcome = Literal["posted", "waiting", "suspense", "no_effect"]
+_OUTCOME = (
+    "`posted`: money moved. `waiting`: the message that this reversal names has not come yet. "
+    "`suspense`: some of the money is in suspense. `no_effect`: there was nothing to move. "
+    "A repeat of an answer from before release 0.3.0 lacks it."
+)
+
+
+class FollowedUp(Posted):
+    outcome: Outcome | None = Field(None, description=_OUTCOME, examples=["posted"])
 
 
 class Drawn(BaseModel):
@@ -83,3 +106,8 @@ class Approval(BaseModel):
     approved_amount: Centavos
     transaction_id: TransactionId
     pockets: list[Drawn] = Field(description="What this message took, in order.")
+    outcome: Outcome | None = Field(
+        None,
+        description=f"Only for an increment or an advice. {_OUTCOME}",
+        exclude_if=lambda outcome: outcome is None,
+    )

@@ -1,38 +1,27 @@
 """Finds the wallet that a card message belongs to, and submits it there."""
 
-from app.ledger.commands import Answer, Origin, Request, Subject, fingerprint
-from app.ledger.ids import CARD, EMPLOYER, WALLET
-from app.ledger.wallet import Kind
-from app.purchases.booking import PURCHASE
-from app.purchases.rules import (
-    Authorize,
-    CardMessage,
-    NeedsVerdictError,
-    NoLongerStrayError,
-    PostRefund,
-)
+from app.ledger.commands import Answer, Origin
+from app.ledger.ids import EMPLOYER, WALLET
+from app.purchases.follow_ups import NeedsPaymentsError, PostRefund
+from app.purchases.messages import CardMessage, NoLongerStrayError
+from app.purchases.queries import past_event, payments_to
+from app.purchases.rows import NeedsEventError
+from app.purchases.rules import Authorize, NeedsVerdictError
 from app.purchases.schemas import Message
+from app.risk.rules import Verdict
 from app.services import Services
 from app.telemetry.decisions import decisions
+from sharding.batching import UnavailableError
 from sharding.deadline import one_deadline
+
+# A sum of payments is out of date once another write comes between it and the decision.
+TRIES = 10
 
 
 async def send(
-    services: Services, origin: Origin, rule: type[CardMessage], message: Message
+    services: Services, origin: Origin, rule: type[CardMessage], message: Message, is_admin: bool
 ) -> Answer:
-    card_ref = CARD.derive(message.card_token)
-    original = message.original_external_id
-    belongs_to_none = rule is PostRefund and not original
-    command = rule(
-        wallet_id=card_ref,
-        kind=Kind.STRAY_CARD,
-        opens=True,
-        origin=origin,
-        request=Request(rule.scope, message.external_id, fingerprint(message)),
-        subject=None if belongs_to_none else Subject(PURCHASE, original or message.external_id),
-        card_ref=card_ref,
-        message=message,
-    )
+    command = rule.of(message, origin, is_admin)
     try:
         answer = await _submit(services, command)
     except Exception as error:
@@ -43,34 +32,47 @@ async def send(
 
 
 async def _submit(services: Services, command: CardMessage) -> Answer:
-    """Once without the scorer, which so hears only of what it can change: no repeat or decline."""
+    """Rules do no I/O, so one that needs more asks for it, and then runs again."""
     if services.scorer and isinstance(command, Authorize):
+        # The scorer hears only of what it can change: no repeat, and no decline.
         command.verdict = None
-    try:
-        if wallet_id := services.cards.remembered(command.card_ref):
-            return await services.ledger.submit(command.for_wallet(wallet_id))
-        with one_deadline():
-            return await _find_wallet_and_submit(services, command)
-    except NeedsVerdictError as need:
-        employer_id = need.employer_id
+    database = services.database
+    for _ in range(TRIES):
+        try:
+            if wallet_id := services.cards.remembered(command.card_ref):
+                return await services.ledger.submit(command.for_wallet(wallet_id))
+            with one_deadline():
+                return await _find_wallet_and_submit(services, command)
+        except NeedsVerdictError as need:
+            assert isinstance(command, Authorize)
+            command.verdict = await _ask_scorer(services, command, need)
+        except NeedsEventError as need:
+            event = await past_event(database, command.wallet_id, need.sequence)
+            command.events = {**(command.events or {}), need.sequence: event}
+        except NeedsPaymentsError:
+            assert isinstance(command, PostRefund)
+            merchant_id = command.message.merchant_id
+            command.payments = await payments_to(database, command.wallet_id, merchant_id)
+    raise UnavailableError("The wallet is too busy.")
+
+
+async def _ask_scorer(services: Services, command: Authorize, need: NeedsVerdictError) -> Verdict:
     assert services.scorer
-    assert isinstance(command, Authorize)
     origin = command.origin
     question = {
         **command.message.model_dump(exclude={"card_token", "advice"}),
         "wallet_id": WALLET.format(command.wallet_id),
-        "employer_id": employer_id and EMPLOYER.format(employer_id),
+        "employer_id": need.employer_id and EMPLOYER.format(need.employer_id),
         "correlation_id": origin.correlation_id,
     }
     key = command.wallet_id, command.request
-    command.verdict = await services.scorer.verdict(key, question, origin.traceparent)
-    return await services.ledger.submit(command)
+    return await services.scorer.verdict(key, question, origin.traceparent)
 
 
 async def _find_wallet_and_submit(services: Services, command: CardMessage) -> Answer:
     cards, card_ref = services.cards, command.card_ref
     entry = await cards.find(card_ref) or await cards.claim(card_ref, None)
-    if entry.stray:
+    if entry.stray and command.wallet_id == card_ref:
         # What was answered before the card had a wallet stays answered.
         try:
             return await services.ledger.submit(command)

@@ -1,8 +1,9 @@
 """Sets a clearing file against the ledger, by what each purchase paid its merchant in a period."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from datetime import datetime
+from itertools import groupby
+from operator import attrgetter
 from typing import Literal
 
 import msgspec
@@ -15,7 +16,8 @@ from app.ledger.accounts import UNMATCHED
 from app.ledger.database import Database
 from app.ledger.ids import transaction_id
 from app.ledger.tables import AnyRow
-from app.reconciliation.sheet import Cleared
+from app.reconciliation.lines import Cleared, Lines
+from app.sheets.tables import MAX_ROWS
 
 # A chargeback that comes before its purchase stands against another account.
 _PURCHASES = text(f"""
@@ -39,6 +41,8 @@ class Mismatch(msgspec.Struct):
     ledger_centavos: int | None = None
     row: int | None = None
     transaction_id: str | None = None
+    # All those that add up to `file_centavos`. `row` is the first.
+    rows: list[int] | None = None
 
 
 class Reconciliation(msgspec.Struct):
@@ -48,7 +52,7 @@ class Reconciliation(msgspec.Struct):
 
 
 async def reconcile(
-    database: Database, lines: Sequence[Cleared], start: datetime, end: datetime, actor: str | None
+    database: Database, lines: Lines, start: datetime, end: datetime, actor: str | None
 ) -> Reconciliation:
     period = {"start": start, "end": end, "actor": actor}
     result = await database.on_replicas(lambda link: _match(link, lines, period), LONG_SECONDS)
@@ -58,29 +62,30 @@ async def reconcile(
 
 
 async def _match(
-    connection: AsyncConnection, lines: Sequence[Cleared], period: Mapping[str, object]
+    connection: AsyncConnection, lines: Lines, period: Mapping[str, object]
 ) -> Reconciliation:
     result = Reconciliation(len(lines))
-    open_lines: defaultdict[str, list[Cleared]] = defaultdict(list)
-    for line in lines:
-        open_lines[line.external_id].append(line)
+    is_settled = bytearray(MAX_ROWS + 1)
     # An id is unique only for its wallet, so the amount tells apart those that share one.
     doubtful: list[AnyRow] = []
     async for some in (await connection.stream(_PURCHASES, period)).partitions(1_000):
         for purchase in some:
-            own = _lines_of(purchase, open_lines)
+            own = _lines_of(purchase, lines, is_settled)
             if _net(own) == purchase.amount:
-                _settle(result, purchase, own, open_lines)
+                _settle(result, purchase, own, is_settled)
             elif same := [line for line in own if line.amount == purchase.amount]:
-                _settle(result, purchase, same[:1], open_lines)
+                _settle(result, purchase, same[:1], is_settled)
             else:
                 doubtful.append(purchase)
     for purchase in doubtful:
-        _settle(result, purchase, _lines_of(purchase, open_lines), open_lines)
-    for name, left in open_lines.items():
+        _settle(result, purchase, _lines_of(purchase, lines, is_settled), is_settled)
+    unsettled = (line for line in lines if not is_settled[line.row])
+    for name, group in groupby(unsettled, attrgetter("external_id")):
+        left = list(group)
         if any(line.amount for line in left):
+            rows = [line.row for line in left]
             result.mismatches.append(
-                Mismatch("missing_in_ledger", name, _net(left), row=left[0].row)
+                Mismatch("missing_in_ledger", name, _net(left), row=rows[0], rows=rows)
             )
     result.mismatches.sort(key=lambda found: (found.finding, found.external_id))
     return result
@@ -90,27 +95,26 @@ def _net(lines: Iterable[Cleared]) -> int:
     return sum(line.amount for line in lines)
 
 
-def _lines_of(purchase: AnyRow, open_lines: dict[str, list[Cleared]]) -> list[Cleared]:
+def _lines_of(purchase: AnyRow, lines: Lines, is_settled: bytearray) -> list[Cleared]:
     return [
         line
         for name in {purchase.purchase, *purchase.messages}
-        for line in open_lines.get(name, ())
-        if line.card_ref in (None, purchase.card_ref)
+        for line in lines.named(name)
+        if not is_settled[line.row] and line.card_ref in (None, purchase.card_ref)
     ]
 
 
 def _settle(
-    result: Reconciliation,
-    purchase: AnyRow,
-    own: list[Cleared],
-    open_lines: dict[str, list[Cleared]],
+    result: Reconciliation, purchase: AnyRow, own: list[Cleared], is_settled: bytearray
 ) -> None:
     for line in own:
-        open_lines[line.external_id].remove(line)
+        is_settled[line.row] = True
     found = Mismatch("missing_in_file", purchase.purchase, None, purchase.amount)
     found.transaction_id = transaction_id(purchase.wallet_id, purchase.sequence)
     if own:
-        found.finding, found.file_centavos, found.row = "amount_differs", _net(own), min(own).row
+        found.finding, found.file_centavos = "amount_differs", _net(own)
+        found.rows = sorted(line.row for line in own)
+        found.row = found.rows[0]
     if _net(own) != purchase.amount:
         result.mismatches.append(found)
     elif {line.merchant_id for line in own} - {"", purchase.merchant_id}:

@@ -157,4 +157,8 @@ async def _register(card_ref: UUID, wallet_id: UUID, services: Services) -> None
         return
     if entry.stray:
         await submit(CloseStray(wallet_id=card_ref, origin=REPAIR, card_ref=card_ref))
-    await submit(RegisterCard(wallet_id=wallet_id, origin=REPAIR, card_ref=card_ref))
+    await submit(
+        RegisterCard(
+            wallet_id=wallet_id, origin=REPAIR, card_ref=card_ref, inactive=entry.starts_inactive
+        )
+    )

@@ -12,15 +12,17 @@ import msgspec
 from sqlalchemy import ARRAY, Text, cast, func, select, text, update
 
 from app.books.totals import LONG_SECONDS, events, last_closed, totals_until
-from app.corrections.rules import UNDONE, Mistake, TakeBackFunding
+from app.corrections.rules import TakeBackFunding
 from app.funding.crediting import credit_due_pages
 from app.funding.queries import SAME_ORDER, orders, pages
 from app.funding.rules import COVER, Cover
 from app.ledger import accounts
-from app.ledger.commands import Request, fingerprint
+from app.ledger.commands import Request, Subject, fingerprint
 from app.ledger.database import Database
+from app.ledger.events import PastEvent
 from app.ledger.ids import ORDER, parse_transaction_id, transaction_id
 from app.ledger.tables import AnyRow, funding_orders, funding_pages, requests
+from app.purchases.rows import UNDONE
 from app.recovery.loose_ends import LooseEnd, Mend, submitting
 from app.recovery.rules import RECOVERY, REPAIR, CoverCredits, ReverseAgain
 from app.services import Services
@@ -94,7 +96,9 @@ async def _check_orders(
     )
     by_account = {accounts.in_transit(order_id): order_id for order_id in order_ids}
     query = select(
-        events.wallet_id, events.employer_id, *(events[name] for name in Mistake.__struct_fields__)
+        events.wallet_id,
+        events.employer_id,
+        *(events[name] for name in PastEvent.__struct_fields__),
     ).where(events.leg_accounts.overlap(cast(list(by_account), ARRAY(Text))))
     history: defaultdict[UUID, list[AnyRow]] = defaultdict(list)
     for event in await database.run(query.order_by(events.sequence), LONG_SECONDS):
@@ -189,9 +193,12 @@ def _check_returns(
         is_returned = unclaimed[credit.wallet_id, credit.amount] > 0
         unclaimed[credit.wallet_id, credit.amount] -= 1
         if is_returned and name not in reversed_:
-            mistake = msgspec.convert(credit._asdict(), Mistake)
+            mistake = msgspec.convert(credit._asdict(), PastEvent)
             again = ReverseAgain(
-                wallet_id=credit.wallet_id, origin=REPAIR, subject=mistake.subject, credit=mistake
+                wallet_id=credit.wallet_id,
+                origin=REPAIR,
+                subject=Subject(UNDONE, str(credit.sequence)),
+                credit=mistake,
             )
             yield LooseEnd(
                 "reversal_lost",

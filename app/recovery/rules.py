@@ -6,17 +6,16 @@ from uuid import UUID
 
 import msgspec
 
-from app.corrections.rules import Mistake
+from app.corrections.rules import Undone
 from app.funding.rules import Cover
 from app.ledger import accounts
 from app.ledger.accounts import BANK, FEES, PREFUNDED
 from app.ledger.commands import DONE, Answer, Command, Decision, Origin, Subject
-from app.ledger.events import Fact
+from app.ledger.events import Fact, PastEvent
 from app.ledger.ids import transaction_id
 from app.ledger.keeping import keeping
 from app.ledger.program import Program
 from app.ledger.wallet import Kind, Wallet
-from app.purchases.position import Position
 from app.settlement.rules import PAID, Paid
 
 REPAIR = Origin(actor="bolso", correlation_id="repair")
@@ -50,7 +49,7 @@ class ReverseAgain(Command, kw_only=True):
     """The employer has the money back already, so what the pocket lacks becomes its debt."""
 
     kind: Kind = Kind.EMPLOYEE
-    credit: Mistake
+    credit: PastEvent
 
     def decide_on(
         self, stored: msgspec.Raw | None, wallet: Wallet, program: Program, now: datetime
@@ -69,7 +68,7 @@ class ReverseAgain(Command, kw_only=True):
             legs=legs,
             details={"reverses": transaction_id(wallet.wallet_id, credit.sequence)},
         )
-        return keeping(DONE, fact, self.subject, Position(undone=[credit.sequence]))
+        return keeping(DONE, fact, self.subject, Undone([credit.sequence]))
 
 
 class SettleAgain(Command, kw_only=True):

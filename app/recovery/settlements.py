@@ -93,14 +93,14 @@ async def _check_payouts(
                 payout=payout,
                 until=own[0].until if own else datetime.fromisoformat(payout["created_at"]),
             )
-            finding = f"{what}, whose wallet lacks it. The next settlement would pay it again."
+            finding = f"{what}, whose wallet lacks it. Settlements pass this merchant over."
             yield LooseEnd("settlement_lost", wallet_id, finding, "Books it.", submitting(again))
         elif name not in listed and not any(run.status == "pending" for run in own):
             finding, remedy = f"{what}, and its payout file lacks that.", "Lists it again."
             yield LooseEnd("payout_lost", wallet_id, finding, remedy, partial(_list, payout))
         elif name in listed and listed[name]["gross"] != payout["gross"]:
             finding = f"{what}, and its payout file says {reais(listed[name]['gross'])}."
-            remedy = "None: a worker settled it anew before the repair. Ask the bank what it paid."
+            remedy = "None: an earlier release settled it anew. Ask the bank what it paid."
             yield LooseEnd("payout_differs", wallet_id, finding, remedy, None)
 
 

@@ -38,8 +38,8 @@ def fraud_rule_broken(
     wallet: Wallet, program: Program, now: datetime, merchant_id: str, amount: int
 ) -> str | None:
     def within(seconds: int) -> list[tuple[str, int]]:
-        since = now.timestamp() - seconds
-        return [(r.merchant_id, r.amount) for r in wallet.spending.recent if r.at > since]
+        until, recent = now.timestamp(), wallet.spending.recent
+        return [(r.merchant_id, r.amount) for r in recent if until - seconds < r.at <= until]
 
     velocity, repeat = program.fraud.velocity, program.fraud.repeat
     if velocity and len(within(velocity.seconds)) >= velocity.count:

@@ -1,15 +1,15 @@
 """A merchant's balance: closed days, the worker's sums of the open ones, and what came since."""
 
-from datetime import datetime
 from typing import NamedTuple
 
 import msgspec
 from sqlalchemy import func, select, text
 
-from app.books.cutoff import CLOCK_BOUND, BooksError, wait_out
-from app.books.history import EARLIEST
+from app.books.closing import first_open_day
+from app.books.cutoff import BooksError, seal_history, witnessed_time
 from app.books.totals import LONG_SECONDS, Query, legs_within
 from app.ledger.database import Database
+from app.ledger.stamps import CLOCK_BOUND, EARLIEST
 from app.services import Services
 
 _LOCK = 0xB0160
@@ -56,10 +56,12 @@ async def forget_recent_payables(database: Database) -> None:
 
 async def sum_recent_payables(services: Services) -> bool:
     """The worker's job. Once a day has closed, it starts again from that day's end."""
-    [(now,)] = await services.database.run(select(func.now()))
-    cut_off: datetime = now - 2 * CLOCK_BOUND
+    cut_off = await witnessed_time(services.database) - 2 * CLOCK_BOUND
+    # Only a close or a settlement takes the seal into another day, should all clocks be wrong.
+    if services.database.calendar.day_of(cut_off) > await first_open_day(services):
+        return False
     try:
-        await wait_out(services, cut_off, seconds=1)
+        await seal_history(services, cut_off, seconds=1)
     except BooksError:
         return False
     async with services.database.transaction(LONG_SECONDS) as connection:

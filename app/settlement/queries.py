@@ -4,7 +4,7 @@ from typing import Any
 import msgspec
 from sqlalchemy import DateTime, cast, func, select
 
-from app.books.tables import day_totals
+from app.books.tables import day_totals, payouts
 from app.books.totals import LONG_SECONDS, Query, last_closed, legs_within, totals_until
 from app.ledger import accounts
 from app.ledger.database import Database
@@ -27,6 +27,13 @@ def as_run(row: AnyRow) -> Run:
 def as_payout(row: AnyRow) -> Payout:
     settled = transaction_id(MERCHANT.derive(row.merchant_id), row.sequence)
     return Payout.model_validate(row._asdict() | {"transaction_id": settled})
+
+
+async def last_listed(database: Database) -> dict[str, int]:
+    """By merchant, the sequence of its latest payout."""
+    query = select(payouts.c.merchant_id, func.max(payouts.c.sequence))
+    rows = await database.run(query.group_by(payouts.c.merchant_id), LONG_SECONDS)
+    return {row[0]: row[1] for row in rows}
 
 
 async def earnings(database: Database, until: datetime) -> dict[str, int]:

@@ -1,6 +1,7 @@
 """A merchant's wallet keeps how much it was ever paid, so any runs in any order pay once."""
 
 from datetime import date, datetime, timedelta
+from typing import ClassVar
 from uuid import UUID
 
 import msgspec
@@ -69,6 +70,8 @@ class FinishRun(Command, kw_only=True):
 class Settle(Command, kw_only=True):
     """Its answer is the row of `payouts`, so a repeat can store what a crash did not."""
 
+    needs_stamp: ClassVar[bool] = True
+
     kind: Kind = Kind.MERCHANT
     opens: bool = True
     subject: Subject = PAID
@@ -77,10 +80,15 @@ class Settle(Command, kw_only=True):
     # All purchases less all refunds, from the ledger's beginning to the run's cut-off.
     earned: int
     oldest_purchase: date
+    # The sequence of its latest event that a payout file has.
+    last_listed: int
 
     def decide_on(
         self, stored: msgspec.Raw | None, wallet: Wallet, program: Program, now: datetime
     ) -> Decision:
+        if wallet.version < self.last_listed:
+            # The wallet has lost a payout, and would make it again. `bolso repair` comes first.
+            return Decision(DONE)
         paid = msgspec.json.decode(stored, type=Paid) if stored else None
         gross = self.earned - (paid.gross if paid else 0)
         # A run with a later cut-off came first, or refunds exceed purchases and carry over.

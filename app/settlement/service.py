@@ -1,17 +1,18 @@
 """Starts settlements, and carries them out. Every step can be repeated, by any worker at once."""
 
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from itertools import islice
 
 import msgspec
 from sqlalchemy import func, select, text
 
-from app.books.cutoff import CLOCK_BOUND, wait_out
+from app.books.cutoff import seal_history
 from app.books.tables import closed_days, payouts
 from app.books.totals import LONG_SECONDS
 from app.ledger import accounts
 from app.ledger.commands import WORKER, Answer, Origin, Request, Subject, fingerprint
 from app.ledger.ids import MERCHANT, SETTLEMENT
+from app.ledger.stamps import CLOCK_BOUND
 from app.ledger.tables import requests
 from app.pacing import submit_paced
 from app.services import Services
@@ -61,14 +62,17 @@ async def settle_if_overdue(services: Services) -> bool:
 async def settle_due(services: Services) -> bool:
     """The worker's job: finishes the pending settlement with the earliest cut-off."""
     database = services.database
-    due = queries.RUNS.where(requests.c.due_at < func.now() - CLOCK_BOUND)
+    due = queries.RUNS.where(
+        requests.c.due_at < func.least(func.now() - CLOCK_BOUND, datetime.now(UTC))
+    )
     rows = await database.run(due.order_by(requests.c.due_at).limit(1))
     if not rows:
         return False
     run = queries.as_run(rows[0])
-    await wait_out(services, run.until)
+    await seal_history(services, run.until)
     once = Request("settlement", SETTLEMENT.format(run.id), fingerprint({}))
     oldest = await queries.oldest_unpaid(database, run.until)
+    listed = await queries.last_listed(database)
     last_day = database.calendar.day_of(run.until)
     commands = (
         Settle(
@@ -79,6 +83,7 @@ async def settle_due(services: Services) -> bool:
             merchant_id=merchant_id,
             earned=earned,
             oldest_purchase=oldest.get(accounts.payable(merchant_id), last_day),
+            last_listed=listed.get(merchant_id, 0),
         )
         for merchant_id, earned in (await queries.earnings(database, run.until)).items()
     )

@@ -1,189 +1,315 @@
 """Finds the table in a CSV file or a workbook, and collects its faults by row and column."""
 
-import csv
-import io
-import re
-import zipfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import islice, takewhile
-from typing import NamedTuple, TypeVar
-
-import charset_normalizer
-from python_calamine import CalamineSheet, CalamineWorkbook, SheetVisibleEnum
+from functools import partial
+from itertools import chain, compress, count, islice, pairwise
+from pathlib import Path
+from typing import BinaryIO, TypeVar
 
 from app.problems import MAX_CELL_FAULTS, CellFault, cell_fault
-from app.sheets.cells import Cell, has_cpf, text, words
-from app.sheets.formats import scaled_cells
+from app.sheets import ods, separated, units, xls, xlsx
+from app.sheets.cells import (
+    Cell,
+    Doubtful,
+    has_cpf,
+    is_labelled_footer,
+    is_number,
+    may_be_credit,
+    stored,
+    text,
+    words,
+)
+from app.sheets.tables import MAX_ROWS, FileFaultsError, Layout, Row, Table, unreadable
+from app.sheets.zipped_xml import Package
 
-MAX_ROWS = 1_100_000
-MAX_COLUMNS = 500
+__all__ = ["IGNORED", "FileFaultsError", "Row", "Sheet", "open_sheet", "unreadable"]
+
 # The header is among this many rows that are not empty.
 HEADER_ROWS = 50
+# Counted from each row's first column to its last that is filled.
+MAX_CELLS = 50_000_000
 # What a column means that may stand beside the others, and is not read.
 IGNORED = ""
 
-_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_ENCODINGS = ["utf_8", "cp1252", "utf_16", "utf_16_le"]
-# Text may well be empty, as the result of =IF(...; "") is.
-_NO_RESULT = re.compile(rb'<c (?![^>]*t="str")[^>]*><f[^>]*(/>|>[^<]*</f>)(<v ?/>|<v></v>)?</c>')
-_OTHER_UNIT = re.compile(
-    r"\b(centavos?|cents?|usd|euros?|eur|mil|d[oó]lar(es)?|dollars?|dias?|days?|di[aá]ri[oa]|daily"
-    r"|qtde?|quantidade|qty|descontos?)\b|[€%]|(us|[(\[])\$"
-)
-
-Row = tuple[int, list[Cell]]
 Value = TypeVar("Value")
 
 
-class FileFaultsError(Exception):
-    def __init__(self, faults: list[CellFault]) -> None:
-        super().__init__(faults)
-        self.faults = faults
+@contextmanager
+def open_sheet(file: Path, meanings: Mapping[str, str], key: str) -> Iterator["Sheet"]:
+    """`meanings` maps a header's `words` to what its column is. The header has a `key` column."""
 
-    def __str__(self) -> str:
-        return "\n  ".join(
-            ["The file is refused, and nothing was changed.", *map(str, self.faults)]
-        )
+    def fitness(rows: Iterator[Row]) -> int:
+        return _find_header(rows, meanings, key)[0]
 
-
-def unreadable(message: str, row: int | None = None) -> FileFaultsError:
-    return FileFaultsError([cell_fault(row, None, message)])
-
-
-class _Source(NamedTuple):
-    name: str
-    rows: Callable[[bool], Iterator[Row]]
-    # The first row and the columns of each merged cell.
-    merged: Sequence[tuple[int, range]] = ()
-    # Of the first cell in each of `rows`.
-    left: int = 0
+    with file.open("rb") as content:
+        tables = _tables(content, fitness)
+        try:
+            yield Sheet(tables, meanings, key)
+        finally:
+            tables.close()
 
 
 class Sheet:
-    """`meanings` maps a header's `words` to what its column is. The header has a `key` column."""
+    """A table that is read once, from top to bottom."""
 
-    def __init__(self, content: bytes, meanings: Mapping[str, str], key: str) -> None:
-        is_workbook = content.startswith(_WORKBOOKS)
-        sources = _sheets(content) if is_workbook else _separated(content)
-        found = [(best, s) for s in sources if (best := _find_header(s, meanings, key))]
-        if not found:
+    def __init__(self, tables: Iterator[Table], meanings: Mapping[str, str], key: str) -> None:
+        self._meanings, self._key = meanings, key
+        # The sheet and row of a CPF and an amount under no header. It is known after the last row.
+        self.stray_credit: tuple[str, int] | None = None
+        self._tables = self._with_headers(tables)
+        if not (table := next(self._tables, None)):
             raise unreadable(f"No row near the top is a header with a column named {key}.")
-        if is_workbook and len(found) > 1:
-            names = ", ".join(source.name for _, source in found)
-            raise unreadable(f"Several sheets have a column named {key}: {names}. Send only one.")
-        (_, (self.header_row, header)), self._source = max(found, key=lambda pair: pair[0][0])
-        self._header, self._key = header, key
-        self._meanings = meanings
-        self._scaled = _scaled_cells(content, self._source.name)
+        self._layout, at, top, rest = table
+        self.rows_above, self._header = top[:at], top[at]
+        self._rows = chain(top[at + 1 :], rest)
+        self.header_row = self._header.number
+        # The table's first column. A workbook's need not be A.
+        self.left = 0 if self._layout.separator else min(_filled(r)[0] for r in top[: at + 1])
         self.faults: list[CellFault] = []
         self.columns: dict[str, int] = {}
-        self.unknown: list[int] = []
-        for index, title in enumerate(header):
-            meaning = meanings.get(words(title))
-            if meaning is None:
-                self.unknown.append(index)
-            elif meaning and self.columns.setdefault(meaning, index) != index:
+        # The columns that have a meaning, or a fault that says that they have none.
+        self._known = set[int]()
+        for index, title in enumerate(self._header.cells):
+            if (meaning := meanings.get(words(title))) is not None:
+                self._known.add(index)
+            if meaning and self.columns.setdefault(meaning, index) != index:
                 first = self.title(self.columns[meaning])
                 self.fault(self.header_row, index, f"means the same as the column {first}")
+        self._money: list[int] = []
+        self._in_centavos = False
+        # By column, the check of a cell that may name a currency or a unit.
+        self._unit_checks: dict[int, Callable[[Cell], None]] = {}
+        # Why a column refuses the file, as soon as it has something that counts.
+        self._doubts: dict[int, str] = {}
+        self._is_record = bytearray(MAX_ROWS + 1)
 
     def columns_named(self, names: Sequence[str]) -> list[int]:
-        return [column for column, title in enumerate(self._header) if words(title) in names]
+        return [c for c, title in enumerate(self._header.cells) if words(title) in names]
 
-    def rows_above(self) -> Iterator[Row]:
-        return takewhile(lambda row: row[0] < self.header_row, self._source.rows(False))
+    def unknown_columns(self, row: Row | None = None) -> list[int]:
+        """Those that mean nothing, and in which the row or the header has more than a zero."""
+        filled = compress(count(), (row or self._header).cells)
+        return [column for column in filled if column not in self._known]
+
+    def name_column(self, column: int, meaning: str) -> None:
+        self._known.add(column)
+        self.columns[meaning] = column
+
+    def refuse_column(self, column: int, message: str) -> None:
+        self._known.add(column)
+        self.fault(self.header_row, column, message)
+
+    def expect_money(
+        self, columns: Iterable[int], names: Iterable[str] = (), in_centavos: bool = False
+    ) -> None:
+        """Has the unit of these columns checked. `names` may stand in their headers' notes."""
+        self._money, self._in_centavos = list(columns), in_centavos
+        for column in self._money:
+            try:
+                units.check_note(self.title(column), names, in_centavos)
+            except ValueError as error:
+                self._doubts[column] = str(error)
+        for column in self.columns_named(units.CURRENCY_COLUMNS):
+            self._unit_checks[column] = units.check_currency
+        for column in self.columns_named(units.UNIT_COLUMNS):
+            self._unit_checks[column] = partial(units.check_unit, in_centavos=in_centavos)
+        for row, below in pairwise([*self.rows_above, self._header]):
+            self._check_remark(row, self._money, is_labels=any(map(is_number, below.cells)))
+
+    def must_be_visible(self, columns: Iterable[int]) -> None:
+        for column in self._layout.hidden_columns.intersection(columns):
+            self._doubts[column] = "is a hidden column that is not empty: show it or delete it"
 
     def is_another_header(self, row: Row) -> bool:
         """Says so as a fault, since the rows below it would be read by the first."""
-        if found := self._key in (self._meanings.get(words(cell)) for cell in row[1]):
-            self.fault(row[0], None, "is a second header that differs: send a file for each table")
+        if found := self._key in (self._meanings.get(words(cell)) for cell in {*row.cells}):
+            self.fault(
+                row.number, None, "is a second header that differs: send a file for each table"
+            )
         return found
 
-    def rows(self) -> Iterator[Row]:
-        """Those below the header that are not empty, each as wide as the header."""
-        width = len(self._header)
-        for number, cells in self._source.rows(True):
-            if number <= self.header_row or cells == self._header:
-                continue
-            # With commas, even an empty extra cell shows that a decimal comma has split one.
-            if len(cells) > width and (self._source.name == "," or any(cells[width:])):
-                self.fault(number, None, "has more cells than the header: quote those with commas")
-            else:
-                yield number, cells if len(cells) == width else (cells + [""] * width)[:width]
-            if len(self.faults) >= MAX_CELL_FAULTS:
-                return
+    def lone_text(self, row: Row) -> str:
+        """What the row says if that is all in its first column, as a heading or a footer is."""
+        first, *rest = _filled(row)
+        is_lone = not rest and first <= self.left and not is_number(row.cells[first])
+        return text(row.cells[first]) if is_lone else ""
 
-    def read(self, row: Row, column: int, meaning: Callable[[Cell], Value]) -> Value | None:
+    def rows(self, column: int, is_typical: Callable[[Cell], bool]) -> Iterator[Row]:
+        """Those below the header, each at least as wide as it.
+
+        A record's cell in `column` `is_typical`, which gives away one that quotes have swallowed.
+        """
+        header, separator, room = self._header, self._layout.separator, MAX_CELLS
+        width = len(header.cells)
+        for row in (*self.rows_above, header):
+            self._check_quotes(row, column, is_typical)
+        for row in self._rows:
+            cells = row.cells
+            if (room := room - max(len(cells), width)) < 0:
+                raise unreadable(f"A table may span at most {MAX_CELLS} cells.")
+            if row.lines:
+                self._check_quotes(row, column, is_typical)
+            if cells == header.cells:
+                continue
+            faults = len(self.faults)
+            if is_labelled_footer(cells):
+                pass
+            # With commas, even an empty extra cell shows that a decimal comma has split one.
+            elif separator and (row.width if separator == "," else len(cells)) > header.width:
+                self.fault(
+                    row.number, None, "has more cells than the header: quote those with commas"
+                )
+            elif len(cells) < width:
+                yield row._replace(cells=cells + [""] * (width - len(cells)))
+            else:
+                yield row
+            if not self._is_record[row.number] and self._money and len(self.faults) == faults:
+                self._check_remark(row)
+            if len(self.faults) >= MAX_CELL_FAULTS:
+                break
+        self._check_ranges()
+        self._check_other_sheets()
+
+    def read(
+        self, row: Row, column: int, meaning: Callable[[Cell], Value], as_stored: bool = False
+    ) -> Value | None:
         """None for a faulty cell."""
+        cell = stored(row.cells[column]) if as_stored else row.cells[column]
         try:
-            scaled = self._scaled.get(row[0])
-            if scaled and column + self._source.left in scaled and _is_nonzero(row[1][column]):
-                raise ValueError("is shown as a percentage or in thousands: format it as a number")
-            return meaning(row[1][column])
+            if isinstance(cell, Doubtful):
+                raise ValueError(cell.cause)
+            value = meaning(cell)
         except ValueError as error:
-            self.fault(row[0], column, str(error))
+            self.fault(row.number, column, str(error))
             return None
+        if value and column in self._doubts:
+            self.fault(self.header_row, column, self._doubts.pop(column))
+        return value
+
+    def take(self, row: Row, counts: bool = True) -> None:
+        """Marks a record, which must be in sight if it `counts` for something."""
+        self._is_record[row.number] = 1
+        if counts and row.is_hidden:
+            self.fault(row.number, None, "is a hidden or filtered row: show it or delete it")
+        for column, check in self._unit_checks.items() if counts else ():
+            # A branch is not read, so any doubt about its cell is harmless.
+            if check is units.check_currency or not isinstance(row.cells[column], Doubtful):
+                self.read(row, column, check)
 
     def title(self, column: int) -> str:
-        return " ".join(text(self._header[column]).split()) or f"column {column + 1}"
+        titles = self._header.cells
+        written = " ".join(text(titles[column]).split()) if column < len(titles) else ""
+        return written or f"column {column + 1}"
 
     def fault(self, row: int | None, column: int | None, message: str) -> None:
-        self.faults.append(cell_fault(row, None if column is None else self.title(column), message))
-
-    def must_be_in_reais(self, column: int) -> None:
-        if _OTHER_UNIT.search(self.title(column).casefold()):
-            self.fault(self.header_row, column, "names another unit, and amounts must be in reais")
-
-    def merged_rows(self, column: int) -> list[int]:
-        return [
-            n for n, columns in self._source.merged if column in columns and n > self.header_row
-        ]
+        if len(self.faults) < MAX_CELL_FAULTS:
+            title = None if column is None else self.title(column)
+            self.faults.append(cell_fault(row, title, message))
 
     def stop_on_faults(self) -> None:
         if self.faults:
+            self._check_other_sheets()
             raise FileFaultsError(self.faults)
 
+    def _with_headers(
+        self, tables: Iterator[Table]
+    ) -> Iterator[tuple[Layout, int, list[Row], Iterator[Row]]]:
+        for layout, rows in tables:
+            named, at, top = _find_header(rows, self._meanings, self._key)
+            if named:
+                yield layout, at, top, rows
+            elif stray := next((row for row in top if may_be_credit(row.cells)), None):
+                self.stray_credit = layout.name, stray.number
 
-def _find_header(source: _Source, meanings: Mapping[str, str], key: str) -> tuple[int, Row] | None:
-    """The first row that names the key and more, and how many it names. A title has a value."""
+    def _check_remark(
+        self, row: Row, headings: Sequence[int] = (), is_labels: bool = False
+    ) -> None:
+        column = units.naming_another_unit(row.cells, headings, is_labels, self._in_centavos)
+        if column is not None:
+            message = f'says "{text(row.cells[column])[:60]}", which {units.ANOTHER_UNIT}'
+            self.fault(row.number, column if column in headings else None, message)
+
+    def _check_quotes(self, row: Row, column: int, is_typical: Callable[[Cell], bool]) -> None:
+        lines = (line.split(self._layout.separator) for line in row.lines)
+        records = sum(is_typical(c.strip('" \r\n')) for line in lines for c in line[column:][:1])
+        if records > sum(map(is_typical, row.cells[column:][:1])):
+            raise unreadable("has a stray quotation mark (it takes in the next row)", row.number)
+
+    def _check_ranges(self) -> None:
+        """A record may lack a cell that a merged one covers, or have one that nobody sees."""
+        has_record, columns = self._is_record.find, sorted(self.columns.values())
+        for top, bottom, left, right in self._layout.merged:
+            for column in (column for column in columns if left <= column <= right):
+                if has_record(1, top + (column == left), bottom + 1) >= 0:
+                    self.fault(top, column, "is merged with other cells: unmerge them")
+                    break
+        for top, bottom, left, right in self._layout.disguised:
+            for column in (column for column in self._money if left <= column <= right):
+                if (row := has_record(1, top, bottom + 1)) >= 0:
+                    message = "has a conditional format that may show another number: remove it"
+                    self.fault(row, column, message)
+
+    def _check_other_sheets(self) -> None:
+        if others := [layout.name for layout, *_ in self._tables]:
+            names = ", ".join([self._layout.name, *others[:10]])
+            raise unreadable(
+                f"Several sheets have a column named {self._key}: {names}. Send only one."
+            )
+
+
+def _filled(row: Row) -> list[int]:
+    return [column for column, cell in enumerate(row.cells) if cell != ""]
+
+
+def _find_header(
+    rows: Iterator[Row], meanings: Mapping[str, str], key: str
+) -> tuple[int, int, list[Row]]:
+    """The first row that names the key and more. A title has a value beside its name.
+
+    Gives how many columns it names, and its index among the rows that were taken to find it.
+    """
+    top: list[Row] = []
     lone = None
-    for row in islice(source.rows(False), HEADER_ROWS):
-        named = [meanings[name] for name in map(words, row[1]) if name in meanings]
-        if key in named and not any(map(has_cpf, row[1])):
+    for row in islice(rows, HEADER_ROWS):
+        top.append(row)
+        named = [meanings[name] for name in map(words, row.cells) if name in meanings]
+        if key in named and not any(map(has_cpf, row.cells)):
             if len(named) > 1:
-                return len(named), row
-            lone = lone or (1, row)
-    return lone
+                return len(named), len(top) - 1, top
+            lone = lone or (1, len(top) - 1, top)
+    return lone or (0, 0, top)
 
 
-def _separated(content: bytes) -> list[_Source]:
-    decoded = charset_normalizer.from_bytes(
-        content, cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False
-    ).best()
-    if decoded is None:
-        raise unreadable("This is neither an XLSX workbook nor CSV text.")
-    lines = io.StringIO(str(decoded), newline="").readlines()
+def _tables(
+    content: BinaryIO, fitness: Callable[[Iterator[Row]], int]
+) -> Generator[Table, None, None]:
+    """The content tells the kind of file. Its name may be wrong."""
+    start = content.read(4)
+    content.seek(0)
+    if start == b"%PDF":
+        raise unreadable("This is a PDF. Send the spreadsheet that it was made from.")
+    if start not in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
+        yield from separated.tables(content, fitness)
+        return
+    with _damage_refused():
+        for layout, rows in _zipped(content) if start[0:2] == b"PK" else xls.tables(content):
+            yield layout, _undamaged(rows)
 
-    def source(separator: str) -> _Source:
-        def rows(strict: bool) -> Iterator[Row]:
-            records = csv.reader(lines, delimiter=separator, strict=strict, skipinitialspace=True)
-            number = line = 0
-            try:
-                for cells in records:
-                    _check_size(number + 1, len(cells))
-                    stripped: list[Cell] = [cell.strip() for cell in cells]
-                    if records.line_num > line + 1 and any(has_cpf(c) for c in cells if "\n" in c):
-                        raise csv.Error("it takes in the next row")
-                    number, line = number + 1, records.line_num
-                    if any(stripped):
-                        yield number, stripped
-            except csv.Error as error:
-                if strict:
-                    raise unreadable(f"has a stray quotation mark ({error})", number + 1) from None
 
-        return _Source(separator, rows)
+def _zipped(content: BinaryIO) -> Iterator[Table]:
+    with Package(content) as package:
+        if "content.xml" in package.parts:
+            yield from ods.tables(package)
+        elif "_rels/.rels" in package.parts or "xl/workbook.xml" in package.parts:
+            yield from xlsx.tables(package)
+        else:
+            raise ValueError("it is a zip of something else")
 
-    return [source(separator) for separator in ";\t,|"]
+
+def _undamaged(rows: Iterator[Row]) -> Iterator[Row]:
+    with _damage_refused():
+        yield from rows
 
 
 @contextmanager
@@ -194,70 +320,5 @@ def _damage_refused() -> Iterator[None]:
     except (FileFaultsError, MemoryError):
         raise
     except Exception as error:
-        raise unreadable(f"The workbook can't be opened ({error}). Save it as XLSX.") from None
-
-
-def _sheets(content: bytes) -> list[_Source]:
-    with _damage_refused():
-        workbook = CalamineWorkbook.from_filelike(io.BytesIO(content))
-        if content.startswith(_WORKBOOKS[0]):
-            _refuse_uncalculated(content)
-        return [
-            _worksheet(workbook.get_sheet_by_name(sheet.name, load_merged_cells=True))
-            for sheet in workbook.sheets_metadata
-            if sheet.visible == SheetVisibleEnum.Visible
-        ]
-
-
-def _scaled_cells(content: bytes, name: str) -> dict[int, list[int]]:
-    """None are known for the other kinds of workbook that calamine opens, such as XLS."""
-    if not content.startswith(_WORKBOOKS[0]):
-        return {}
-    with _damage_refused(), zipfile.ZipFile(io.BytesIO(content)) as parts:
-        return scaled_cells(parts, name) if "xl/workbook.xml" in parts.namelist() else {}
-
-
-def _is_nonzero(cell: Cell) -> bool:
-    """A format changes neither text nor zero."""
-    return not isinstance(cell, str) and cell != 0
-
-
-def _refuse_uncalculated(content: bytes) -> None:
-    """A program may write a formula without its result, which calamine takes for a blank."""
-    with zipfile.ZipFile(io.BytesIO(content)) as parts:
-        for name in parts.namelist():
-            if name.startswith("xl/worksheets/") and _NO_RESULT.search(parts.read(name)):
-                raise unreadable("A formula has no result. Open the workbook, and save it again.")
-
-
-def _worksheet(sheet: CalamineSheet) -> _Source:
-    def cell(value: object) -> Cell:
-        if isinstance(value, int | float) and not isinstance(value, bool):
-            return value
-        # An error such as #N/A must not pass for a blank.
-        return str(getattr(value, "value", value)).strip()
-
-    def rows(_: bool) -> Iterator[Row]:
-        if not sheet.height:
-            return
-        _check_size(sheet.height, sheet.width)
-        with _damage_refused():
-            every_row: Iterator[Sequence[object]] = sheet.iter_rows(preserve_errors=True)
-            for number, values in enumerate(every_row, 1):
-                if values.count("") < len(values):
-                    cells = [cell(value) for value in values]
-                    if cells.count("") < len(cells):
-                        yield number, cells
-
-    # Its rows start at the sheet's first, but its columns at the first that is used.
-    left = sheet.start[1] if sheet.start else 0
-    merged = [
-        (top + 1, range(first - left, last - left + 1))
-        for (top, first), (_, last) in sheet.merged_cell_ranges or ()
-    ]
-    return _Source(sheet.name, rows, merged, left)
-
-
-def _check_size(rows: int, columns: int) -> None:
-    if rows > MAX_ROWS or columns > MAX_COLUMNS:
-        raise unreadable(f"A file may have at most {MAX_ROWS} rows and {MAX_COLUMNS} columns.")
+        cause = str(error)[:100]
+        raise unreadable(f"The workbook can't be opened ({cause}). Save it as XLSX.") from None

@@ -1,24 +1,40 @@
 from collections.abc import Iterable, Mapping
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 from uuid import UUID
 
-from sqlalchemy import Select, select
+from sqlalchemy import ColumnElement, DateTime, Select, cast, func, select
 
+from app.events.envelope import public_details
+from app.identity.callers import Role
 from app.ledger import accounts
 from app.ledger.database import Database
 from app.ledger.ids import transaction_id
+from app.ledger.stamps import DECIDED_AT
 from app.ledger.tables import AnyRow, balance_snapshots, ledger_events
 from app.problems import RefusedError, archived, not_found
 from app.statements.schemas import Leg, PocketBalance, StatementLine, Transaction
 
 events = ledger_events.c
 
+# Any other key is the ledger's own, and may name a processor, a fraud rule or other accounts.
+CARDHOLDERS_DETAILS = {
+    *("advice", "final", "limit", "reverses"),
+    *("card_status", "blocked_by", "inactive", "wallet_kind"),
+}
+
 
 def events_of(wallet_id: UUID) -> Select[*tuple[Any, ...]]:
-    # The bound spares the planner the months that are made ahead.
-    tomorrow = datetime.now(UTC) + timedelta(days=1)
-    return select(ledger_events).where(events.wallet_id == wallet_id, events.created_at < tomorrow)
+    return select(ledger_events).where(events.wallet_id == wallet_id)
+
+
+def happened_by(at: datetime, last_stamp: datetime) -> ColumnElement[bool]:
+    """While a wallet's stamps are ahead, the times of its decisions count too. That is slower."""
+    stamped = events.created_at <= at
+    if last_stamp <= datetime.now(UTC):
+        return stamped
+    decided = func.jsonb_extract_path_text(events.details, DECIDED_AT)
+    return stamped | (cast(decided, DateTime(timezone=True)) <= at)
 
 
 class ArchivedPart(NamedTuple):
@@ -72,12 +88,35 @@ def as_line(row: AnyRow, pocket: str | None) -> StatementLine:
     return StatementLine.model_validate(_columns(row) | {"amount": -spent})
 
 
-def as_transaction(row: AnyRow) -> Transaction:
+def as_transaction(row: AnyRow, role: Role) -> Transaction:
     legs = [
         Leg(account=account, side="debit" if amount > 0 else "credit", amount=abs(amount))
         for account, amount in zip(row.leg_accounts, row.leg_amounts, strict=True)
     ]
-    return Transaction.model_validate(_columns(row) | {"legs": legs, "hash": row.hash.hex()})
+    shown = {"legs": legs, "hash": row.hash.hex(), "details": public_details(row.details)}
+    whole = Transaction.model_validate(_columns(row) | shown)
+    return _for_the_cardholder(whole, row) if role == Role.CARDHOLDER else whole
+
+
+def _for_the_cardholder(whole: Transaction, row: AnyRow) -> Transaction:
+    """Its effect on their pockets, with nothing about who did it, or the issuer's side."""
+    legs = [leg for leg in whole.legs if accounts.pocket_of(leg.account)]
+    details = {key: v for key, v in (whole.details or {}).items() if key in CARDHOLDERS_DETAILS}
+    amount = whole.amount
+    # An adjustment's amount counts the issuer's legs too, as does that of its reversal or refusal.
+    if whole.type in ("adjustment", "reversal", "decline") and not row.card_ref:
+        amount = max(sum(leg.amount for leg in legs if leg.side == s) for s in ("debit", "credit"))
+    return whole.model_copy(
+        update={
+            "amount": amount,
+            "legs": legs,
+            "details": details or None,
+            # A decline's is a code. Any other was written by staff.
+            "reason": whole.reason if whole.type == "decline" else None,
+            "actor": None,
+            "correlation_id": None,
+        }
+    )
 
 
 def _columns(row: AnyRow) -> dict[str, Any]:

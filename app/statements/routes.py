@@ -18,6 +18,7 @@ from app.statements.queries import (
     as_transaction,
     events,
     events_of,
+    happened_by,
     no_such_event,
     pocket_balances,
 )
@@ -47,8 +48,8 @@ async def get_balances(
     wallet = await call.read_wallet(wallet_id, Kind.EMPLOYEE)
     version, balances = wallet.version, wallet.balances
     if at and at < wallet.updated_at:
-        last = events_of(wallet_id).where(events.created_at <= at).order_by(events.sequence.desc())
-        rows = await call.read_shard(wallet_id, last.limit(1))
+        earlier = events_of(wallet_id).where(happened_by(at, wallet.updated_at))
+        rows = await call.read_shard(wallet_id, earlier.order_by(events.sequence.desc()).limit(1))
         version, balances = (rows[0].sequence, rows[0].balances) if rows else (0, {})
         if not rows and (gone := await archived_part(call.services.database, wallet_id)):
             if at < gone.updated_at:
@@ -122,7 +123,9 @@ async def get_events(
         query = query.where(named)
     query = query.order_by(events.sequence.desc() if newest else events.sequence)
     rows = await _read_events(call, wallet_id, query.limit(paging.limit + 1))
-    page = paging.page(rows, as_transaction, lambda row: row.sequence)
+    page = paging.page(
+        rows, lambda row: as_transaction(row, call.caller.role), lambda row: row.sequence
+    )
     gone = await archived_part(call.services.database, wallet_id)
     seen = after if newest else max(after, last or 0)
     if gone and seen < gone.version and not (newest and page.next_cursor):
@@ -139,6 +142,6 @@ async def get_transaction(
         wallet_id, sequence = key
         query = events_of(wallet_id).where(events.sequence == sequence)
         if rows := await call.read_shard(wallet_id, query, "transaction"):
-            return as_transaction(rows[0])
+            return as_transaction(rows[0], call.caller.role)
         raise await no_such_event(call.services.database, wallet_id, sequence)
     raise not_found("transaction")

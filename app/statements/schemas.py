@@ -54,14 +54,18 @@ class Leg(BaseModel):
 
 
 class Transaction(Entry):
+    """A cardholder gets only the legs of their pockets, some details, and no staff's reason."""
+
     amount: Centavos | None = Field(description="What was asked for.")
     reason: str | None = Field(description="Why it was declined or corrected.", examples=[None])
     legs: list[Leg]
     original_external_id: str | None = Field(examples=[None])
     expires_at: Timestamp | None = Field(examples=[None])
     details: dict[str, Any] | None = Field(examples=[None])
-    actor: str = Field(examples=["processor-1"])
-    correlation_id: str = Field(examples=["9f2c41d07be35a18"])
+    actor: str | None = Field(description="Null for a cardholder.", examples=["processor-1"])
+    correlation_id: str | None = Field(
+        description="Null for a cardholder.", examples=["9f2c41d07be35a18"]
+    )
     program_version: int = Field(examples=[1])
     hash: str = Field(
         description="SHA-256, chained to the wallet's previous event.", examples=["5d1c" * 16]

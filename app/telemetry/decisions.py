@@ -12,7 +12,8 @@ from app.ledger.ids import WALLET
 from app.ledger.wallet import Kind
 from app.logs import STDERR, log_writer
 from app.problems import RefusedError
-from app.purchases.rules import Authorize, CardMessage
+from app.purchases.messages import CardMessage
+from app.purchases.rules import Authorize
 from app.telemetry.per_second import PerSecond
 from app.telemetry.settings import telemetry_settings
 from app.telemetry.traffic import traffic
@@ -46,7 +47,13 @@ class _Decline(msgspec.Struct):
     code: str
 
 
+class _FollowUp(msgspec.Struct):
+    # An answer from before release 0.3.0 has none.
+    outcome: str = "posted"
+
+
 _decline = msgspec.json.Decoder(_Decline).decode
+_follow_up = msgspec.json.Decoder(_FollowUp).decode
 
 
 class Decisions:
@@ -59,7 +66,7 @@ class Decisions:
         if answer.status >= 400:
             outcome, reason = "declined", _decline(answer.body).code
         elif command.scope != Authorize.scope:
-            outcome, reason = "accepted", "posted"
+            outcome, reason = "accepted", _follow_up(answer.body).outcome
         elif '"response_code":"10"' in answer.body:
             outcome, reason = "accepted", "partially_approved"
         else:

@@ -24,6 +24,11 @@ class NodeChecks:
             done, slow = await asyncio.wait(slow, return_when=asyncio.FIRST_COMPLETED)
         return self._last_answers()
 
+    def obstacles(self) -> list[str]:
+        """One for each node that answers and still can't take a write."""
+        answers, known = self._last_answers(), self._router.obstacles
+        return [reason for node in answers if answers[node] and (reason := known.get(node))]
+
     def collect(self) -> Iterator[GaugeMetricFamily]:
         up = GaugeMetricFamily("bolso_node_up", "Whether it answers this server.", labels=["node"])
         for node, answered in self._last_answers().items():

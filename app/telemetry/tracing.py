@@ -14,6 +14,7 @@ from opentelemetry.context import Context
 from opentelemetry.trace import Span, SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
+from app.cpfs import without_cpfs
 from app.telemetry.per_second import PerSecond
 
 _tracer = trace.get_tracer("bolso")
@@ -84,7 +85,8 @@ class RequestSpans:
 
 
 def end_request(span: Span, status: int, correlation_id: str) -> None:
-    span.set_attributes({"http.response.status_code": status, "correlation_id": correlation_id})
+    span.set_attribute("http.response.status_code", status)
+    span.set_attribute("correlation_id", without_cpfs(correlation_id))
     if status >= 500:
         span.set_status(StatusCode.ERROR)
     span.end()

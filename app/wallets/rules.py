@@ -1,4 +1,5 @@
 from datetime import datetime
+from typing import ClassVar
 
 from app.ledger.commands import Answer, Command, Decision
 from app.ledger.events import Fact
@@ -8,6 +9,8 @@ from app.wallets.schemas import WalletCreated
 
 
 class OpenWallet(Command, kw_only=True):
+    # Many employers know their people by CPF, and name a wallet with it.
+    hides_external_id: ClassVar[bool] = True
     kind: Kind = Kind.EMPLOYEE
     opens: bool = True
 

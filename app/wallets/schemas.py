@@ -23,6 +23,13 @@ class Enrolled(BaseModel):
     created: int = Field(description="New wallets.", examples=[1])
     existing: int = Field(description="Employees who had one already.", examples=[0])
     cards: int = Field(description="Cards in the file, now registered.", examples=[1])
+    inactive_cards: int = Field(
+        0,
+        description="Only if there are any: new cards of funded wallets, which wait for the "
+        "cardholder or an admin to activate them.",
+        examples=[1],
+        exclude_if=lambda count: not count,
+    )
 
 
 class Wallet(BaseModel):

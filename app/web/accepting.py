@@ -13,6 +13,8 @@ from typing import Any
 
 import uvloop
 
+from app.web import connections
+
 # So that processes with time to spare, which share the port, take their part first.
 GRACE_SECONDS = 0.05
 AT_ONCE = 2_048
@@ -31,10 +33,13 @@ class EagerLoop(uvloop.Loop):
     ) -> asyncio.AbstractServer:
         adopting: set[asyncio.Task[None]] = set()
         is_due = False
+        tls = {"ssl": options.pop("ssl")}
+        if tls["ssl"]:
+            tls["ssl_handshake_timeout"] = connections.STALL_SECONDS * connections.TICK
 
         async def adopt(connection: socket.socket) -> None:
             with suppress(OSError):
-                await self.connect_accepted_socket(new_protocol, connection, ssl=options["ssl"])
+                await self.connect_accepted_socket(new_protocol, connection, **tls)
 
         def accept_the_rest() -> None:
             nonlocal is_due
@@ -53,5 +58,10 @@ class EagerLoop(uvloop.Loop):
                 self.call_later(GRACE_SECONDS, accept_the_rest)
             return new_protocol()
 
-        server: Any = await super().create_server(on_accept, **options)
+        server: Any = await super().create_server(on_accept, **tls, **options)
+        # An answer that its client never reads can wait in the kernel, where no sweep sees it.
+        if hasattr(socket, "TCP_USER_TIMEOUT"):
+            milliseconds = round(connections.STALL_SECONDS * connections.TICK * 1000)
+            for listener in server.sockets:
+                listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
         return server  # type: ignore[no-any-return]

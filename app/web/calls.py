@@ -9,6 +9,7 @@ from fastapi import Depends, Request
 from fastapi.security import HTTPBearer
 from sqlalchemy import Executable, Select, select
 
+from app.cpfs import without_cpfs
 from app.identity.callers import Caller, Role
 from app.ledger.commands import Origin
 from app.ledger.database import QUERY_SECONDS, Tenant
@@ -22,6 +23,13 @@ _reports = asyncio.Semaphore(3)
 
 # Only tells OpenAPI: the gateway has checked the token before any route runs.
 _bearer = HTTPBearer(bearerFormat="JWT", auto_error=False)
+
+
+def origin_of(caller: Caller, correlation_id: str, trace: str | None, services: Services) -> Origin:
+    """Events keep it for good, and many issuers of tokens name a person by their CPF."""
+    if caller.role is Role.PROCESSOR:
+        return Origin(caller.sub, correlation_id, trace)
+    return Origin(services.pseudonyms.conceal(caller.sub), without_cpfs(correlation_id), trace)
 
 
 @dataclass(slots=True)

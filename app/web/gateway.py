@@ -1,31 +1,29 @@
-"""What every request passes: correlation id, authentication, body limit, errors and telemetry."""
+"""What every request passes: correlation id, authentication, limits, errors and telemetry."""
 
+import asyncio
 import re
 import secrets
 import time
 from collections.abc import Awaitable
+from contextlib import suppress
 from http import HTTPMethod
 
 from starlette.requests import ClientDisconnect
 from starlette.routing import Match
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from app.cpu_time import metered
 from app.identity.verifier import Verifier
-from app.ledger.commands import Answer, Origin
-from app.problems import RefusedError, bad_field, rate_limited
+from app.ledger.commands import Answer
+from app.problems import bad_field, rate_limited
 from app.telemetry.tracing import RequestSpans, end_request, traceparent_of
 from app.telemetry.traffic import RouteNames, traffic
-from app.web.calls import Call
+from app.web.bodies import MAX_BODY_BYTES, check_encoding, read_body
+from app.web.calls import Call, origin_of
 from app.web.lean import LeanRoute
+from app.web.operations import Operations
 from app.web.responses import respond, respond_to_error
 
-MAX_BODY_BYTES = 64 * 1024
-# By a pattern for the whole path.
-LARGE_BODY_BYTES = {
-    r"/v1/employers/[^/]+/funding-orders": 16 * 1024 * 1024,
-    r"/v1/employers/[^/]+/(funding-orders|wallets)/file": 64 * 1024 * 1024,
-    r"/v1/program": 1024 * 1024,
-}
 # What proxies record for a caller that hung up before it could be answered.
 HUNG_UP = 499
 
@@ -44,19 +42,22 @@ class Gateway:
         app: ASGIApp,
         verifier: Verifier,
         names: RouteNames,
+        operations: Operations,
         tracing: RequestSpans | None,
         lean: dict[tuple[str, str], LeanRoute],
     ) -> None:
         self._app = app
         self._verifier = verifier
+        self._shares = verifier.shares
         self._names = names
+        self._operations = operations
         self._tracing = tracing
         self._lean = lean
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        began, status, caller, span = time.perf_counter(), HUNG_UP, None, None
+        began, status, caller, span, visit = time.perf_counter(), HUNG_UP, None, None, None
         route = scope["method"], scope["path"]
         if (lean := self._lean.get(route)) is None:
             route = self._names(*route)
@@ -80,64 +81,71 @@ class Gateway:
             token = headers.get(b"authorization", b"")
             bearer = self._verifier.remembered(token) or await self._verifier.verify(token)
             caller = bearer.caller
-            if not bearer.admit(scope, headers):
+            is_within_rate = bearer.admit(scope, headers)
+            # From here on, a refusal is paid for too.
+            if bearer.tenant and not (visit := await self._shares.enter(bearer.tenant)):
+                bearer.allowance.note_refusal("tenant_share")
+                await _discard_body(receive, self._shares.delay_refusal(bearer.tenant))
+                return await _RATE_LIMITED(scope, receive, send_with_id)
+            if not is_within_rate:
                 return await _RATE_LIMITED(scope, receive, send_with_id)
             if given and given != correlation_id.encode():
                 raise bad_field("X-Correlation-ID", "at most 128 printable ASCII characters")
+            if b"content-encoding" in headers:
+                check_encoding(headers[b"content-encoding"])
             if self._tracing:
                 span = self._tracing.start(route, headers.get(b"traceparent"))
-            origin = Origin(caller.sub, correlation_id, traceparent_of(span) if span else None)
-            call = Call(caller, origin, scope["state"]["services"])
-            body = await _read_body(scope, headers, receive)
+            services, trace = scope["state"]["services"], traceparent_of(span) if span else None
+            call = Call(caller, origin_of(caller, correlation_id, trace, services), services)
             if lean is None:
-                return await self._route(scope, headers, body, call, send_with_id)
-            response = await lean(body, call)
+                scope["state"].update(call=call, visit=visit)
+                return await metered(self._route(scope, headers, call, receive, send_with_id))
+            response = await lean(await read_body(headers, receive, MAX_BODY_BYTES), call)
+            self._shares.card_message_at = began
             await response(scope, receive, send_with_id)
         except ClientDisconnect:
             return None
         except Exception as error:
-            response = respond_to_error(error, correlation_id)
-            if response.status_code == 405:
-                response.headers["Allow"] = _methods_at(scope)
-            await response(scope, receive, send_with_id)
+            await metered(_fail(error, correlation_id, scope, receive, send_with_id))
         finally:
+            if visit:
+                visit.leave()
             traffic.request(route, caller, status, time.perf_counter() - began)
             if span:
                 end_request(span, status, correlation_id)
 
     async def _route(
-        self, scope: Scope, headers: dict[bytes, bytes], body: bytes, call: Call, send: Send
+        self, scope: Scope, headers: dict[bytes, bytes], call: Call, receive: Receive, send: Send
     ) -> None:
-        async def receive() -> Message:
+        async def receive_again() -> Message:
             return {"type": "http.request", "body": body}
 
         # As on a lean route, the body is JSON whatever its label says, such as curl's default.
         scope["headers"] = [*{**headers, b"content-type": b"application/json"}.items()]
-        scope["state"]["call"] = call
-        await self._app(scope, receive, send)
+        if operation := self._operations.find(scope["method"], scope["path"]):
+            operation.check(call, scope["query_string"])
+            if not operation.reads_own_body:
+                body = await read_body(headers, receive, operation.body_limit)
+                operation.check_body(body)
+                return await self._app(scope, receive_again, send)
+        return await self._app(scope, receive, send)
 
 
-async def _read_body(scope: Scope, headers: dict[bytes, bytes], receive: Receive) -> bytes:
-    # Before reading, so that a client that waits for "100 Continue" sends nothing.
-    _check_size(scope["path"], int(headers.get(b"content-length", 0)))
-    chunks, size = [], 0
-    while True:
-        message = await receive()
-        if message["type"] == "http.disconnect":
-            raise ClientDisconnect
-        chunks.append(message["body"])
-        size += len(message["body"])
-        _check_size(scope["path"], size)
-        if not message.get("more_body"):
-            return b"".join(chunks)
+async def _fail(
+    error: Exception, correlation_id: str, scope: Scope, receive: Receive, send: Send
+) -> None:
+    response = respond_to_error(error, correlation_id)
+    if response.status_code == 405:
+        response.headers["Allow"] = _methods_at(scope)
+    await response(scope, receive, send)
 
 
-def _check_size(path: str, size: int) -> None:
-    if size <= MAX_BODY_BYTES:
-        return
-    larger = (most for pattern, most in LARGE_BODY_BYTES.items() if re.fullmatch(pattern, path))
-    if size > (limit := next(larger, MAX_BODY_BYTES)):
-        raise RefusedError(413, "body_too_large", f"The body may have at most {limit} bytes.")
+async def _discard_body(receive: Receive, seconds: float) -> None:
+    """Waits that long, or until the client hangs up, with none of its body in memory."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            while (await receive())["type"] != "http.disconnect":
+                pass
 
 
 def _methods_at(scope: Scope) -> str:

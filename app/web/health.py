@@ -61,16 +61,17 @@ async def check_alive() -> Health:
 
 @router.get("/readyz", responses=refusals(unavailable(_NO_NODE)))
 async def check_ready(request: Request) -> Readiness:
-    """It can check tokens, and some node that holds wallets answers.
+    """It can check tokens, and some node that holds wallets can take a write.
 
     So one dead worker leaves the API in service, as `degraded`.
     """
     await request.state.check_keys()
     nodes: NodeChecks = request.state.nodes
     answers = (await nodes.answering()).values()
-    if not any(answers):
-        raise unavailable(_NO_NODE)
-    status: Literal["ok", "degraded"] = "ok" if all(answers) else "degraded"
+    obstacles = nodes.obstacles()
+    if sum(answers) == len(obstacles):
+        raise unavailable(obstacles[0] if obstacles else _NO_NODE)
+    status: Literal["ok", "degraded"] = "ok" if all(answers) and not obstacles else "degraded"
     return Readiness(status=status, nodes=len(answers), nodes_answering=sum(answers))
 
 

@@ -11,6 +11,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from pydantic import BaseModel, ValidationError
 
+from app.web.bodies import check_keys
 from app.web.calls import Allow, Call
 
 
@@ -30,6 +31,9 @@ class LeanRoute:
         except ValidationError as error:
             errors = [{**fault, "loc": ("body", *fault["loc"])} for fault in error.errors()]
             raise RequestValidationError(errors) from None
+        # Every key has a colon, so nearly all messages need no second look.
+        if content.count(b":") > len(body.__pydantic_fields_set__):
+            check_keys(content)
         return self._endpoint(body, call)
 
 

@@ -18,9 +18,11 @@ from app.problems import (
     certificate_required,
     faulty_file,
     forbidden,
+    headers_too_large,
     idempotency_conflict,
     not_found,
     rate_limited,
+    timed_out,
     unauthenticated,
     unavailable,
 )
@@ -34,6 +36,7 @@ The ledger and real-time authorizer for multi-benefit cards.
 - A token that is bound to a client certificate (RFC 8705) works only with that certificate.
 - Repeating a write with its `external_id` gets the first answer again, a decline too, with
   `Idempotent-Replayed: true`. So after a 429, a 5xx or a time-out, send the same request again.
+- An unknown, repeated or empty query parameter gets 400, as an unknown or repeated field does.
 - An error is an RFC 9457 problem document with a stable `code`.
 """
 
@@ -47,7 +50,10 @@ _EVERYWHERE = [
     certificate_required("The token is bound to another certificate."),
     forbidden("This needs one of these roles: admin."),
     not_found("wallet"),
+    timed_out("The request stalled."),
     RefusedError(413, "body_too_large", "The body may have at most 65536 bytes."),
+    RefusedError(415, "unsupported_encoding", "Send the body with no Content-Encoding."),
+    headers_too_large(32768, 100),
     rate_limited(),
     RefusedError(500, "internal_error", "Repeating the request is safe."),
     unavailable("The queue is full."),

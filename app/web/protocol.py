@@ -4,7 +4,7 @@ import asyncio
 from collections import deque
 from typing import Any
 
-from app.web.shedding import SheddingHttp
+from app.web.connections import BoundedHttp
 
 # The connections that have something to send. A process has one event loop.
 _corked: deque["_Corked"] = deque()
@@ -40,6 +40,10 @@ class _Corked:
         self.flush()
         self._transport.close()
 
+    def write_eof(self) -> None:
+        self.flush()
+        self._transport.write_eof()
+
     def flush(self) -> None:
         if self._pending and not self._transport.is_closing():
             self._transport.write(b"".join(self._pending))
@@ -49,7 +53,7 @@ class _Corked:
         return getattr(self._transport, name)
 
 
-class CorkedHttp(SheddingHttp):
+class CorkedHttp(BoundedHttp):
     def connection_made(self, transport: Any) -> None:
         corked: Any = _Corked(transport, self.loop)
         super().connection_made(corked)

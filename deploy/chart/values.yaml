@@ -74,6 +74,10 @@ worker:
   secrets: {}
   files: {}
 
+# A release with a new schema needs a short stop, because the migration shuts out the old pods:
+#   1. Take a backup.
+#   2. kubectl delete deployment RELEASE-api RELEASE-worker --cascade=foreground
+#   3. helm upgrade, without --rollback-on-failure. It migrates, and makes both Deployments again.
 migration:
   enabled: true
   # For all tries together. Give Helm a longer --timeout than this.

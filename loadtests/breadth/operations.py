@@ -126,6 +126,7 @@ OPERATIONS = [
     Scenario("commands", ("bolso serve, until ready",), _serve),
     _command("bolso migrate, with nothing to do"),
     _command("bolso token", "--role=auditor", "--subject=load"),
+    _command("bolso actor", "load"),
     _command("bolso keys", "{scratch}/keys"),
     _command("bolso events schema"),
     Scenario("commands", tuple(f"bolso events {name}" for name in _EVENTS), _events),

@@ -7,9 +7,9 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import quote
 
-from app.books.cutoff import CLOCK_BOUND
 from app.ledger.calendar import DAY
 from app.ledger.ids import EMPLOYER, ORDER, WALLET, transaction_id
+from app.ledger.stamps import CLOCK_BOUND
 from app.web.paging import encode_cursor
 from loadtests.breadth.bench import Bench, fresh_id
 from loadtests.breadth.population import EVENTS_TO_ENROL, card_of
@@ -72,8 +72,9 @@ class Pick:
         return (largest if largest.get("merchants") else settle(self._bench))["id"]
 
     def program(self) -> Any:
-        hold_seconds = random.randint(600_000, 700_000)
-        return self._bench.call("GET", "/v1/program") | {"hold_seconds": hold_seconds}
+        """It has no version, since several of these are made before any is sent."""
+        change = {"hold_seconds": random.randint(600_000, 700_000), "version": None}
+        return self._bench.call("GET", "/v1/program") | change
 
     def colleagues(self, count: int) -> Sequence[int]:
         """Pays in what they could be credited, too."""

@@ -6,7 +6,6 @@ from datetime import datetime
 from random import getrandbits
 from typing import Any
 from uuid import UUID
-from zlib import crc32
 
 import msgspec
 from psycopg import sql
@@ -23,7 +22,9 @@ from app.ledger.events import HASH_VERSION, Event
 from app.ledger.ids import CARD, EMPLOYER, ORDER, WALLET
 from app.ledger.program import Program
 from app.ledger.wallet import CardStatus, Wallet
-from app.purchases.booking import PURCHASE
+from app.purchases.position import PURCHASE
+from app.purchases.rows import sender_of
+from app.purchases.rules import auth_code
 from loadtests import seed
 from loadtests.breadth.population import Cohort, card_of
 from loadtests.company import CNPJ, made_up_cpf
@@ -36,11 +37,11 @@ ORIGIN = Origin(actor=seed.NAME, correlation_id=seed.NAME)
 _STATE = "wallet_id version updated_at employer_id kind name balances cards last_hash spending"
 COLUMNS = {
     "ledger_events": (
-        "wallet_id sequence created_at amount employer_id card_ref fingerprint program_version"
+        "wallet_id sequence created_at amount employer_id card_ref program_version"
         " hash_version type actor correlation_id scope external_id mcc merchant_id hash details"
         " balances leg_accounts leg_amounts"
     ),
-    "requests": "wallet_id scope external_id fingerprint sequence status body position",
+    "requests": "wallet_id scope external_id fingerprint sequence status body",
     "wallets": _STATE,
     "balance_snapshots": f"{_STATE} month taken_at",
     "funding_orders": "wallet_id order_id total created_at external_id actor correlation_id",
@@ -52,14 +53,6 @@ COLUMNS = {
 }
 _COPY = sql.SQL(r"COPY {} ({}) FROM STDIN (FORMAT csv, NULL 'null', ESCAPE '\')")
 _SHARD_NAME = "SELECT %s || '_' || get_shard_id_for_distribution_column(%s::regclass, %s)"
-_APPROVAL = (
-    '{"status":"approved","response_code":"00","auth_code":"%06X","approved_amount":%d,'
-    '"transaction_id":"%s","pockets":[{"pocket":"%s","amount":%d}]}'
-)
-_POSITION = (
-    '{"mode":"purchase","authorized":%d,"pockets":[["%s",%d]],"days":[["%s",%d]],'
-    '"merchant_id":"%s"}'
-)
 
 _encoder = msgspec.json.Encoder()
 
@@ -147,17 +140,17 @@ class Rows:
         name, transaction = f"past-{number}-{wallet.version + 1}", wallet.next_transaction_id
         sale = {"amount": amount, "mcc": "5812", "merchant_id": merchant}
         sent = fingerprint({"external_id": name, "card_token": card_of(number), **sale})
-        code, day = crc32(transaction.encode()) & 0xFFFFFF, self._program.day_of(at)
+        card_ref, day = next(iter(wallet.cards)), self._program.day_of(at)
+        code = auth_code(transaction) + sender_of(ORIGIN.actor, card_ref)
         self._post(
             wallet,
             at,
             Request(PURCHASE, name, sent),
-            Answer(201, _APPROVAL % (code, amount, transaction, POCKET, amount)),
+            Answer(201, f"{code} {day} {amount} {POCKET} {merchant}"),
             {AVAILABLE: amount, accounts.payable(merchant): -amount},
             None,
-            _POSITION % (amount, POCKET, amount, day, amount, merchant),
             type="purchase",
-            card_ref=next(iter(wallet.cards)),
+            card_ref=card_ref,
             **sale,
         )
 
@@ -176,7 +169,7 @@ class Rows:
         answer, fact, attachments = decision.answer, decision.fact, decision.attachments
         assert fact
         columns = {"type": fact.type, "amount": fact.amount}
-        self._post(wallet, at, command.request, answer, fact.legs, fact.details, None, **columns)
+        self._post(wallet, at, command.request, answer, fact.legs, fact.details, **columns)
         for table, rows in (attachments or {}).items():
             for row in rows:
                 self._add(table, row | {"credited_at": at})
@@ -189,10 +182,10 @@ class Rows:
         answer: Answer,
         legs: accounts.Legs,
         details: dict[str, Any] | None = None,
-        position: str | None = None,
         **columns: Any,
     ) -> None:
-        scope, name, sent = request or (None, None, None)
+        scope, name, _ = request or (None, None, None)
+        shown = None if scope == "wallet" else name
         e = Event(
             wallet_id=wallet.wallet_id,
             sequence=wallet.version + 1,
@@ -203,8 +196,7 @@ class Rows:
             actor=ORIGIN.actor,
             correlation_id=name or ORIGIN.correlation_id,
             scope=scope,
-            external_id=name,
-            fingerprint=sent,
+            external_id=shown,
             details=details if wallet.version else {**(details or {}), "wallet_kind": wallet.kind},
             balances=accounts.after(wallet.balances, legs),
             leg_accounts=list(legs),
@@ -214,13 +206,13 @@ class Rows:
         wallet.apply(e, self._program)
         self._tables["ledger_events"].append(
             (
-                *(e.wallet_id, e.sequence, at, e.amount, e.employer_id, e.card_ref, sent),
+                *(e.wallet_id, e.sequence, at, e.amount, e.employer_id, e.card_ref),
                 *(e.program_version, e.hash_version, e.type, e.actor, e.correlation_id, scope),
-                *(name, e.mcc, e.merchant_id, e.hash, e.details and _json(e.details)),
+                *(shown, e.mcc, e.merchant_id, e.hash, e.details and _json(e.details)),
                 *(_json(e.balances), _array(e.leg_accounts), _array(e.leg_amounts)),
             )
         )
         if request:
             self._tables["requests"].append(
-                (e.wallet_id, *request, e.sequence, answer.status, answer.body, position)
+                (e.wallet_id, *request, e.sequence, answer.status, answer.body)
             )

@@ -17,6 +17,7 @@ from random import Random
 import psycopg
 import uvloop
 
+from app.ledger.pseudonyms import read_pseudonyms
 from app.web.accepting import allow_many_sockets
 from loadtests.faults.client import Client, NoAnswerError
 from loadtests.faults.history import History, Run
@@ -115,7 +116,8 @@ class Campaign:
         plan, stage, random = self._plan, self.stage, Random(self._plan.seed)
         self._client = Client(list(stage.ports.values()), stage.token, self._history.operations)
         async with await psycopg.AsyncConnection.connect(stage.cluster.admin_url) as connection:
-            stories = Stories(self._client, await ShardMap.read(connection, "wallets"))
+            shard_map = await ShardMap.read(connection, "wallets")
+        stories = Stories(self._client, shard_map, read_pseudonyms(stage.cluster.service_url))
         await stories.open(random, plan.wallets)
         for number in STOP_SIGNALS:
             asyncio.get_running_loop().add_signal_handler(number, self._stop_early)

@@ -12,7 +12,8 @@ from random import Random
 from typing import NamedTuple
 from uuid import UUID
 
-from app.ledger.ids import CARD, WALLET
+from app.ledger.ids import CARD
+from app.ledger.pseudonyms import Pseudonyms
 from app.settlement.rules import BOOKS_WALLET
 from loadtests.company import made_up_cpf
 from loadtests.faults.client import Client, NoAnswerError
@@ -42,8 +43,8 @@ class Holder(NamedTuple):
 
 
 class Stories:
-    def __init__(self, client: Client, shard_map: ShardMap) -> None:
-        self._client, self._shard_map = client, shard_map
+    def __init__(self, client: Client, shard_map: ShardMap, pseudonyms: Pseudonyms) -> None:
+        self._client, self._shard_map, self._pseudonyms = client, shard_map, pseudonyms
         self._names = (f"op-{number}" for number in count(1))
         self._employees = count(1)
         self._holders: list[Holder] = []
@@ -172,7 +173,7 @@ class Stories:
     async def _enrol(self, random: Random) -> Holder:
         employer, number = random.choice(list(self._staff)), next(self._employees)
         name, card = next(self._names), f"card-{number}"
-        shard = self._shard_of(WALLET.derive(employer, name))
+        shard = self._shard_of(self._pseudonyms.wallet_id(UUID(employer), name))
         opening = Operation(name, "enrol", needs=(shard, self._shard_of(UUID(employer))))
         fields = {"external_id": name, "employer_id": f"emp_{employer}", "name": name}
         await self._client.send(opening, "POST /v1/wallets", fields | {"cpf": made_up_cpf(number)})

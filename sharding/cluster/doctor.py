@@ -1,7 +1,7 @@
 """Checks what online moves and the write path depend on, and says how to fix each fault."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import psycopg
@@ -14,6 +14,7 @@ from sharding.shard_map import Node
 
 MAX_CLOCK_SKEW_SECONDS = 1
 
+_CLOCK = "SELECT extract(epoch FROM clock_timestamp())"
 _CITUS = """
     SELECT current_setting('citus.version', true) AS library, extversion, default_version
     FROM pg_available_extensions LEFT JOIN pg_extension ON extname = name WHERE name = 'citus'
@@ -45,9 +46,13 @@ _WITHOUT_KEYS = """
 def examine(coordinator: Coordinator, roles: Sequence[str]) -> list[Finding]:
     """`roles` are those that nodes connect to each other as, besides our own."""
     if not coordinator.is_distributed():
-        return list(check_server("server", coordinator.ask_here(SERVER_FACTS)[0], sharded=False))
+        facts = coordinator.ask_here(SERVER_FACTS)[0]
+        return [
+            *check_server("server", facts, sharded=False),
+            *_check_own_clock(coordinator, "server"),
+        ]
     members = coordinator.members()
-    findings, sound = [], []
+    findings, sound = list(_check_own_clock(coordinator, str(members[0].node))), []
     for member in members:
         found = examine_node(coordinator, member.node)
         findings += found
@@ -96,17 +101,30 @@ def examine_node(coordinator: Coordinator, node: Node) -> list[Finding]:
             Finding("citus_version", "error", name, problem, "ALTER EXTENSION citus UPDATE;")
         )
 
-    clock = "SELECT extract(epoch FROM clock_timestamp())"
-    started, here = time.monotonic(), float(coordinator.value(clock))
-    ahead = float(coordinator.must_run_on(node, clock)) - here
-    # Its clock was read at some moment of the round trip.
-    skew = max(-ahead, ahead - (time.monotonic() - started))
-    if skew > MAX_CLOCK_SKEW_SECONDS:
-        problem = (
-            f"Its clock is {skew:.0f} s from the coordinator's, so a moved shard can refuse writes."
-        )
+    if skew := _skew(
+        lambda: coordinator.value(_CLOCK), lambda: coordinator.must_run_on(node, _CLOCK)
+    ):
+        problem = f"Its clock is {skew} the coordinator's, so one of them stamps events wrongly."
         findings.append(Finding("clock_skew", "error", name, problem, "Run NTP on every node."))
     return findings
+
+
+def _check_own_clock(coordinator: Coordinator, name: str) -> Iterator[Finding]:
+    """Only a warning, since it may be this machine's that is wrong."""
+    if skew := _skew(time.time, lambda: coordinator.value(_CLOCK)):
+        problem = f"Its clock is {skew} this machine's."
+        fix = "Run NTP on every node, and wherever Bolso runs."
+        yield Finding("clock_skew", "warning", name, problem, fix)
+
+
+def _skew(read_ours: Callable[[], Any], read_theirs: Callable[[], Any]) -> str | None:
+    started, ours = time.monotonic(), float(read_ours())
+    ahead = float(read_theirs()) - ours
+    # Theirs was read at some moment of the round trip.
+    seconds = max(-ahead, ahead - (time.monotonic() - started))
+    if seconds <= MAX_CLOCK_SKEW_SECONDS:
+        return None
+    return f"{seconds:,.0f} s {'ahead of' if ahead > 0 else 'behind'}"
 
 
 def _check_metadata(coordinator: Coordinator, members: list[Member]) -> Iterator[Finding]:

@@ -22,7 +22,7 @@ def around(owner, name):
 
 
 @around(routes, "send")
-async def mishandle(send, services, origin, rule, message):
+async def mishandle(send, services, origin, rule, message, is_admin):
     amount = message.amount if rule is Authorize else None
     if amount == 1:
         return Answer(201, '{"response_code": "00"}')  # Acknowledged, and never stored.
@@ -30,7 +30,7 @@ async def mishandle(send, services, origin, rule, message):
         raise RuntimeError("planted")
     if amount in (10, 11, 12) and not message.original_external_id:
         message = message.model_copy(update={"advice": True})  # Approved, whatever is there.
-    answer = await send(services, origin, rule, message)
+    answer = await send(services, origin, rule, message, is_admin)
     if amount == 3:
         return Answer(422, '{"response_code": "51"}')  # Stored, and said to be declined.
     if amount == 4:

@@ -10,6 +10,7 @@ from sqlalchemy import select, text
 from app.ledger.tables import wallets
 from app.services import open_services
 from app.settings import DatabaseSettings
+from schema import NAMESPACE
 from tests.schema.statements import partitions, refusal, rolled_back, service_urls
 from tests.support.clusters import rows
 
@@ -70,9 +71,10 @@ def test_the_reader_can_change_nothing(ledger):
             "SELECT relname FROM pg_class WHERE relnamespace = 'public'::regnamespace"
             " AND relkind IN ('r', 'p', 'v')"
             " AND has_table_privilege(%(role)s, oid, 'INSERT, UPDATE, DELETE, TRUNCATE')"
-            " UNION SELECT proname FROM pg_proc WHERE pronamespace = 'public'::regnamespace"
+            " UNION SELECT proname FROM pg_proc"
+            " WHERE pronamespace IN ('public'::regnamespace, %(calls)s::regnamespace)"
             " AND prosecdef AND has_function_privilege(%(role)s, oid, 'EXECUTE')",
-            {"role": reader},
+            {"role": reader, "calls": NAMESPACE},
         )
 
 

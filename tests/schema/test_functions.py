@@ -3,6 +3,7 @@ from datetime import timedelta
 from uuid import UUID
 
 import pytest
+from psycopg.types.json import Json
 
 from app.ledger.batch import Batch
 from app.ledger.commands import DONE, Command, Decision, Origin
@@ -10,6 +11,7 @@ from app.ledger.events import Fact
 from app.ledger.wallet import Kind
 from app.services import open_services
 from app.settings import DatabaseSettings
+from schema import NAMESPACE
 from tests.schema.statements import rolled_back
 
 
@@ -45,6 +47,25 @@ def test_an_event_stamped_far_from_the_clock_is_not_stored(ledger, monkeypatch, 
     assert ledger.database.rows(stored, [wallet_id, str(seconds)]) == [(stamps[-1],)]
 
 
+@pytest.mark.parametrize("function", ["find_pending", "find_pending_here"])
+@pytest.mark.parametrize(
+    ("retry_at", "is_due"),
+    [
+        ("now() - interval '1 s'", True),
+        ("now() + interval '1 minute'", False),
+        ("now() + interval '1 hour'", True),
+        ("'infinity'", False),
+    ],
+)
+def test_a_retry_that_a_fast_clock_put_off_is_due(postgres_ledger, function, retry_at, is_due):
+    wallet = postgres_ledger.holders[0].uuid
+    bounds = Json({"sink": 7, "low": wallet, "high": wallet, "most": 1})
+    with rolled_back(postgres_ledger.database.admin_url) as connection:
+        connection.execute(f"INSERT INTO outbox VALUES (%s, 1, now(), 7, 1, {retry_at})", [wallet])
+        [(runs,)] = connection.execute(f"SELECT {NAMESPACE}.{function}(%s, %s)", [wallet, bounds])
+    assert bool(runs) == is_due
+
+
 def test_only_releases_known_not_to_leak_count_as_safe(postgres_ledger):
     safe = [None, "13.0.0", "13.0.5", "13.1.1", "13.2.0"]
     leaking = ["12.1.12", "13.2.1", "13.2.2", "14.0.0", "14.0.1"]
@@ -67,5 +88,5 @@ def test_a_leaking_release_caches_no_plans_unless_told_to(
     with rolled_back(postgres_ledger.database.service_url) as connection:
         connection.execute(f"SET citus.version = '{version}'")
         connection.execute(f"SET bolso.cache_plans = '{cache_plans}'")
-        connection.execute("SELECT lock_wallet(gen_random_uuid())")
+        connection.execute(f"SELECT {NAMESPACE}.lock_wallet(gen_random_uuid())")
         assert connection.execute("SHOW plan_cache_mode").fetchone() == (mode,)

@@ -5,12 +5,12 @@ import pytest
 from alembic.script import ScriptDirectory
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
-from schema import REVISION
+from schema import NAMESPACE, REVISION
 from schema.migrate import MigrationError, migrate
 from schema.scripts import ROOT
 from sharding.local.ports import free_port
 from tests.schema.statements import partitions
-from tests.support.client import at_once
+from tests.support.client import Client, at_once, expect
 from tests.support.clusters import rows
 
 CONTENTS = """
@@ -63,9 +63,24 @@ def test_a_wrong_password_is_refused_before_the_nodes_learn_it(ledger):
 def test_a_newer_database_is_refused(deploy, postgres_servers):
     deployment = deploy(postgres_servers)
     deployment.database.rows("UPDATE alembic_version SET version_num = '9999'")
-    result = deployment.run("migrate")
-    assert result.returncode == 1
-    assert "schema 9999, newer than" in result.stderr
+    for command in (["migrate"], ["worker"], ["close-day"], ["serve", f"--port={free_port()}"]):
+        process = deployment.start(*command)
+        assert process.wait(120) == 1
+        assert "schema 9999, newer than" in process.log.read_text()
+
+
+def test_a_running_process_is_shut_out_by_the_next_schema(deploy, servers):
+    deployment = deploy(servers)
+    api = Client(deployment, [deployment.start_api().url])
+    holder, program = api.give(api.holder(), meal=10), api.get("/v1/program").json()
+    deployment.database.rows(f"ALTER SCHEMA {NAMESPACE} RENAME TO bolso_9999")
+    for refused in (
+        api.buy(holder.card, 1),
+        api.request("PUT", "/v1/program", json=program),
+        api.get(f"/v1/wallets/{holder.wallet}/balances"),
+        api.get("/readyz"),
+    ):
+        assert "newer release" in expect(refused, 503)["detail"]
 
 
 def test_the_time_zone_is_chosen_once(postgres_servers):

@@ -1,66 +1,37 @@
-"""The released code, from the repository's history, beside this code."""
+"""Ledgers that the released code made, and what that code can do once they are migrated."""
 
-import subprocess
-from functools import partial
-from pathlib import Path
-from unittest.mock import patch
+from contextlib import contextmanager
 
 import psycopg
 import pytest
+from psycopg.conninfo import make_conninfo
 
-from schema import REVISION
-from tests.schema.statements import partitions
+from sharding.local.cluster import LocalCluster
+from sharding.local.ports import free_port
+from tests.conftest import NO_CITUS
+from tests.schema.statements import partitions, service_urls
 from tests.support.client import Client, every_row, expect, new_id
+from tests.support.clusters import Database, machine_has_citus
 from tests.support.deployment import Deployment, eventually
-from tests.support.traffic import Traffic, holders_on_each_node, patiently
-
-RELEASED = "a1bfde9"
+from tests.support.pooler import PGBOUNCER, start_pooler
+from tests.support.releases import Upgrade, code_of, serve
+from tests.support.traffic import Traffic, holders_on_each_node
 
 _TABLES = """
     SELECT attrelid::regclass::text, string_agg(quote_ident(attname), ', ')
     FROM pg_attribute JOIN pg_class ON oid = attrelid
     WHERE relkind IN ('r', 'p') AND relnamespace = 'public'::regnamespace AND attnum > 0
-        AND relname <> 'alembic_version'
+        AND NOT attisdropped AND relname <> 'alembic_version' AND relpersistence = 'p'
     GROUP BY 1
 """
 
 
-@pytest.fixture(scope="module")
-def released_code(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("released")
-    try:
-        archive = subprocess.check_output(
-            ["git", "archive", RELEASED], cwd=Path(__file__).parents[2]
-        )
-    except (OSError, subprocess.CalledProcessError):
-        pytest.skip(f"UPGRADES WERE NOT TESTED: git has no commit {RELEASED} here")
-    subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
-    return folder
+def contents(database, tables):
+    return {t: sorted(database.rows(f"SELECT ({columns})::text FROM {t}")) for t, columns in tables}
 
 
-@pytest.fixture
-def versions(servers, released_code, tmp_path):
-    """The released code and this code, on one ledger that the former made."""
-    database = servers.new_database()
-    with patch("tests.support.deployment.migrate"):
-        old, new = Deployment(database, tmp_path), Deployment(database, tmp_path)
-    # The same keys, and logs of its own.
-    (tmp_path / "old").mkdir()
-    old.folder = tmp_path / "old"
-    old.environment |= {"PYTHONPATH": str(released_code), "PYTHONSAFEPATH": "1"}
-    assert "Migrated to schema 0001" in old.run("migrate").stdout
-    yield old, new
-    old.stop()
-    new.stop()
-
-
-def serve(deployment):
-    deployment.start("worker")
-    return Client(deployment, [deployment.start_api().url])
-
-
-def follow_up(begins, continues, holder):
-    """Each message goes to one version, and then again to the other. It costs 9 centavos."""
+def card_messages():
+    """They cost 9 centavos."""
     tab, lunch = new_id(), new_id()
     for endpoint, status, fields in [
         ("authorizations", 201, {"external_id": tab, "amount": 10, "capture": False}),
@@ -69,82 +40,134 @@ def follow_up(begins, continues, holder):
         ("reversals", 201, {"original_external_id": lunch, "amount": 1}),
         ("refunds", 201, {"original_external_id": tab, "amount": 3}),
         ("authorizations", 422, {"amount": 1, "mcc": "7995"}),
+        ("authorizations", 201, {"external_id": "open", "amount": 100, "capture": False}),
     ]:
-        one, other = (begins, continues) if endpoint == "authorizations" else (continues, begins)
-        message = {"external_id": new_id(), **fields}
-        first = patiently(one.send, endpoint, holder.card, **message)
-        again = patiently(other.send, endpoint, holder.card, **message)
-        assert expect(first, status) == expect(again, status)
-        assert again.headers["Idempotent-Replayed"]
-        changed = patiently(other.send, endpoint, holder.card, **message | {"amount": 2})
-        assert changed.is_client_error
-        assert "Idempotent-Replayed" not in changed.headers
+        yield endpoint, status, {"external_id": new_id(), **fields}
 
 
-def assert_verified(deployment, *options):
-    result = deployment.run("verify", "--jobs=1", *options)
-    assert result.returncode == 0, result.stdout + result.stderr
-
-
-def test_a_released_ledger_opens_whole(versions):
-    old, new = versions
-    api, database = serve(old), old.database
-    holder = api.holder(meal=1_000, food=500)
-    follow_up(api, api, holder)
-    hold = partial(Client.buy, card=holder.card, amount=100, external_id="open", capture=False)
-    held = expect(hold(api), 201)
-    tables = database.rows(_TABLES)
-
-    def stored():
-        return [sorted(database.rows(f"SELECT ({c})::text FROM {t}")) for t, c in tables]
+def test_a_released_ledger_opens_whole(upgrade):
+    api, database = upgrade.serve_old(), upgrade.database
+    holder, messages = api.holder(meal=1_000, food=500), list(card_messages())
 
     def served(api):
+        answers = [
+            expect(api.send(endpoint, holder.card, **fields), status)
+            for endpoint, status, fields in messages
+        ]
         lists = (f"/v1/wallets/{holder.wallet}/{part}" for part in ("events", "statement"))
-        return [list(every_row(api, path)) for path in lists], api.balances(holder)
+        return answers, [list(every_row(api, path)) for path in lists], api.balances(holder)
 
-    answers = served(api)
-    old.stop()
-    before = stored()
-    assert f"Migrated to schema {REVISION}" in new.run("migrate").stdout
-    assert stored() == before
+    answers, tables = served(api), database.rows(_TABLES)
+    upgrade.old.stop()
+    before = contents(database, tables)
+    upgrade.migrate()
+    assert contents(database, tables) == before
 
-    api = serve(new)
+    api = serve(upgrade.new)
     assert served(api) == answers
-    assert expect(hold(api), 201) == held
     expect(api.send("captures", holder.card, amount=60, original_external_id="open"), 201)
     assert api.balances(holder) == {"meal": 1_000 - 9 - 60, "food": 500}
-    assert_verified(new, "--deep")
+    upgrade.verify()
 
 
-def test_the_released_code_serves_during_and_after_the_migration(versions):
-    old, new = versions
-    old_api = serve(old)
-    holders, rounds = holders_on_each_node(old_api, meal=10**6), []
-    diner = old_api.holder(meal=10**6)
+def assert_shut_out(upgrade):
+    old, new, database = upgrade.old, upgrade.new, upgrade.database
+    worker = old.start("worker")
+    api = Client(old, [old.start_api().url])
+    holders, program = holders_on_each_node(api, meal=100), api.get("/v1/program").json()
+    employer, settled = holders[0].employer, database.value("SELECT now() - interval '6 s'")
+    api.settle(settled)
+    upgrade.migrate()
+    assert database.value("SELECT sealed_before FROM seal") == settled
 
-    def dine(begins, continues):
-        follow_up(begins, continues, diner)
-        rounds.append(1)
+    # Work for the old worker: a page to credit, a settlement to pay, and an outbox to empty.
+    ours = Client(new, [new.start_api().url])
+    ours.deposit(employer, 5)
+    item = {"wallet_id": holders[0].wallet, "pocket": "meal", "amount": 5}
+    before_work = len(worker.log.read_text())
+    expect(ours.order(employer, [item]), 202)
+    expect(ours.post("/v1/settlements", external_id="next", until=str(settled)), 202)
+    before = contents(database, tables := database.rows(_TABLES))
 
-    with Traffic(old_api, holders).flowing(partial(dine, old_api, old_api)):
-        result = new.run("migrate")
-        assert f"Migrated to schema {REVISION}" in result.stdout, result.stderr
-        new_api = serve(new)
-        # The same wallets, so that each version meets the other's writes all the time.
-        with Traffic(new_api, holders).flowing():
-            for _ in range(2):
-                dine(old_api, new_api)
-                dine(new_api, old_api)
-            for enrols, sells in ((old_api, new_api), (new_api, old_api)):
-                expect(sells.buy(enrols.holder(meal=5).card, 5), 201)
-    # As when a rollout is undone.
-    new.stop()
-    restarted = serve(old)
-    dine(restarted, restarted)
-    assert restarted.balances(diner) == {"meal": 10**6 - 9 * len(rounds)}
-    # The released `--deep` knows only the released form of a purchase's position.
-    assert_verified(old)
-    assert_verified(new, "--deep")
+    person = {"employer_id": employer, "name": "Titular", "cpf": "529.982.247-25"}
+    answers = [
+        *(api.buy(holder.card, 1) for holder in holders),
+        api.send("captures", new_id(), amount=1),
+        api.post("/v1/wallets", external_id=new_id(), **person),
+        api.request("PUT", "/v1/program", json=program | {"limits": {"day_count": 1}}),
+    ]
+    assert {answer.status_code for answer in answers} == {500}
+    for command in (["worker"], ["close-day"], ["rebuild"], ["serve", f"--port={free_port()}"]):
+        process = old.start(*command)
+        assert process.wait(120) == 1
+        assert "permission denied for table alembic_version" in process.log.read_text()
+    jobs = ("credit_due_pages", "settle_due", "discard_unwanted")
+    eventually(lambda: all(job in worker.log.read_text()[before_work:] for job in jobs))
+    assert contents(database, tables) == before
+
+
+def test_an_older_process_can_write_nothing(upgrade):
+    assert_shut_out(upgrade)
+
+
+@contextmanager
+def upgrade_on(cluster, folder):
+    with cluster.running():
+        database = Database([s.url("bolso") for s in cluster.servers], cluster.service_url)
+        upgrade = Upgrade(database, code_of("0.2.0", folder.parent), folder)
+        try:
+            yield upgrade
+        finally:
+            upgrade.stop()
+
+
+@pytest.mark.skipif(not PGBOUNCER, reason="PgBouncer is not installed")
+def test_nor_through_a_pooler_whose_backends_it_shares_with_this_release(tmp_path):
+    cluster = LocalCluster(tmp_path / "cluster", workers=0)
+    with upgrade_on(cluster, tmp_path) as upgrade:
+        port = start_pooler(cluster.servers[0], cluster.children)
+        for environment in (upgrade.old.environment, upgrade.new.environment):
+            for name in ("BOLSO_DATABASE_URL", "BOLSO_ADMIN_DATABASE_URL"):
+                environment[name] = make_conninfo(environment[name], port=port)
+        assert_shut_out(upgrade)
+
+
+@pytest.mark.parametrize("release", ["0.2.0"])
+def test_an_upgrade_ends_only_after_the_older_releases_last_transaction(upgrade):
+    with psycopg.connect(service_urls(upgrade.database)[-1]) as straggler:
+        straggler.execute("SELECT 1")
+        migration = upgrade.new.start("migrate")
+        eventually(lambda: "last transactions" in migration.log.read_text())
+        assert migration.poll() is None
+    assert migration.wait(60) == 0
+
+
+def test_a_released_backup_is_restored_and_opens(engine, tmp_path):
+    if engine == "citus" and not machine_has_citus():
+        pytest.skip(NO_CITUS)
+    original = LocalCluster(tmp_path / "original", workers=2 * (engine == "citus"))
+    backup, restored = str(tmp_path / "backup"), tmp_path / "restored"
+    with upgrade_on(original, tmp_path) as upgrade:
+        api = upgrade.serve_old()
+        holder = api.holder(meal=100)
+        first = expect(api.buy(holder.card, 10, external_id="first"), 201)
+        done = upgrade.old.run("cluster", "backup", backup, "--yes")
+        assert done.returncode == 0, done.stderr
+        upgrade.old.stop()
+        done = upgrade.new.run("cluster", "restore", backup, str(restored), "--yes")
+        assert done.returncode == 0, done.stderr
+    copy = LocalCluster(restored, may_grow=True)
+    with copy.running():
+        database = Database([s.url("bolso") for s in copy.servers], copy.service_url)
+        deployment = Deployment(database, tmp_path)
+        try:
+            api = serve(deployment)
+            assert expect(api.buy(holder.card, 10, external_id="first"), 201) == first
+            expect(api.buy(holder.card, 20), 201)
+            assert api.balances(holder) == {"meal": 70}
+            assert deployment.run("verify", "--deep", "--jobs=1").returncode == 0
+        finally:
+            deployment.stop()
 
 
 def test_a_migration_that_meets_a_lock_lets_purchases_go_on_and_tries_again(deploy, servers):

@@ -12,6 +12,7 @@ import psycopg
 import pytest
 from psycopg.conninfo import make_conninfo
 
+from schema import NAMESPACE
 from sharding.batching import BATCH_SIZE, SIDE_CONNECTIONS, Batcher, Limits, UnavailableError
 from sharding.router import CONNECTIONS_PER_NODE
 from tests.sharding.scene import Add, add, balance, locked, new_keys, services_of, sessions, soon
@@ -119,7 +120,10 @@ async def test_wallets_are_locked_in_one_order_however_a_batch_lists_them(plain_
     async with services_of(plain_database) as services:
         wallets = new_keys(services, 2)
         await asyncio.gather(*(add(services, wallet) for wallet in wallets))
-    commit, met_first = "SELECT commit_wallets(%s, %s, '[]', '[]', '[]', '{}')", set()
+    commit, met_first = (
+        f"SELECT {NAMESPACE}.commit_wallets(%s, %s, '[]', '[]', '[]', '{{}}')",
+        set(),
+    )
     [(state,)] = plain_database.rows("SELECT to_json(w) FROM wallets AS w LIMIT 1")
     state["stored_version"] = 1
     async with locked(plain_database, wallets):

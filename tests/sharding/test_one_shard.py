@@ -5,6 +5,7 @@ from functools import partial
 
 import pytest
 
+from tests.schema.statements import rolled_back
 from tests.support.client import at_once, expect
 from tests.support.clusters import rows
 
@@ -27,6 +28,13 @@ PREPARES = """
 @contextmanager
 def watching(database):
     database.rows("CREATE EXTENSION IF NOT EXISTS pg_walinspect")
+    with rolled_back(database.admin_url) as holder:
+        # Or the worker might move the seal meanwhile, which is a commit on every node.
+        holder.execute("UPDATE seal SET sealed_before = sealed_before")
+        yield from _watch(database)
+
+
+def _watch(database):
     starts = [rows(url, "SELECT pg_current_wal_flush_lsn()")[0][0] for url in database.node_urls]
     before, seen = set(database.rows(ROW_VERSIONS)), {}
     yield seen

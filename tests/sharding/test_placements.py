@@ -5,6 +5,7 @@ from uuid import uuid4
 import psycopg
 import pytest
 
+from schema import NAMESPACE
 from tests.support.clusters import rows
 
 NEWS = "SET citus.enable_ddl_propagation = off; GRANT SELECT ON wallets TO CURRENT_USER"
@@ -13,7 +14,7 @@ NEWS = "SET citus.enable_ddl_propagation = off; GRANT SELECT ON wallets TO CURRE
 def test_a_backend_reads_all_placements_again_after_news_of_wallets(citus_servers, deploy):
     database, card = deploy(citus_servers).database, uuid4()
     shard = "get_shard_id_for_distribution_column('card_directory', %s::uuid)"
-    claim = "SELECT claim_cards(%s::uuid, %s::json)"
+    claim = f"SELECT {NAMESPACE}.claim_cards(%s::uuid, %s::json)"
     arguments = [card, f'[{{"card_ref": "{card}", "stray": true}}]']
     [(port,)] = database.rows(
         f"SELECT nodeport FROM pg_dist_shard_placement WHERE shardid = {shard}", [card]

@@ -106,15 +106,15 @@ class Client:
         body = {"external_id": new_id(), "card_token": card, "amount": amount, "mcc": mcc}
         return self.post("/v1/authorizations", token, **{**body, "merchant_id": "shop", **more})
 
-    def send(self, endpoint, card, **fields):
-        """A card message, with the usual merchant where it takes one."""
-        sale = (
-            {}
-            if endpoint in ("reversals", "chargebacks")
-            else {"mcc": "5812", "merchant_id": "shop"}
-        )
-        body = {"external_id": new_id(), "card_token": card, **sale, **fields}
-        return self.post(f"/v1/{endpoint}", **body)
+    def further_card(self, holder, number):
+        card = f"{holder.card}-{number}"
+        expect(self.post(f"/v1/wallets/{holder.wallet}/cards", card_token=card), 201)
+        return card
+
+    def send(self, endpoint, card, processor=None, **fields):
+        """A card message, from that processor or else from an admin."""
+        token = processor and self.deployment.token("processor", processor)
+        return self.post(f"/v1/{endpoint}", token, **with_usual_fields(endpoint, card, fields))
 
     def adjust(self, wallet, debit, credit, amount, **more):
         legs = [
@@ -147,23 +147,36 @@ class Client:
         return holder
 
     def books(self, wallet):
-        """Each account's credits less debits in this wallet, summed from its legs.
-
-        Names are short: `meal`, `meal:held`, `shop`. A debt is positive, and `bank` is left out.
-        """
-        totals = Counter()
-        for event in every_row(self, f"/v1/wallets/{wallet}/events"):
-            for leg in event["legs"]:
-                name = re.sub("^(pocket|merchant):|:(available|payable)$", "", leg["account"])
-                credit = (leg["side"] == "credit") != name.endswith(":owed")
-                totals[name] += leg["amount"] if credit else -leg["amount"]
-        outside = ("bank", "in_transit")
-        return {name: n for name, n in totals.items() if n and not name.startswith(outside)}
+        events = every_row(self, f"/v1/wallets/{wallet}/events")
+        return books_of(
+            (leg["account"], leg["amount"] if leg["side"] == "debit" else -leg["amount"])
+            for event in events
+            for leg in event["legs"]
+        )
 
     def balances(self, holder, part="available"):
         """Only those that are not zero."""
         pockets = expect(self.get(f"/v1/wallets/{holder.wallet}/balances"), 200)["pockets"]
         return {name: pocket[part] for name, pocket in pockets.items() if pocket[part]}
+
+
+def with_usual_fields(endpoint, card, fields):
+    is_sale = endpoint not in ("reversals", "chargebacks")
+    sale = {"mcc": "5812", "merchant_id": "shop"} if is_sale else {}
+    return {"external_id": new_id(), "card_token": card, **sale, **fields}
+
+
+def books_of(legs):
+    """Each account's credits less debits. A debt is positive, and `bank` is left out.
+
+    Names are short: `meal`, `meal:held`, `shop`.
+    """
+    totals = Counter()
+    for account, debit in legs:
+        name = re.sub("^(pocket|merchant):|:(available|payable)$", "", account)
+        totals[name] += debit if name.endswith(":owed") else -debit
+    outside = ("bank", "in_transit")
+    return {name: n for name, n in totals.items() if n and not name.startswith(outside)}
 
 
 def faulty_fields(response):

@@ -17,7 +17,7 @@ ZONE = ZoneInfo("America/Sao_Paulo")
 
 
 class Clock:
-    """Starts years ago and only goes forward, since tests share the servers."""
+    """Starts years ago. So Bolso's processes, whose clock is the real one, agree that days end."""
 
     def __init__(self, file):
         self._file = file
@@ -35,6 +35,15 @@ class Clock:
         draft.write_text(f"{self._offset:+}")
         draft.chmod(0o644)
         draft.rename(self._file)
+
+    @contextmanager
+    def wrong_by(self, **error):
+        """And then it is corrected."""
+        self.set(self.now() + timedelta(**error))
+        try:
+            yield
+        finally:
+            self.set(self.now() - timedelta(**error))
 
     def next_day(self, days=1):
         """Returns the day that was."""

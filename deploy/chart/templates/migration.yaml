@@ -5,7 +5,7 @@ kind: Job
 metadata:
   {{- include "bolso.metadata" $migration | nindent 2 }}
   annotations:
-    # Not before a rollback: old code runs on a newer schema, but refuses to migrate it.
+    # Not before a rollback, since no migration goes backwards.
     helm.sh/hook: pre-install,pre-upgrade
     # One that failed stays, for its log.
     helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded

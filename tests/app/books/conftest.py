@@ -30,6 +30,11 @@ class Office(Client):
         super().__init__(deployment, [deployment.start_api().url])
         self.clock = clock
 
+    def request(self, *arguments, **options):
+        """Under libfaketime, a statement's time limit now and then ends long before it is due."""
+        answer = super().request(*arguments, **options)
+        return super().request(*arguments, **options) if answer.status_code == 503 else answer
+
     def worker(self):
         process = self.deployment.start("worker")
         eventually(lambda: "worker_started" in process.log.read_text())

@@ -149,12 +149,29 @@ def test_a_lost_order_can_wait_for_its_lost_deposit(office):
     assert office.bolso("verify", "--deep")["damage"] == []
 
 
-def test_settlements_that_lost_any_side(office):
-    def settle():
-        until = office.clock.now()
-        office.clock.set(until + timedelta(minutes=1))
-        return office.settle(until)
+def settle(office):
+    until = office.clock.now()
+    office.clock.set(until + timedelta(minutes=1))
+    return office.settle(until)
 
+
+def test_a_worker_that_starts_before_the_repair_pays_no_merchant_twice(office):
+    holder = office.give(office.holder(), meal=10_000)
+    lose = checkpoint(office, MERCHANT.derive("shop"))
+    expect(office.buy(holder.card, 1_000), 201)
+    worker = office.worker()
+    settle(office)
+    office.stop(worker)
+    lose()
+    expect(office.buy(holder.card, 50), 201)
+    office.worker()
+    assert settle(office)["gross"] == 0
+    assert repaired(office) == {"settlement_lost": 1}
+    assert settle(office)["gross"] == 50
+    assert office.payable("shop") == 0
+
+
+def test_settlements_that_lost_any_side(office):
     def payout_file(run):
         path = f"/v1/settlements/{run['id']}/payouts"
         eventually(lambda: office.get(path).is_success)
@@ -165,7 +182,7 @@ def test_settlements_that_lost_any_side(office):
     expect(office.buy(holder.card, 1_000), 201)
     expect(office.buy(other.card, 300, merchant_id="bar", external_id="lost"), 201)
     worker = office.worker()
-    settle()
+    settle(office)
     office.stop(worker)
     for lose in losses:
         lose()
@@ -178,7 +195,7 @@ def test_settlements_that_lost_any_side(office):
     expect(office.buy(holder.card, 50), 201)
     losses = [checkpoint(office), checkpoint(office, BOOKS_WALLET)]
     worker = office.worker()
-    second = settle()
+    second = settle(office)
     assert (second["merchants"], second["gross"]) == (1, 50)
     sent = payout_file(second)
     office.stop(worker)
@@ -205,6 +222,8 @@ def test_directories_that_lost_either_side(office):
         register(holder, card)
     losses += [checkpoint(office, key) for key in (holder.wallet, forgetful)]
     register(holder, unregistered)
+    waiting, as_employer = new_id(), office.deployment.token("employer", employer_id=employer)
+    expect(office.post(f"/v1/wallets/{holder.wallet}/cards", as_employer, card_token=waiting), 201)
     person = {"external_id": "7", "employer_id": forgetful, "name": "Titular", "cpf": holder.cpf}
     forgotten = expect(office.post("/v1/wallets", **person), 201)["id"]
     unopened = office.holder(employer)
@@ -215,11 +234,11 @@ def test_directories_that_lost_either_side(office):
     register(rival, taken)
 
     found = json.loads(office.deployment.run("verify", "--json").stdout)
-    assert (len(found["damage"]), len(found["unfinished"])) == (6, 3)
+    assert (len(found["damage"]), len(found["unfinished"])) == (6, 4)
     assert repaired(office) == {
         "card_lost": 3,
         "card_copy_wrong": 2,
-        "card_unregistered": 2,
+        "card_unregistered": 3,
         "employee_lost": 1,
         "wallet_unopened": 1,
     }
@@ -227,6 +246,7 @@ def test_directories_that_lost_either_side(office):
     assert office.database.rows(copies, [CARD.derive(taken)]) == [(str(rival.uuid),)]
     for card in (unlisted, used, taken, unregistered):
         expect(office.buy(card, 10), 201)
+    assert office.get(f"/v1/cards/{waiting}").json()["status"] == "inactive"
     assert [office.balances(h) for h in (holder, rival)] == [{"meal": 70}, {"meal": 90}]
     expect(office.buy(office.give(unopened, meal=5).card, 5), 201)
     assert expect(office.post("/v1/wallets", **person), 201)["id"] == forgotten

@@ -5,7 +5,7 @@ import pytest
 
 from app.cards.rules import MAX_CARDS
 from app.ledger.ids import CARD
-from tests.support.client import at_once, expect, faulty_fields, new_id
+from tests.support.client import Client, at_once, every_row, expect, faulty_fields, new_id
 
 
 def register(api, holder, card, token=None):
@@ -38,13 +38,72 @@ def test_status_changes(api, before, wanted, answer, after, response_code):
     assert api.buy(holder.card, 1).json()["response_code"] == response_code
 
 
-def test_a_cardholder_can_only_block(api):
-    holder = api.holder()
-    token = api.deployment.token("cardholder", wallet_id=holder.wallet)
-    expect(api.set_card(holder.card, "blocked", token), 200)
-    expect(api.set_card(holder.card, "active", token), 403)
-    expect(api.set_card(holder.card, "cancelled", token), 403)
-    assert status_of(api, holder.card) == "blocked"
+def tokens_of(api, holder):
+    return (
+        api.deployment.token("employer", employer_id=holder.employer),
+        api.deployment.token("cardholder", wallet_id=holder.wallet),
+    )
+
+
+def test_an_employer_cannot_lift_an_admins_block(api):
+    holder = api.give(api.holder(), meal=10)
+    employer, cardholder = tokens_of(api, holder)
+    expect(api.set_card(holder.card, "blocked", cardholder), 200)
+    expect(api.set_card(holder.card, "active", cardholder), 200)
+    for token in (employer, api.admin, employer):
+        expect(api.set_card(holder.card, "blocked", token), 200)
+    for token in (employer, cardholder):
+        expect(api.set_card(holder.card, "active", token), 403)
+    assert expect(register(api, holder, holder.card, employer), 201)["status"] == "blocked"
+    assert api.buy(holder.card, 1).json()["code"] == "card_blocked"
+    changes = every_row(api, f"/v1/wallets/{holder.wallet}/events", type="card_status_changed")
+    assert [event["details"].get("blocked_by") for event in changes] == [
+        *("cardholder", None, "employer", "admin")
+    ]
+
+
+@pytest.mark.parametrize("funding", ["order", "order that is spent", "adjustment"])
+def test_an_employers_card_on_a_funded_wallet_waits_for_the_cardholder(api, funding):
+    holder = api.give(api.holder(), meal=10) if funding == "adjustment" else api.holder(meal=10)
+    if funding == "order that is spent":
+        expect(api.buy(holder.card, 10), 201)
+    (employer, cardholder), card = tokens_of(api, holder), new_id()
+    assert expect(register(api, holder, card, employer), 201)["status"] == "inactive"
+    expect(api.set_card(card, "active", employer), 403)
+    expect(api.set_card(card, "blocked", employer), 200)
+    assert expect(api.set_card(card, "active", employer), 200)["status"] == "inactive"
+    assert expect(register(api, holder, card, employer), 201)["status"] == "inactive"
+    assert api.buy(card, 0).json()["code"] == "card_blocked"
+    assert expect(api.set_card(card, "active", cardholder), 200)["status"] == "active"
+    expect(api.buy(card, 0), 201)
+
+
+def test_a_wallet_counts_as_funded_once_an_order_names_it(deploy, servers):
+    # No worker runs, so the order stays uncredited.
+    deployment = deploy(servers)
+    api = Client(deployment, [deployment.start_api().url])
+    company = api.employer(10)
+    named, other = api.holder(company), api.holder(company)
+    expect(api.order(company, [{"cpf": named.cpf, "pocket": "meal", "amount": 10}]), 202)
+    employer, _ = tokens_of(api, named)
+    answers = at_once([partial(register, api, h, new_id(), employer) for h in [named, other] * 4])
+    assert [expect(answer, 201)["status"] for answer in answers] == ["inactive", "active"] * 4
+
+
+def test_an_employer_is_not_told_that_another_tenant_has_a_card(api):
+    holder, stranger = api.holder(), api.holder()
+    employer, _ = tokens_of(api, holder)
+    refusal = expect(register(api, holder, stranger.card, employer), 409)
+    assert (refusal["code"], refusal["detail"]) == ("card_unusable", "This card can't be used.")
+    colleague = api.holder(holder.employer)
+    assert expect(register(api, holder, colleague.card, employer), 409)["code"] == "card_taken"
+
+
+def test_a_token_may_not_have_its_cardholders_cpf(api):
+    holder, other = api.holder(), api.holder()
+    for card in (holder.cpf, f"tok-27{holder.cpf}01", holder.cpf.lstrip("0")):
+        assert faulty_fields(register(api, holder, card)) == ["card_token"]
+    expect(register(api, other, f"{new_id()}-{holder.cpf}"), 201)
 
 
 def test_registering_again_changes_nothing_and_a_new_card_has_its_own_status(api):

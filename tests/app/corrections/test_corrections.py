@@ -44,7 +44,7 @@ def waiting(api, wallet):
         ("buy 120", "purchase", "", "meal=100 free=50"),
         ("hold 120", "hold", "", "meal=100 free=50"),
         ("hold 40; increment 20", "hold", "", "meal=60 meal:held=40 free=50"),
-        ("hold 40; capture 45", "capture", "", "meal=100 free=50"),
+        ("hold 40; capture 45", "capture", "", "meal=60 meal:held=40 free=50"),
         ("hold 40; capture 30 partly", "capture", "", "meal=60 meal:held=40 free=50"),
         ("capture 170 first", "capture", "", "meal=100 free=50"),
         ("buy 40; advise 55", "purchase", "", "meal=60 free=50 shop=40"),
@@ -63,6 +63,15 @@ def waiting(api, wallet):
             "refund",
             "",
             "free=30 free:held=20 meal:held=50 shop=50",
+        ),
+        ("buy 40; refund 40 alone; refund 9", "refund", "", "meal=100 free=50"),
+        ("buy 40; refund 9 #r", "refund", "reverse @r -> no_effect", "meal=60 free=50 shop=40"),
+        ("buy 30 by:a; buy 20 by:b on:2", "purchase", "", "meal=70 free=50 shop=30"),
+        (
+            "buy 50; refund 20 #r",
+            "purchase",
+            "reverse @r; refund 10 -> suspense",
+            "meal=100 free=50 shop=-10 suspense=10",
         ),
         ("fund 5 food", "adjustment", "", "meal=100 free=50"),
     ],
@@ -86,7 +95,7 @@ def test_a_reversal_undoes_what_is_left_of_a_transaction_once(
         ("buy 40; reverse", "purchase", 409, "already_reversed"),
         ("buy 40; reverse", "reversal", 409, "not_reversible"),
         ("buy 400 -> 51", "decline", 409, "not_reversible"),
-        ("buy 40; refund 40 alone; refund 9", "refund", 409, "not_reversible"),
+        ("buy 40; refund 9 #r; reverse @r", "refund", 409, "already_reversed"),
         ("buy 101", "adjustment", 422, "insufficient_funds"),
     ],
 )
@@ -168,6 +177,8 @@ def test_an_adjustment_must_balance(api, holder):
 def test_suspense_is_cleared_by_name_or_else_oldest_first(api, holder):
     for name in "abc":
         play(api, holder, "refund 10", name)
+    mistyped = api.adjust(holder.wallet, "suspense", "bank", 4, original_external_id="d")
+    assert faulty_fields(mistyped) == ["original_external_id"]
     expect(api.adjust(holder.wallet, "suspense", "bank", 4, original_external_id="c"), 201)
     expect(api.adjust(holder.wallet, "suspense", "bank", 13), 201)
     assert waiting(api, holder.wallet) == {"b": 7, "c": 6}

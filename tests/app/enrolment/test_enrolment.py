@@ -1,8 +1,9 @@
 import pytest
 
-from app.enrolment.sheet import read_enrolment_sheet
+from app.cards.rules import MAX_CARDS
 from loadtests.company import made_up_cpf
 from tests.support.client import every_row, expect, new_id
+from tests.support.sheets import enrolment
 
 A, B, C = map(made_up_cpf, (11, 12, 13))
 
@@ -43,8 +44,8 @@ def test_employees_and_cards_are_enrolled_once(api):
     ],
 )
 def test_junk_is_no_name_and_no_card(name, card):
-    sheet = read_enrolment_sheet(f"CPF;Nome;Cartão\n{A};{name};{card}".encode())
-    assert [(f.row, f.column) for f in sheet.faults] == [(2, "Cartão" if card else "Nome")]
+    faults = enrolment(f"CPF;Nome;Cartão\n{A};{name};{card}")
+    assert [(f.row, f.column) for f in faults] == [(2, "Cartão" if card else "Nome")]
 
 
 def test_a_fault_refuses_the_whole_file(api):
@@ -70,3 +71,40 @@ def test_a_fault_refuses_the_whole_file(api):
     ]
     assert "4111" not in answer.text
     assert len(list(every_row(api, f"/v1/employers/{holder.employer}/wallets"))) == 1
+
+
+def enrol_twice(api, employer, rows):
+    """As the employer. The dry run must say what the real run then does."""
+    token = api.deployment.token("employer", employer_id=employer)
+    file = "\n".join(["cpf;name;card_token", *rows])
+    dry, real = (
+        api.request(
+            "POST", f"/v1/employers/{employer}/wallets/file?{query}", token=token, content=file
+        )
+        for query in ("dry_run=true", "dry_run=false")
+    )
+    assert (dry.status_code, dry.json()) == (real.status_code, real.json())
+    return real
+
+
+def test_a_dry_run_refuses_the_cards_that_the_real_run_would(api):
+    holder, stranger, newcomer = api.holder(), api.holder(), made_up_cpf(800_000_011)
+    rows = [f"{newcomer};New;{card}" for card in (stranger.card, newcomer)]
+    rows += [f"{holder.cpf};Titular;{new_id()}" for _ in range(MAX_CARDS)]
+    refusal = expect(enrol_twice(api, holder.employer, rows), 400)
+    assert [(fault["row"], fault["message"]) for fault in refusal["errors"]] == [
+        (2, "can't be used"),
+        (3, "has the cardholder's CPF, which its hash in the events would give away"),
+        (MAX_CARDS + 3, f"A wallet may have at most {MAX_CARDS} cards."),
+    ]
+    assert api.get(f"/v1/wallets/{holder.wallet}/balances").json()["version"] == 2
+
+
+def test_a_new_card_of_a_funded_wallet_is_inactive(api):
+    funded, first, second = api.holder(meal=1), new_id(), new_id()
+    rows = [f"{funded.cpf};Titular;{card}" for card in (funded.card, first)]
+    rows.append(f"{made_up_cpf(800_000_012)};New;{second}")
+    counts = {"created": 1, "existing": 1, "cards": 3, "inactive_cards": 1}
+    assert expect(enrol_twice(api, funded.employer, rows), 200) == counts
+    statuses = [api.get(f"/v1/cards/{c}").json()["status"] for c in (funded.card, first, second)]
+    assert statuses == ["active", "inactive", "active"]

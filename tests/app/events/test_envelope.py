@@ -15,6 +15,7 @@ from app.events.courier import Courier, Run
 from app.events.webhook import open_webhook
 from app.ledger.commands import DONE, Command, Decision, Origin
 from app.ledger.events import Fact
+from app.ledger.ids import CARD
 from app.services import open_services
 from app.settings import DatabaseSettings, WebhookSettings
 from tests.app.events.consumers import assert_gets_everything
@@ -56,7 +57,8 @@ def test_events_match_the_docs_and_the_api_and_hold_no_token_or_cpf(plain_ledger
     types = {event["type"] for event in events}
     assert len(types) == 16
     assert types <= documented
-    for private in (holder.card, stray, holder.cpf, "529.982", "52998224725", "Titular"):
+    hashed = CARD.derive(holder.card).hex[:8]
+    for private in (holder.card, hashed, stray, holder.cpf, "529.982", "52998224725", "Titular"):
         assert private not in json.dumps(events)
 
     [lunch] = [event for event in events if event["id"] == bought]

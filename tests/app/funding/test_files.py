@@ -1,5 +1,6 @@
 import io
 import json
+from unittest.mock import ANY
 
 import openpyxl
 
@@ -20,6 +21,7 @@ def test_a_file_is_tried_then_paid_once(api):
     again = api.upload(employer, resaved, external_id="may")
     assert (again.json(), again.headers["Idempotent-Replayed"]) == (order, "true")
     assert api.upload(employer, f"{resaved[:-1]}7", external_id="may").status_code == 409
+    assert api.upload(employer, file, dry_run=True).status_code == 422
     assert api.upload(employer, file, external_id="june").status_code == 422
     api.completed(employer, order["id"])
     assert api.balances(one) == {"meal": 123_456, "health": 100}
@@ -36,11 +38,19 @@ def test_every_fault_is_listed_and_nothing_moves(api):
     expect(api.upload(own.employer, f"CPF;meal\n{own.cpf};5", external_id="may"), 202)
 
 
+def test_a_dry_run_that_slipped_into_the_id_is_refused(postgres_api):
+    holder = postgres_api.holder()
+    postgres_api.deposit(holder.employer, 100)
+    file = f"CPF;meal\n{holder.cpf};1,00\n"
+    answer = postgres_api.upload(holder.employer, file, external_id="may?dry_run=true")
+    assert [fault["field"] for fault in expect(answer, 400)["errors"]] == ["external_id"]
+
+
 def test_a_tiny_workbook_of_billions_of_cells_is_refused(postgres_api):
     book = openpyxl.Workbook()
     book.active["A1"], book.active["XFD1048576"] = "CPF", 1
     book.save(content := io.BytesIO())
-    holder = postgres_api.holder()
+    holder = postgres_api.holder(postgres_api.employer(500))
     answer = postgres_api.upload(holder.employer, content.getvalue(), dry_run=True)
     assert expect(answer, 400)["code"] == "invalid_file"
     expect(postgres_api.upload(holder.employer, f"CPF;meal\n{holder.cpf};5", dry_run=True), 200)
@@ -55,13 +65,18 @@ def test_the_commands(api, tmp_path):
         return done.returncode, done.stdout + done.stderr
 
     file.write_text("CPF;Nome;Refeição\n529.982.247-25;Ana;800,00\n")
-    assert bolso("fund")[1].endswith("row 2, CPF: not an employee of this employer\n")
+    may = "fund", "--external-id=may"
+    status, said = bolso(*may)
+    assert (status, said.endswith("row 2, CPF: not an employee of this employer\n")) == (1, True)
     assert bolso("enrol") == (0, "1 new wallets, 0 that existed, and 0 cards.\n")
-    assert "must first deposit R$ 800,00" in bolso("fund")[1]
-    api.deposit(employer, 160_000)
+    status, said = bolso(*may, "--dry-run")
+    assert (status, "is R$ 800,00, and the employer had R$ 0,00" in said) == (1, True)
+    api.deposit(employer, 240_000)
     assert "R$ 800,00" in bolso("fund", "--dry-run")[1]
-    assert json.loads(bolso("fund", "--json")[1])["credited"] == 80_000
+    assert json.loads(bolso(*may, "--json")[1])["credited"] == 80_000
     assert bolso("fund", "--external-id=june")[0] == 0
-    status, said = bolso("fund")
+    status, said = bolso(*may)
     assert (status, "nobody was credited again" in said) == (0, True)
-    assert api.get(f"/v1/employers/{employer}").json()["available"] == 0
+    file.write_text("CPF;Nome;Refeição\n529.982.247-25;Ana;790,00\n")
+    assert bolso(*may, "--dry-run") == bolso(*may) == (1, ANY)
+    assert api.get(f"/v1/employers/{employer}").json()["available"] == 80_000

@@ -1,10 +1,14 @@
+import asyncio
 from functools import partial
-from uuid import uuid4
+from hashlib import sha256
+from uuid import UUID, uuid4
 
 import pytest
 
-from app.funding.rules import PAGE_ITEMS
+from app.funding.reading import read_order
+from app.funding.rules import PAGE_ITEMS, Draft, Share
 from app.funding.schemas import MAX_ITEMS
+from app.problems import RefusedError
 from tests.support.client import at_once, every_row, expect, faulty_fields
 
 
@@ -74,6 +78,90 @@ def test_the_first_hundred_faults_are_named_wherever_they_are(api, fault):
 @pytest.mark.parametrize(("element", "count"), [({}, 0), ({}, MAX_ITEMS + 1), (0, 10 * MAX_ITEMS)])
 def test_an_order_with_no_items_or_too_many_is_refused(api, element, count):
     assert faulty_fields(api.order(api.employer(), [element] * count)) == ["items"]
+
+
+@pytest.mark.parametrize(
+    ("content", "fields"),
+    [
+        ('{"external_id": "a:b", "items": [ITEM], "items": [ITEM]}', ["body"]),
+        ('{"external_id": "a", "external_id": "b", "items": [ITEM]}', ["body"]),
+        ('{"external_id": "a", "items": [{"amount": 1, FIELDS}]}', ["amount"]),
+        ('{"external_id": "a", "items": [ITEM, {"pocket": [NESTED]}]}', ["items.1"]),
+        ('{UNKNOWN, "external_id": "a", "items": [ITEM]}', [f"n{n}" for n in range(100)]),
+    ],
+)
+def test_repeated_fields_and_bloated_orders_are_refused(content, fields):
+    for name, part in {
+        "ITEM": "{FIELDS}",
+        "FIELDS": '"cpf": "52998224725", "pocket": "meal", "amount": 5',
+        "NESTED": "[[]]," * 1_000 + "0",
+        "UNKNOWN": ",".join(f'"n{n}": 0' for n in range(1_000)),
+    }.items():
+        content = content.replace(name, part)
+
+    async def read():
+        return [items async for items in read_order(content.encode())[1]]
+
+    with pytest.raises(RefusedError) as refused:
+        asyncio.run(read())
+    assert [fault.field for fault in refused.value.problem.errors] == fields
+
+
+@pytest.mark.parametrize("as_file", [False, True])
+def test_a_dry_run_gives_the_real_runs_verdict_and_changes_nothing(api, as_file):
+    holder, stranger = api.holder(api.employer(1_000)), api.holder()
+    employer = holder.employer
+
+    def send(external_id, cpf, reais, **query):
+        if as_file:
+            return api.upload(
+                employer, f"CPF;meal\n{cpf};{reais}", external_id=external_id, **query
+            )
+        items = [{"cpf": cpf, "pocket": "meal", "amount": reais * 100}]
+        body = {"external_id": external_id, "items": items}
+        path = f"/v1/employers/{employer}/funding-orders"
+        return api.request("POST", path, json=body, params=query)
+
+    def version():
+        query = f"SELECT version FROM wallets WHERE wallet_id = '{employer.removeprefix('emp_')}'"
+        return api.database.value(query)
+
+    for order, status, replayed in [
+        (("may", stranger.cpf, 7), 400, False),
+        (("may", holder.cpf, 7), 202, False),
+        # What is left would not pay it again.
+        (("may", holder.cpf, 7), 202, True),
+        (("may", holder.cpf, 2), 409, False),
+        (("june", holder.cpf, 7), 422, False),
+        (("june", holder.cpf, 7), 422, True),
+    ]:
+        before, had = version(), available(api, employer)
+        tried = send(*order, dry_run=True)
+        assert version() == before
+        real = send(*order)
+        assert real.status_code == status
+        assert ["Idempotent-Replayed" in one.headers for one in (tried, real)] == [replayed] * 2
+        if real.is_success:
+            assert expect(tried, 200) == {
+                "total": 700,
+                "pockets": {"meal": 700},
+                "employees": 1,
+                "credits": 1,
+                "available": had,
+                "digest": sha256(f"{holder.cpf} meal 700\n".encode()).hexdigest(),
+                "replayed": replayed,
+            }
+        else:
+            assert expect(tried, status) == real.json()
+    assert available(api, employer) == 300
+
+
+def test_the_fingerprint_of_stored_orders_stays_the_same():
+    """Or a repeat of an order from an earlier release would get 409."""
+    draft, wallet = Draft(), UUID(int=7)
+    draft.add_page([Share(wallet, "meal", 80_000, "cpf", "52998224725")])
+    draft.add_page([Share(wallet, "free", 1, "wallet_id", wallet)])
+    assert str(draft.fingerprint) == "915386d0-dce0-caef-d176-107b38f383cb"
 
 
 def test_a_decline_stands_even_after_the_money_arrives(api):

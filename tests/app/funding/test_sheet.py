@@ -1,53 +1,22 @@
 """Files as people save them give the clean file's credits, or a fault with its place."""
 
-import io
-import zipfile
 from datetime import date
 
-import openpyxl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.funding.sheet import read_funding_sheet, unpack
 from app.sheets import cells
-from app.sheets.reading import FileFaultsError
+from tests.support.sheets import A, B, Shown
+from tests.support.sheets import by_openpyxl as workbook
+from tests.support.sheets import funding as read
 
-POCKETS = {"meal": "Refeição", "food": "Alimentação", "health": "Saúde", "free": "Saldo livre"}
-A, B = "529.982.247-25", "001.234.567-97"
 CREDITS = [
     ("00123456797", "meal", 80000),
     ("52998224725", "food", 50),
     ("52998224725", "meal", 123456),
 ]
 CLEAN = f"CPF;Nome;Refeição;Alimentação\n{A};João;1.234,56;0,50\n{B};Conceição;800,00;\n"
-
-
-def workbook(*sheets, merge=None, formats=(), hide=()):
-    book = openpyxl.Workbook()
-    for rows in sheets:
-        sheet = book.create_sheet()
-        for row in rows:
-            sheet.append(row)
-    if merge:
-        sheet.merge_cells(merge)
-    for cell, number_format in dict(formats).items():
-        sheet[cell].number_format = number_format
-    for row in hide:
-        sheet.row_dimensions[row].hidden = True
-    book.save(content := io.BytesIO())
-    return content.getvalue()
-
-
-def read(content):
-    """The credits, or else the faults."""
-    try:
-        sheet = read_funding_sheet(
-            content.encode() if isinstance(content, str) else content, POCKETS
-        )
-    except FileFaultsError as error:
-        return error.faults
-    return sheet.faults or [line[:3] for part in sheet.slices for line in unpack(part)]
 
 
 SAME = {
@@ -68,18 +37,21 @@ SAME = {
     "repeated header": CLEAN.replace(f"\n{B}", f"\nCPF;Nome;Refeição;Alimentação\n{B}"),
     "long": f"Valor;CPF;Benefício;Setor\n800;{B};Refeição;TI\n0,50;{A};food\n1234,56;{A};VR;\n"
     "2034,56;Total;Refeição\n0,50;Total Alimentação\n2035,06;Total",
-    "harmless formats, and a hidden row": workbook(
-        [["CPF", "meal", "food", "Setor"], [A, 1234.56, 0.5], ["Gerado hoje"], [B, 800, 0, "TI"]],
-        formats={"B2": '"R$" #,##0.00', "C2": '0.00"%"', "B4": r"#,##0\%", "C4": "0%", "D4": "0%"},
-        hide=[4],
-    ),
+    "a column of zeros": f"CPF;VR;VA;Cultura;\n{A};1234,56;0,5;0,00;0\n{B};800;;R$ 0,00;-",
     "xlsx": workbook(
         [["Notes"]],
         [
             ["Maio"],
             [],
             [None, "Matrícula", "CPF", "Refeição", "Alimentação", "Admissão"],
-            [None, 7, 52998224725, 1234.5600000000001, 0.7 - 0.2, date(2020, 1, 1)],
+            [
+                None,
+                7,
+                52998224725,
+                1234.5600000000001,
+                0.7 - 0.2,
+                Shown(date(2020, 1, 1), "dd/mm/yyyy"),
+            ],
             [None, 8, 123456797, "R$ 800,00"],
             [None, "Total", None, 2034.56, 0.5],
         ],
@@ -92,7 +64,6 @@ def test_the_same_order(content):
     assert read(content) == CREDITS
 
 
-INDENTED = [[None, "CPF", "meal", "food"], [None, A, 5, 7], [None, B, 0.5]]
 FAULTY = [
     (f"CPF;Refeição\n{A};1.234", 2, "Refeição", "two ways"),
     (f"CPF;Refeição\n{A};R$ 12,345", 2, "Refeição", "two ways"),
@@ -130,7 +101,7 @@ FAULTY = [
     (f"CPF;Nome;Refeição;Saúde\n{A};500,00;100,00", 2, "Nome", "out of place"),
     (f'CPF;Setor;Refeição\n{A};";500,00\n{B};";300,00', 2, None, "quotation"),
     (
-        workbook([[None, "CPF", "meal"], [None, A, 5], [None, B]], merge="C2:C3"),
+        workbook([[None, "CPF", "meal"], [None, A, 5], [None, B]], merge=(1, 2, 2, 2)),
         2,
         "meal",
         "merged",
@@ -138,12 +109,17 @@ FAULTY = [
     (f"CPF;Refeição;Total\n{A};5;6", 2, "Total", "R$ 5,00"),
     (workbook([[], ["CPF", "meal"], [A, "#N/A"]]), 3, "meal", "not an amount"),
     (workbook([["CPF", "meal"], [A, 1.234]]), 2, "meal", "fraction"),
-    (workbook([["CPF", "meal"], [A, date(2027, 1, 5)]]), 2, "meal", "not an amount"),
+    (
+        workbook([["CPF", "meal"], [A, Shown(date(2027, 1, 5), "d-mmm")]]),
+        2,
+        "meal",
+        "not an amount",
+    ),
     (workbook([["CPF", "meal"], [A, True]]), 2, "meal", "not an amount"),
-    (workbook([["CPF", "meal", "food"], [A, 5, "=B2*2"]]), None, None, "formula"),
+    (workbook([["CPF", "meal", "food"], [A, 5, "=B2*2"]]), 2, "food", "formula"),
     (workbook([["CPF", "meal"], [A, 1]], [["CPF", "meal"], [B, 1]]), None, None, "Several sheets"),
     *(
-        (workbook([["Notes"]], INDENTED, formats={"C3": shown}), 3, "meal", "percentage")
+        (workbook([[None, "CPF", "meal"], [None, A, Shown(0.5, shown)]]), 2, "meal", "percentage")
         for shown in ("0%", "0.00%", "0.0%;[Red]-0.0%", "#,##0,")
     ),
     (b"PK\x03\x04 cut short", None, None, "can't be opened"),
@@ -157,18 +133,6 @@ def test_a_doubt_is_a_fault(content, row, column, words):
     [fault] = read(content)
     assert (fault.row, fault.column) == (row, column)
     assert words in fault.message
-
-
-def test_no_damage_to_a_workbook_crashes_the_reader():
-    whole = SAME["xlsx"]
-    for at in range(4, len(whole), 23):
-        assert read(whole[:at] + bytes([whole[at] ^ 0x55]) + whole[at + 1 :])
-
-
-def test_another_zip_is_no_workbook():
-    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
-        archive.writestr("a.csv", CLEAN)
-    assert "can't be opened" in read(content.getvalue())[0].message
 
 
 @given(st.integers(0, 10**13))

@@ -1,4 +1,5 @@
 import weakref
+from functools import partial
 from uuid import uuid4
 
 import pytest
@@ -7,7 +8,7 @@ from pydantic import ValidationError
 from app.identity import rates
 from app.identity.callers import Caller
 from app.identity.settings import RateSettings
-from tests.support.client import Client, expect, new_id
+from tests.support.client import Client, at_once, expect, new_id
 from tests.support.deployment import eventually
 from tests.support.metrics import Scrape
 
@@ -94,3 +95,24 @@ def test_a_refused_request_changes_nothing_and_others_go_on(deploy, postgres_ser
     eventually(lambda: api.buy(holder.card, 2, token=noisy, external_id=sent[-1]).is_success)
     purchases = api.get("/openapi.json").json()["paths"]["/v1/authorizations"]["post"]
     assert "Retry-After" in purchases["responses"]["429"]["headers"]
+
+
+def test_a_cardholder_over_its_share_is_refused_and_others_go_on(deploy, postgres_servers):
+    deployment = deploy(postgres_servers)
+    server = deployment.start_api(tenant_share=0.01)
+    api = Client(deployment, [server.url])
+    greedy, calm = (api.give(api.holder(), meal=100) for _ in range(2))
+
+    def read(holder, subject):
+        token = deployment.token("cardholder", subject, wallet_id=holder.wallet)
+        return api.get(f"/v1/wallets/{holder.wallet}/events", token, limit=1000)
+
+    answers = at_once([partial(read, greedy, f"device-{n}") for n in range(90)])
+    refused = [answer for answer in answers if answer.status_code != 200]
+    assert 0 < len(refused) < len(answers)
+    assert {(a.json()["code"], a.headers["Retry-After"]) for a in refused} == {
+        ("rate_limited", "1")
+    }
+    assert Scrape(server.url)("rate_limited_total", role="cardholder") == len(refused)
+    expect(read(calm, "device-0"), 200)
+    expect(api.buy(greedy.card, 1), 201)

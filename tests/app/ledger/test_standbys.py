@@ -8,6 +8,7 @@ import psycopg
 import pytest
 from psycopg.conninfo import make_conninfo
 
+from schema import NAMESPACE
 from tests.conftest import NO_CITUS
 from tests.support.client import Client, expect, new_id
 from tests.support.clock import ZONE
@@ -120,7 +121,7 @@ def test_a_job_waits_for_a_standby_before_it_acts_on_what_it_read(ledger):
 
 def test_a_node_can_be_waited_for_with_no_wallet(ledger):
     node, key = ledger.database.node_urls[-1], uuid4()
-    call = f"SELECT await_standby('{key}', '[\"{key}\"]')"
+    call = f"SELECT {NAMESPACE}.await_standby('{key}', '[\"{key}\"]')"
     with psycopg.connect(node, autocommit=True) as session, ThreadPoolExecutor() as threads:
         # A session's first call writes WAL anyway.
         session.execute("SELECT refresh_placements()")

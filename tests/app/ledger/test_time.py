@@ -4,19 +4,13 @@ from datetime import datetime
 from uuid import uuid4
 from zoneinfo import ZoneInfo
 
-import msgspec
 import pytest
 
 from app.funding.rules import Credit
 from app.ledger.batch import Batch, Loaded
-from app.ledger.commands import Origin, Request, Subject, fingerprint
+from app.ledger.commands import Origin
 from app.ledger.program import Program, ProgramVersion
-from app.ledger.wallet import Wallet
-from app.purchases.booking import PURCHASE
-from app.purchases.rules import Authorize, PostReversal
-from app.purchases.schemas import Authorization, Reversal
-
-SALE = {"card_token": "card", "mcc": "5812", "merchant_id": "shop"}
+from tests.support.memory import Memory, program_with
 
 
 def test_an_effect_is_never_stamped_before_its_cause():
@@ -33,39 +27,15 @@ def test_an_effect_is_never_stamped_before_its_cause():
 
 def codes(rules, steps):
     """Each step is a time in São Paulo, an amount (None to reverse), and its purchase."""
-    document = {"version": 1, "pockets": [{"pocket": "free", "name": "A"}], "routes": {}, **rules}
-    program = Program(ProgramVersion.model_validate(document), ZoneInfo("America/Sao_Paulo"))
-    card, requests, found = uuid4(), {}, []
-    wallet = Wallet(
-        wallet_id=uuid4(),
-        kind="employee",
-        updated_at=datetime.fromisoformat("2027-01-01T00:00Z"),
-        version=1,
-        balances={"free": 1_000},
-        cards={card: "active"},
-    )
-    for number, (time, amount, purchase) in enumerate(steps):
+    began = datetime.fromisoformat("2027-01-01T00:00Z")
+    memory, found = Memory(program_with(**rules), began, free=1_000), []
+    for time, amount, purchase in steps:
+        memory.set_time(datetime.fromisoformat(f"2027-{time}-03:00"))
         if amount:
-            rule, message = Authorize, Authorization(external_id=purchase, amount=amount, **SALE)
+            answer = memory.send("authorizations", "card", external_id=purchase, amount=amount)
         else:
-            fields = {"external_id": str(number), "original_external_id": purchase}
-            rule, message = PostReversal, Reversal(card_token="card", **fields)
-        now = datetime.fromisoformat(f"2027-{time}-03:00")
-        batch = Batch(Loaded(now, [wallet], list(requests.values()), None), program)
-        answer = batch.decide(
-            rule(
-                wallet_id=wallet.wallet_id,
-                kind=wallet.kind,
-                origin=Origin("test", "test"),
-                request=Request(rule.scope, message.external_id, fingerprint(message)),
-                subject=Subject(PURCHASE, purchase),
-                card_ref=card,
-                message=message,
-            )
-        )
-        # Whole, as a load gives them, and not as the briefs that are stored.
-        requests |= batch._requests
-        found.append(msgspec.json.decode(answer.body).get("response_code", "--"))
+            answer = memory.send("reversals", "card", original_external_id=purchase)
+        found.append(answer.json().get("response_code", "--"))
     return " ".join(found)
 
 
@@ -107,6 +77,24 @@ def codes(rules, steps):
                 *[("01-10T12:02:59", 5, "d"), ("01-10T12:03", 5, "e")],
             ],
             "00 59 00 59 00",
+        ),
+        # The first purchase met a clock that was weeks ahead. It counts for the day it was made.
+        (
+            {"limits": {"day_amount": 50, "month_amount": 120}},
+            [
+                *[("02-05T12:00", 10, "a"), ("01-10T12:00", 41, "b"), ("01-10T12:01", 40, "c")],
+                *[("01-10T12:02", None, "a"), ("01-10T12:03", 11, "d"), ("01-10T12:04", 10, "e")],
+                *[("01-11T12:00", 50, "f"), ("01-12T12:00", 21, "g"), ("02-01T12:00", 50, "h")],
+            ],
+            "00 61 00 -- 61 00 00 61 00",
+        ),
+        (
+            {"fraud": {"velocity": {"count": 1, "seconds": 60}}},
+            [
+                *[("01-10T13:00", 5, "a"), ("01-10T12:02", 6, "b"), ("01-10T12:02:30", 7, "c")],
+                ("01-10T12:03", 8, "d"),
+            ],
+            "00 00 59 00",
         ),
     ],
 )

@@ -1,30 +1,61 @@
 """Card messages in a line of text: `hold 100; capture 60 partly; reverse`.
 
-After a step, `->` gives the response code that it must get. All steps belong to one purchase,
-unless they say `alone`.
+After a step, `->` gives the response code or the outcome that it must get. All steps belong to one
+purchase, unless they say `alone`. `#b` gives a message the id b, `@b` makes it name b, and
+`@b:refund` adds the type. `by:acme` sends it as that processor, and `on:2` with a second card.
 """
 
 from loadtests.faults.steps import message
 from tests.support.client import new_id
+
+_MARKS = ("#", "@", "by:", "on:")
+
+
+def parse(step, purchase):
+    """The endpoint, the fields, the processor and the card's number."""
+    words = step.split()
+    marks = {m: word.removeprefix(m) for word in words for m in _MARKS if word.startswith(m)}
+    plain = " ".join(word for word in words if not word.startswith(_MARKS))
+    endpoint, fields = message(plain, purchase, new_id())
+    if "#" in marks:
+        fields["external_id"] = marks["#"]
+    if "@" in marks:
+        fields["original_external_id"], _, kind = marks["@"].partition(":")
+        fields |= {"original_type": kind} if kind else {}
+    return endpoint, fields, marks.get("by:"), marks.get("on:")
 
 
 def play(api, holder, script, purchase=None):
     """Returns the answers to the messages."""
     purchase, answers = purchase or new_id(), []
     for line in script.split(";"):
-        step, _, code = (part.strip() for part in line.partition("->"))
+        step, _, wanted = (part.strip() for part in line.partition("->"))
         if step in ("blocked", "cancelled", "active"):
             assert api.set_card(holder.card, step).is_success
         elif step.startswith("fund"):
             _, amount, pocket = step.split()
             api.give(holder, **{pocket: int(amount)})
         else:
-            endpoint, fields = message(step, purchase, new_id())
-            answer = api.send(endpoint, holder.card, **fields)
+            endpoint, fields, processor, card = parse(step, purchase)
+            card = api.further_card(holder, card) if card else holder.card
+            answer = api.send(endpoint, card, processor, **fields)
             answers.append(answer.json())
-            assert answers[-1].get("response_code", "00") == (code or "00"), (line, answer.text)
-            assert answer.status_code == (201 if code in ("", "10") else 422), (line, answer.text)
+            _check(answer, wanted, line)
     return answers
+
+
+def _check(answer, wanted, line):
+    body, context = answer.json(), (line, answer.text)
+    assert ("Idempotent-Replayed" in answer.headers) >= (wanted == "repeat"), context
+    if wanted == "409":
+        assert body["code"] == "idempotency_conflict", context
+    elif wanted.isdigit():
+        assert body["response_code"] == wanted, context
+        assert answer.status_code == (201 if wanted == "10" else 422), context
+    else:
+        assert answer.status_code == 201, context
+        assert wanted in ("", "repeat", body.get("outcome")), context
+        assert wanted or body.get("response_code", "00") == "00", context
 
 
 def parse_books(text):

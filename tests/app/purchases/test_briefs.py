@@ -40,7 +40,7 @@ def test_a_purchase_that_two_pockets_paid_is_stored_whole(api):
     holder, name = api.give(api.holder(), meal=400, free=400), new_id()
     answer = api.buy(holder.card, 700, external_id=name)
     body, position = stored(api, holder, name)
-    assert (body, position["pockets"]) == (answer.text, [["meal", 400], ["free", 300]])
+    assert (body, position["purchase"]["pockets"]) == (answer.text, [["meal", 400], ["free", 300]])
 
 
 def test_reversals_that_share_batches_with_their_purchases_undo_them(api):
@@ -56,7 +56,7 @@ def test_reversals_that_share_batches_with_their_purchases_undo_them(api):
         ]
     )
     assert api.books(holder.wallet) == {"meal": 10_000}
-    assert all(stored(api, holder, name)[1]["fully_reversed"] for name in names)
+    assert all(stored(api, holder, name)[1]["purchase"]["standing"]["reversed"] for name in names)
 
 
 def test_an_id_that_was_wrongly_taken_for_new_moves_no_money(api):

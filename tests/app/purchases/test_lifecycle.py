@@ -5,8 +5,9 @@ import itertools
 import pytest
 
 from app.purchases.schemas import Approval
-from tests.app.purchases.script import parse_books, play
-from tests.support.client import every_row, expect, faulty_fields
+from tests.app.purchases.script import parse, parse_books, play
+from tests.support.client import Client, every_row, expect, faulty_fields
+from tests.support.memory import Memory
 
 START = {"meal": 100, "food": 30, "free": 50}
 
@@ -71,8 +72,17 @@ RULES = {
     "an advice of nothing approves nothing": ("advise 0; buy 40 -> 12", ""),
     "a late increment must be affordable": (
         "hold 40; capture 40; increment 111 -> 51; increment 110",
-        "meal=60 shop=40",
+        "meal=0 free=0 meal:held=60 free:held=50 shop=40",
     ),
+    "and reserves its money": (
+        "hold 10; capture 10; increment 140; increment 140 -> 51; buy 9 alone -> 51; capture 140",
+        "meal=0 free=0 shop=150",
+    ),
+    "but not what the capture released": (
+        "hold 90; capture 10; increment 30; capture 5 partly; reverse 5",
+        "meal=65 meal:held=20 shop=15",
+    ),
+    "nor what it has paid already": ("hold 40; capture 60; increment 20", "meal=40 shop=60"),
     "a capture that shares an id still posts": (
         "buy 9; reverse; capture 40 first",
         "meal=60 shop=40",
@@ -112,6 +122,161 @@ RULES = {
     ),
     "until its purchase": ("chargeback 15; buy 40", "meal=75 shop=25"),
     "a hold after its final capture": ("capture 150; hold 150", "meal=0 free=0 shop=150"),
+    "a reversal costs each merchant its own part": ("buy 40; advise 55 elsewhere; reverse", ""),
+    "an unlinked refund needs a pocket that paid its merchant": (
+        "buy 40; buy 40 cinema elsewhere alone; refund 40 cinema alone -> suspense",
+        "meal=60 free=10 other=40 suspense=40",
+    ),
+    "and gets no more than that": (
+        "buy 10; buy 40 elsewhere alone; refund 6 alone -> posted; refund 6 alone -> suspense",
+        "meal=60 shop=-2 other=40 suspense=2",
+    ),
+    "nor does a later linked one": (
+        "buy 40; buy 40 elsewhere alone; refund 40 alone; refund 40 -> suspense",
+        "meal=60 shop=-40 other=40 suspense=40",
+    ),
+    "a later purchase there makes room": (
+        "buy 10 alone; refund 10 alone; buy 20 alone; refund 20 alone -> posted",
+        "",
+    ),
+    "a refund may name the capture": ("hold 40; capture 40 #c; refund 15 @c", "meal=75 shop=25"),
+    "even if another refund came before it": (
+        "hold 50; refund 20 @c -> suspense; capture 50 #c; refund 40 @c -> posted; reverse 5 @c",
+        "meal=95 shop=-15 suspense=20",
+    ),
+    "or a declined increment": ("buy 50; increment 300 #b -> 51; capture 80 @b", "meal=20 shop=80"),
+    "a capture may name an increment": (
+        "hold 30; increment 10 #b; capture 40 @b",
+        "meal=60 shop=40",
+    ),
+}
+
+RULES |= {
+    "a reversal of an increment": (
+        "hold 30; increment 10 #b -> posted; reverse @b -> posted; reverse @b -> no_effect",
+        "meal=70 meal:held=30",
+    ),
+    "before it": ("hold 30; reverse @b -> waiting; increment 10 #b -> 12", "meal=70 meal:held=30"),
+    "of part of it": ("buy 30; increment 10 #b; reverse 4 @b", "meal=64 shop=36"),
+    "and never of more": ("buy 30; increment 10 #b; reverse 25 @b", "meal=70 shop=30"),
+    "of part of it, early": ("buy 30; reverse 4 @b; increment 10 #b", "meal=64 shop=36"),
+    "of a declined one": (
+        "hold 30; increment 200 #b -> 51; reverse @b -> no_effect",
+        "meal=70 meal:held=30",
+    ),
+    "of one that was partly approved": (
+        "hold 30; increment 200 partial #b -> 10; reverse @b",
+        "meal=70 meal:held=30",
+    ),
+    "of one that an advice counted": (
+        "hold 30; increment 10 #b; advise 40 held; reverse @b",
+        "meal=70 meal:held=30",
+    ),
+    "of one that the final capture released": (
+        "hold 30; increment 10 #b; capture 5; increment 7; reverse @b -> no_effect",
+        "meal=88 meal:held=7 shop=5",
+    ),
+    "of an advice": ("hold 40; advise 55 #v; reverse @v", "meal=60 meal:held=40"),
+    "of the later of two": ("buy 40; advise 50; advise 60 #v; reverse @v", "meal=50 shop=50"),
+    "of one that lowered the total": ("buy 40; advise 0 #v; reverse @v", "meal=60 shop=40"),
+    "of a refund": ("buy 30; refund 30 #r; reverse @r -> posted", "meal=70 shop=30"),
+    "before the refund": (
+        "buy 30; reverse @r -> waiting; refund 30 #r -> no_effect",
+        "meal=70 shop=30",
+    ),
+    "from the pockets that it went to": (
+        "buy 120; refund 30 #r; fund 70 meal; reverse @r",
+        "meal=70 free=30 shop=120",
+    ),
+    "even if that is spent": (
+        "buy 100; refund 100 #r; buy 100 alone; reverse @r",
+        "meal=0 meal:owed=100 shop=200",
+    ),
+    "of a refund in suspense": ("refund 30 #r -> suspense; reverse @r -> posted", ""),
+    "of one that came before its purchase": ("refund 9 #r; buy 40; reverse @r", "meal=60 shop=40"),
+    "of one that passed its pocket's bound": (
+        "buy 40; refund 40 alone; refund 9 #r -> suspense; reverse @r",
+        "",
+    ),
+    "which leaves that pocket its money to pay with": (
+        "buy 97 elsewhere alone; chargeback 5 #k; capture 8; refund 2 alone; refund 2; reverse @k",
+        "meal=0 free=49 shop=4 other=97",
+    ),
+    "of an unlinked refund": ("buy 40; refund 50 alone #r; reverse 15 @r", "meal=95 shop=5"),
+    "before an unlinked refund": ("buy 40; reverse @r; refund 9 alone #r", "meal=60 shop=40"),
+    "a lost dispute": ("buy 30; chargeback 30 #k; reverse @k", "meal=70 shop=30"),
+    "lost before its purchase came": ("chargeback 30 #k -> suspense; reverse @k", ""),
+    "of a capture": ("hold 30; capture 25 #c; reverse @c", "meal=70 meal:held=30"),
+    "before the capture": ("hold 30; reverse @c; capture 25 #c", "meal=70 meal:held=30"),
+    "of one of two": ("hold 90; capture 30 #c; capture 20; reverse @c", "meal=80 shop=20"),
+    "of a tip": ("buy 40; capture 44 elsewhere #c; reverse @c", "meal=60 shop=40"),
+    "of a capture that only confirmed": (
+        "buy 40; capture 40 #c -> no_effect; reverse @c -> no_effect",
+        "meal=60 shop=40",
+    ),
+    "a hold that comes back makes no debt": (
+        "hold 100; capture 10 #c; buy 120 alone; reverse @c",
+        "meal=0 free=0 meal:held=10 free:held=20 shop=120",
+    ),
+    "with one id, the authorization is meant": (
+        "buy 40 #x; refund 15 #x @x; reverse 10 @x",
+        "meal=85 shop=15",
+    ),
+    "unless the type says otherwise": (
+        "buy 40 #x; refund 15 #x @x; reverse @x:refund",
+        "meal=60 shop=40",
+    ),
+    "also early": ("reverse @x:refund; buy 40 #x; refund 15 #x @x", "meal=60 shop=40"),
+    "a reversal of an authorization waits for one": (
+        "buy 40; reverse @x:authorization -> waiting; refund 15 #x; buy 9 #x -> 12",
+        "meal=75 shop=25",
+    ),
+    "and spares a lone capture": (
+        "capture 40 first #x; reverse @x:authorization -> waiting",
+        "meal=60 shop=40",
+    ),
+    "an early reversal undoes one message": (
+        "buy 40; reverse @x; refund 15 #x; chargeback 5 #x",
+        "meal=65 shop=35",
+    ),
+    "an approval sent again as an advice": ("buy 40; advise 40 first -> repeat", "meal=60 shop=40"),
+    "or the other way round": ("advise 40 first; buy 40 -> repeat", "meal=60 shop=40"),
+    "a partial one, with what was approved": (
+        "buy 200 partial -> 10; advise 149 first -> 409; advise 150 first -> repeat",
+        "meal=0 free=0 shop=150",
+    ),
+    "but no other amount": ("buy 40; advise 41 first -> 409", "meal=60 shop=40"),
+    "and no decline": ("buy 200 -> 51; advise 200 first -> 409", ""),
+    "two processors with one id": (
+        "buy 30 by:a; buy 20 by:b on:2; buy 20 by:b on:2 -> repeat; reverse by:b on:2",
+        "meal=70 shop=30",
+    ),
+    "and with one id for their follow-ups": (
+        "buy 30 by:a; buy 20 by:b on:2; refund 1 #r by:a; refund 2 #r by:b on:2; reverse @r by:a",
+        "meal=52 shop=48",
+    ),
+    "a decline uses up only its sender's id": (
+        "buy 200 by:a -> 51; buy 20 by:b on:2",
+        "meal=80 shop=20",
+    ),
+    "as does an early reversal": (
+        "reverse by:a -> waiting; buy 20 by:b on:2; buy 30 by:a -> 12",
+        "meal=80 shop=20",
+    ),
+    "a follow-up does not find another's purchase": (
+        "buy 30 by:a; reverse by:b on:2 -> waiting; refund 5 by:b on:2 -> suspense",
+        "meal=70 shop=25 suspense=5",
+    ),
+    "new credentials still get repeats": (
+        "buy 30 by:a; buy 20 by:b on:2; buy 20 by:c on:2 -> repeat; refund 5 by:c -> posted",
+        "meal=55 shop=45",
+    ),
+    "a refund on a replacement card": ("buy 30 by:a; refund 30 by:a on:2 -> posted", ""),
+    "an admin's purchase is anyone's": ("buy 30; reverse by:a on:2 -> posted", ""),
+    "an admin's follow-up looks on its card first": (
+        "buy 30 by:a; buy 20 by:b on:2; reverse on:2; refund 5 on:3",
+        "meal=75 shop=25",
+    ),
 }
 
 # Money suffices, so every order must end like the one written.
@@ -122,6 +287,9 @@ ANY_ORDER = [
     "hold 80; advise 120 held; reverse 10; capture 105 partly",
     "hold 100; increment 30; reverse 100; capture 10 partly",
     "buy 70; reverse; capture 20; refund 30",
+    "hold 90; increment 30 #b; reverse @b; advise 120 held; reverse 5",
+    "hold 120; capture 50 #c; reverse @c; capture 20 partly",
+    "buy 120; refund 30 #r; chargeback 10 #k; reverse @r; reverse 4 @k",
 ]
 
 
@@ -135,28 +303,48 @@ def holder(api):
 
 
 @pytest.mark.parametrize(("script", "changes"), RULES.values(), ids=RULES)
-def test_rule(api, holder, script, changes):
-    play(api, holder, script)
-    books = api.books(holder.wallet)
+def test_rule(script, changes):
+    memory = Memory(**START)
+    play(memory, memory.holder, script)
+    books = memory.books()
     assert books == expected(changes)
-    for part, suffix in [("available", ""), ("held", ":held"), ("owed", ":owed")]:
-        stored = {pocket + suffix: n for pocket, n in api.balances(holder, part).items()}
-        assert stored == {p + suffix: books[p + suffix] for p in START if p + suffix in books}
+    assert memory.wallet.balances == {n: books[n] for n in books if n.split(":")[0] in START}
+    assert memory.damage() == []
+
+
+def test_the_rules_hold_through_the_database_and_verify(deploy, servers):
+    deployment = deploy(servers)
+    api = Client(deployment, [deployment.start_api().url])
+    employer = api.employer()
+    for name, (script, changes) in RULES.items():
+        holder = api.give(api.holder(employer), **START)
+        play(api, holder, script)
+        assert api.books(holder.wallet) == expected(changes), name
+    verified = deployment.run("verify", "--jobs=1", "--deep")
+    assert verified.returncode == 0, verified.stdout + verified.stderr
 
 
 @pytest.mark.parametrize("script", ANY_ORDER)
-def test_every_order_ends_the_same(postgres_api, script):
-    api, employer, endings = postgres_api, postgres_api.employer(), {}
+def test_every_order_ends_the_same(script):
+    endings = {}
     for steps in itertools.permutations(script.split("; ")):
-        holder = api.give(api.holder(employer), **START)
+        memory = Memory(**START)
         for step in steps:
-            try:
-                play(api, holder, step, "purchase")
-            except AssertionError as error:
-                if "already_reversed" not in str(error):
-                    raise
-        endings[steps] = api.books(holder.wallet)
+            endpoint, fields, *_ = parse(step, "purchase")
+            answer = memory.send(endpoint, "card", **fields).json()
+            assert answer.get("response_code", "00") in ("00", "12")
+        endings[steps] = memory.books()
     assert endings == dict.fromkeys(endings, endings[tuple(script.split("; "))])
+
+
+def test_a_purchase_does_not_grow_with_its_follow_ups():
+    memory, sizes = Memory(meal=10**6), []
+    play(memory, memory.holder, "hold 9000", "p")
+    for n in range(100, 400):
+        steps = f"increment 9; capture 5; refund 2 #r{n}; advise {n * 100} held; reverse 1 @r{n}"
+        play(memory, memory.holder, steps, "p")
+        sizes.append(len(str(memory.events[-1].details)))
+    assert sizes[-1] < sizes[20] + 50
 
 
 def test_an_approval_says_what_it_took(api, holder):
@@ -197,6 +385,7 @@ def test_a_follow_up_that_moves_nothing_still_has_a_transaction(api, holder):
         ("refunds", {"amount": 1.0}, "amount"),
         ("reversals", {}, "original_external_id"),
         ("reversals", {"original_external_id": "p", "amount": 0}, "amount"),
+        ("reversals", {"original_external_id": "p", "original_type": "hold"}, "original_type"),
         ("chargebacks", {"original_external_id": "p"}, "amount"),
     ],
 )

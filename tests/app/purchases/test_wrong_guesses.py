@@ -51,7 +51,9 @@ def test_a_repeat_in_a_batch_that_spans_nodes_moves_no_money(citus_api, monkeypa
             for sale in sales:
                 await services.cards.find(CARD.derive(sale.card_token))
             origin = Origin("test", "test")
-            return await asyncio.gather(*(send(services, origin, Authorize, s) for s in sales))
+            return await asyncio.gather(
+                *(send(services, origin, Authorize, s, True) for s in sales)
+            )
 
     monkeypatch.setattr(Router, "refresh", no_map)
     answers = asyncio.run(buy_together())

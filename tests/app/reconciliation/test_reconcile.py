@@ -4,10 +4,9 @@ from datetime import datetime, timedelta
 
 import pytest
 
-from app.reconciliation.sheet import read_clearing_file
-from app.sheets.reading import FileFaultsError
 from tests.support.client import expect, new_id
 from tests.support.clock import ZONE
+from tests.support.sheets import clearing
 
 
 def test_what_is_missing_or_differs_is_listed(api, tmp_path):
@@ -20,7 +19,7 @@ def test_what_is_missing_or_differs_is_listed(api, tmp_path):
 
     def follow(endpoint, name, original, **fields):
         answer = api.send(
-            endpoint, card, token=token, external_id=name, original_external_id=original, **fields
+            endpoint, card, processor, external_id=name, original_external_id=original, **fields
         )
         expect(answer, 201)
 
@@ -66,6 +65,11 @@ def test_what_is_missing_or_differs_is_listed(api, tmp_path):
     rows += [f"{name},{amount}," for name, amount in right.items()]
     assert reconcile(rows) == (0, {"rows": 8, "matched": 8, "mismatches": []})
 
+    repeats = ["refunded,1000,", "refund,-300,", "unknown,1,", "unknown,1,"]
+    found = reconcile([*rows[:-1], "refunded,1000,", *repeats])[1]["mismatches"]
+    assert [(one["row"], one["rows"]) for one in found] == [(9, [9, 10, 11]), (12, [12, 13])]
+    assert [row[-1] for row in csv.reader(out.read_text().splitlines())][1] == "[9, 10, 11]"
+
 
 @pytest.mark.parametrize(
     ("content", "fault"),
@@ -81,6 +85,4 @@ def test_what_is_missing_or_differs_is_listed(api, tmp_path):
     ],
 )
 def test_a_doubtful_file_is_refused(content, fault):
-    with pytest.raises(FileFaultsError) as refusal:
-        read_clearing_file(content.encode())
-    assert fault in str(refusal.value)
+    assert fault in str(clearing(content)[0])

@@ -7,7 +7,7 @@ from uuid import uuid4
 
 import pytest
 
-from tests.support.client import every_row, expect, faulty_fields
+from tests.support.client import every_row, expect, faulty_fields, new_id
 
 
 @cache
@@ -182,3 +182,35 @@ def test_pages_never_skip_or_repeat_while_writes_go_on(api):
     assert lines == list(range(lines[0], 2, -1))
     assert feed == list(range(1, feed[-1] + 1))
     assert feed[-1] > lines[0] >= 15
+
+
+def test_a_cardholder_sees_only_the_effect_on_their_pockets(api):
+    holder, staff = api.holder(meal=1_000), api.deployment.token("admin", "staff-member")
+    legs = [
+        {"account": "corrections", "side": "debit", "amount": 900},
+        {"account": "fees", "side": "credit", "amount": 600},
+        {"account": "pocket:meal:available", "side": "credit", "amount": 300},
+    ]
+    note, wallet = {"external_id": new_id(), "reason": "staff-note"}, f"/v1/wallets/{holder.wallet}"
+    adjusted = expect(api.post(f"{wallet}/adjustments", staff, legs=legs, **note), 201)
+    path = f"/v1/transactions/{adjusted['transaction_id']}"
+    expect(api.post(f"{path}/reversal", staff, **note), 201)
+    expect(api.buy(holder.card, 100, capture=False, external_id="held"), 201)
+    expect(api.send("captures", holder.card, original_external_id="held", amount=100), 201)
+    expect(api.buy(holder.card, 5_000), 422)
+
+    own = api.deployment.token("cardholder", wallet_id=holder.wallet)
+    answers = [api.get(where, own) for where in (path, f"{wallet}/events", f"{wallet}/statement")]
+    for hidden in ("staff-", "test-admin", "corrections", "fees", "payable", "transit", "position"):
+        assert not any(hidden in answer.text for answer in answers), hidden
+    single, feed, _ = (expect(answer, 200) for answer in answers)
+    *_, adjustment, reversal, _, _, decline = feed["data"]
+    assert single == adjustment
+    assert (single["amount"], single["legs"], single["correlation_id"]) == (300, legs[2:], None)
+    assert (reversal["amount"], reversal["details"]) == (
+        300,
+        {"reverses": single["transaction_id"]},
+    )
+    assert (decline["amount"], decline["reason"]) == (5_000, "insufficient_funds")
+    whole = api.get(path, api.deployment.token("auditor")).json()
+    assert (whole["reason"], whole["actor"], whole["legs"]) == ("staff-note", "staff-member", legs)

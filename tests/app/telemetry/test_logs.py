@@ -46,7 +46,7 @@ def test_each_decision_has_a_line_by_the_time_the_server_stops(deploy, postgres_
         ("b", holder.wallet, "authorization", 60, "5812", "declined", "insufficient_funds"),
         ("b", holder.wallet, "authorization", 60, "5812", "replayed", "insufficient_funds"),
         ("c", None, "authorization", 5, "5411", "declined", "unknown_card"),
-        ("d", holder.wallet, "reversal", None, None, "accepted", "posted"),
+        ("d", holder.wallet, "reversal", None, None, "accepted", "no_effect"),
     ]
     assert [line["correlation_id"] for line in lines] == [
         answer.headers["X-Correlation-ID"] for answer in answers

@@ -8,6 +8,7 @@ from app.ledger.commands import fingerprint
 from app.ledger.ids import WALLET
 from app.wallets.schemas import NewWallet
 from loadtests.company import made_up_cpf
+from schema import NAMESPACE
 from tests.support.client import at_once, every_row, expect, faulty_fields, new_id
 
 CPF, OTHER_CPF = "52998224725", "11144477735"
@@ -82,7 +83,7 @@ def claim_and_crash(api, wallet):
         "fingerprint": fingerprint(new),
     }
     claims = json.dumps([claim], default=str)
-    api.database.rows("SELECT claim_employees(%s, %s)", [new.employer_id, claims])
+    api.database.rows(f"SELECT {NAMESPACE}.claim_employees(%s, %s)", [new.employer_id, claims])
     return WALLET.format(wallet_id)
 
 
@@ -102,6 +103,19 @@ def test_a_repeat_finishes_a_wallet_whose_opening_crashed(api, credited_meanwhil
     assert pockets["meal"]["available"] == credited_meanwhile
     as_employer = api.deployment.token("employer", employer_id=employer)
     expect(api.post(f"/v1/wallets/{wallet}/cards", as_employer, card_token=new_id()), 201)
+
+
+@pytest.mark.parametrize("found_by", ["wallet_id", "unkeyed_id"])
+def test_a_repeated_claim_takes_a_lock_so_that_it_waits_for_a_standby(postgres_api, found_by):
+    api = postgres_api
+    employer = api.employer()
+    wallet = expect(create(api, employer), 201)["id"][-36:]
+    claim = body(employer[-36:], wallet_id=uuid4(), fingerprint=uuid4()) | {found_by: wallet}
+    arguments = [employer[-36:], json.dumps([claim], default=str)]
+    query = f"SELECT {NAMESPACE}.claim_employees(%s, %s), pg_current_xact_id_if_assigned()"
+    [([first], transaction)] = api.database.rows(query, arguments)
+    assert first["wallet_id"] == wallet
+    assert transaction is not None
 
 
 def test_a_wallet_is_found_by_id_or_cpf_and_shows_no_money(api):

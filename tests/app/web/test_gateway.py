@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 import pytest
 from psycopg.conninfo import conninfo_to_dict
 
-from app.web.gateway import MAX_BODY_BYTES
+from app.web.bodies import MAX_BODY_BYTES
 from tests.support.client import Client, at_once, expect, faulty_fields, new_id
 from tests.support.clusters import rows
 from tests.support.deployment import eventually

@@ -93,7 +93,11 @@ def write(request, api):
 
 
 def events_with(api, external_id):
-    query = "SELECT count(*) FROM ledger_events WHERE external_id = %s"
+    # The event that opens a wallet leaves its external id out.
+    query = """
+        SELECT count(*) FROM ledger_events AS e JOIN requests AS r USING (wallet_id, scope)
+        WHERE r.external_id = %s AND coalesce(e.external_id = r.external_id, scope = 'wallet')
+    """
     return api.database.value(query, [external_id])
 
 

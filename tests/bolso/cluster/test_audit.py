@@ -5,6 +5,7 @@ import psycopg
 import pytest
 from psycopg.conninfo import make_conninfo
 
+from schema import NAMESPACE
 from tests.schema.statements import partitions
 from tests.support.client import Client, expect
 from tests.support.clusters import rows
@@ -103,7 +104,7 @@ def test_no_log_gets_personal_data_or_a_password(dba, api, holders):
     for server in dba.local.servers:
         with psycopg.connect(make_conninfo(dba.database.service_url, port=server.port)) as session:
             session.execute("SELECT 1")
-            session.execute("SELECT claim_employees(%s, %s::json)", [employer, claim])
+            session.execute(f"SELECT {NAMESPACE}.claim_employees(%s, %s::json)", [employer, claim])
     with Traffic(api, holders).flowing():
         if dba.database.is_citus:
             dba.move_to(3, holders[0].uuid)

@@ -8,6 +8,7 @@ import psycopg
 import pytest
 from psycopg.conninfo import make_conninfo
 
+from app.ledger.pseudonyms import read_pseudonyms
 from sharding.local.children import Children
 from sharding.local.cluster import LocalCluster
 from sharding.local.ports import free_ports
@@ -74,6 +75,9 @@ def test_a_backup_under_load_is_restored_at_one_instant(any_dba, api, holders, t
         kept = traffic.stored(copy.database)
         assert len(kept) in possible
         assert kept == traffic.approved[: len(kept)]
+        assert read_pseudonyms(copy.database.service_url) == read_pseudonyms(
+            api.database.service_url
+        )
         verdict = copy.run("verify")
         assert verdict.returncode == 0, verdict.stdout
 

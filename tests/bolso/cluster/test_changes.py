@@ -11,6 +11,7 @@ import pytest
 
 from app.cluster.audit import LedgerAudit
 from app.cluster.ledger import connect
+from app.ledger.pseudonyms import read_pseudonyms
 from sharding.cluster.coordinator import DamageError
 from tests.support.client import Client, expect, new_id
 from tests.support.deployment import eventually
@@ -238,6 +239,7 @@ def test_a_plain_ledger_is_distributed_in_place_and_then_grows(plain_dba):
     holder = api.holder(meal=10**6)
     expect(api.buy(holder.card, 500, external_id="hold", capture=False), 201)
     reader = deployment.token("cardholder", wallet_id=holder.wallet)
+    key = read_pseudonyms(dba.database.service_url)
 
     # As after a `distribute` that was stopped.
     dba.on(0, "CREATE EXTENSION citus")
@@ -254,6 +256,7 @@ def test_a_plain_ledger_is_distributed_in_place_and_then_grows(plain_dba):
         dba.json("add-node", dba.address(1), "--yes")
         dba.json("isolate", holder.wallet, f"--to={dba.address(1)}", "--yes")
 
+    assert read_pseudonyms(dba.database.service_url) == key
     assert dba.json("locate", holder.wallet)["node"] == dba.address(1)
     assert api.buy(holder.card, 500, external_id="hold", capture=False).headers[
         "Idempotent-Replayed"

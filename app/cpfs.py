@@ -1,0 +1,25 @@
+"""Finds CPFs in text that callers chose, so that events and logs can do without them."""
+
+import re
+from collections.abc import Callable
+
+from stdnum.br.cpf import compact, is_valid
+
+MASK = "***"
+
+# Not within a longer number or a hexadecimal id, where such digits come together by chance.
+_LIKE_A_CPF = re.compile(
+    r"(?:(?<![0-9a-f])|(?<=cpf))[0-9]{3}[. ]?[0-9]{3}[. ]?[0-9]{3}[-. ]?[0-9]{2}(?![0-9a-f])"
+)
+
+
+def without_cpfs(text: str, stand_in: Callable[[str], str] = lambda _: MASK) -> str:
+    """Only a number with the right check digits counts. `stand_in` gets its 11 digits."""
+    return _LIKE_A_CPF.sub(lambda m: stand_in(compact(m[0])) if is_valid(m[0]) else m[0], text)
+
+
+def cpfs_in(text: str) -> set[str]:
+    """Also amid other digits, or as the whole text after a spreadsheet has dropped its zeros."""
+    runs = re.findall("[0-9]{11,}", re.sub("[-. ]", "", text.zfill(11)))
+    numbers = {run[start : start + 11] for run in runs for start in range(len(run) - 10)}
+    return set(filter(is_valid, numbers))

@@ -1,0 +1,219 @@
+"""The messages of a purchase that still stand, and where they say that its money belongs.
+
+Each message is kept under its own id, and a purchase keeps only their sums. `add` and `strike` are
+the only ways in and out, and `target` follows from the sums alone. So a message costs the same
+however many came before it, and their order does not matter.
+"""
+
+from typing import Literal, NamedTuple
+
+import msgspec
+
+# What a reversal with no amount takes back: more than any message can have.
+WHOLE = 10**15
+# The latest advice holds. This many are remembered, for when later ones are reversed.
+MAX_ADVICES = 16
+
+Mode = Literal["purchase", "hold"]
+
+
+class Message(msgspec.Struct, omit_defaults=True, gc=False):
+    """An advice that names no original is an authorization here, and a chargeback a refund."""
+
+    type: Literal[
+        "authorization", "increment", "advice", "capture", "lone_capture", "refund", "lone_refund"
+    ]
+    # What reversals have left of it.
+    amount: int
+    # The name of its purchase's row, unless it began the purchase or has none.
+    purchase: str | None = None
+    # Whether an authorization, an increment or an advice only holds the money.
+    holds: bool = False
+    # Whether a capture releases the rest of the hold.
+    final: bool = False
+    merchant_id: str | None = None
+    # What a partial approval was asked for.
+    asked: int | None = None
+    # Its part of `Standing.reopened`.
+    reopens: int = 0
+    # The pocket of a lone refund, and how much of it went there and not to suspense.
+    pocket: str | None = None
+    paid: int = 0
+    struck_out: bool = False
+
+    def reduce(self, amount: int) -> int:
+        """Returns how much of `amount` it had."""
+        part = min(amount, self.amount)
+        self.amount -= part
+        self.struck_out = not self.amount
+        return part
+
+
+class Advice(NamedTuple):
+    sequence: int
+    total: int
+    holds: bool
+
+
+class Target(msgspec.Struct, gc=False):
+    held: int
+    # Credited to merchants, before refunds.
+    charged: int
+    # The part of the refunds that the charge covers.
+    returned: int
+
+    @property
+    def taken(self) -> int:
+        return self.held + self.charged - self.returned
+
+
+class Standing(msgspec.Struct, omit_defaults=True):
+    # What the first authorization said, and what the first increment did if it came earlier.
+    first_mode: Mode | None = None
+    increment_mode: Mode | None = None
+    # Authorizations and increments as approved, and how much of those was struck out since.
+    authorized: int = 0
+    struck: int = 0
+    advices: list[Advice] = []
+    # Reversals of the purchase as a whole.
+    reversed: int = 0
+    captured: int = 0
+    # The part of `captured` that final captures brought.
+    final: int = 0
+    # A capture that named no authorization. It is `separate` if an authorization has its id too.
+    lone: int = 0
+    separate: bool = False
+    refunded: int = 0
+
+    # A final capture or an expiry closes the hold. Only what is approved later is then held.
+    expired: bool = False
+    closed_at: int = 0
+    reopened: int = 0
+
+    # What admins did: refunds that they cleared from suspense, and when they reversed a payment,
+    # the captures that had only confirmed it and the refunds that had already returned it.
+    cleared: int = 0
+    voided: int = 0
+    kept: int = 0
+
+    def add(self, message: Message, sequence: int) -> None:
+        is_closed = self.final or self.expired
+        total = self.total if is_closed else 0
+        self._count(message, sequence, message.amount)
+        if message.final:
+            self.closed_at, self.reopened = sequence, 0
+        elif is_closed:
+            # A final capture answers for the first authorization and advices, whenever they come.
+            more = 0 if self.final else self.total - total
+            more = {"increment": message.amount, "capture": -message.amount}.get(message.type, more)
+            message.reopens = max(more, -self.reopened)
+            self.reopened += message.reopens
+
+    def strike(self, message: Message, sequence: int, amount: int) -> int:
+        """Takes up to `amount` of a message out again, and returns how much that was."""
+        part = message.reduce(amount)
+        if part or message.type == "advice":
+            self._count(message, sequence, -part)
+        reopens = max(-message.amount, min(message.reopens, message.amount))
+        if sequence > self.closed_at:
+            self.reopened = max(0, self.reopened + reopens - message.reopens)
+        message.reopens = reopens
+        return part
+
+    def _count(self, message: Message, sequence: int, more: int) -> None:
+        """`more` is negative to undo."""
+        match message.type:
+            case "authorization" | "increment" if more < 0:
+                self.struck -= more
+            case "authorization":
+                self.authorized += more
+                self.first_mode = "hold" if message.holds else "purchase"
+                self.separate |= self.lone > 0
+            case "increment":
+                self.authorized += more
+                if not (self.first_mode or self.increment_mode):
+                    self.increment_mode = "hold" if message.holds else "purchase"
+            case "advice":
+                self._advise(Advice(sequence, message.amount, message.holds), message.struck_out)
+            case "capture":
+                self.captured = max(0, self.captured + more)
+                self.final = max(0, min(self.final + more * message.final, self.captured))
+                self.voided = min(self.voided, self.captured)
+            case "lone_capture":
+                self.lone = max(0, self.lone + more)
+            case "refund":
+                self.refunded = max(0, self.refunded + more)
+                self.cleared = max(0, self.cleared + min(0, more))
+                self.kept = min(self.kept, self.refunded)
+
+    def _advise(self, advice: Advice, struck_out: bool) -> None:
+        advices = {known.sequence: known for known in self.advices}
+        if struck_out:
+            advices.pop(advice.sequence, None)
+        elif advice.sequence >= min(advices, default=0):
+            advices[advice.sequence] = advice
+        self.advices = sorted(advices.values())
+        if len(advices) > MAX_ADVICES and not self.advices.pop(0).holds:
+            self.first_mode = "purchase"
+
+    def reverse(self, amount: int) -> None:
+        """Lowers the purchase as a whole. What is left over waits for messages yet to come."""
+        self.reversed = min(WHOLE, self.reversed + amount)
+        self.reopened = max(0, self.reopened - amount)
+
+    def void(self, payment: int, returned: int) -> None:
+        """An admin undoes what is left of a payment, even if captures have confirmed it."""
+        self.voided = min(self.captured, self.voided + payment)
+        self.kept = returned
+
+    def expire(self, sequence: int, still_held: int = 0) -> None:
+        self.expired, self.closed_at, self.reopened = True, sequence, still_held
+
+    @property
+    def mode(self) -> Mode | None:
+        """An increment follows its purchase. Between the others, a payment wins over a hold."""
+        if self.advices and self.first_mode != "purchase":
+            return "hold" if all(advice.holds for advice in self.advices) else "purchase"
+        return self.first_mode or self.increment_mode
+
+    @property
+    def advised(self) -> int | None:
+        return self.advices[-1].total if self.advices else None
+
+    @property
+    def _begun_by_capture(self) -> int:
+        """The part of a lone capture that advices and reversals of the purchase can lower."""
+        if self.separate:
+            return 0
+        return min(self.lone, self.advices[-1].total) if self.advices else self.lone
+
+    @property
+    def total(self) -> int:
+        """What is approved or advised, before reversals of the purchase as a whole."""
+        total = self.advices[-1].total - self._begun_by_capture if self.advices else self.authorized
+        return max(0, total - self.struck)
+
+    @property
+    def remaining(self) -> int:
+        if not self.reversed:
+            return self.total
+        return max(0, self.total - max(0, self.reversed - self._begun_by_capture))
+
+    def target(self) -> Target:
+        held, charged = 0, self.captured - self.voided
+        if self.mode == "purchase":
+            # A capture only confirms what the purchase has paid, unless it is for more.
+            charged = max(charged, self.remaining)
+        elif self.final or self.expired:
+            held = max(0, min(self.reopened, self.remaining, self.total - self.captured))
+        else:
+            held = max(0, self.remaining - self.captured)
+        if self.lone:
+            charged += (
+                self.lone if self.separate else max(0, self._begun_by_capture - self.reversed)
+            )
+        if not self.refunded:
+            return Target(held, charged, 0)
+        refunded = max(0, self.refunded - self.cleared)
+        charged = max(charged, min(self.kept, refunded))
+        return Target(held, charged, min(refunded, charged))

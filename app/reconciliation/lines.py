@@ -1,0 +1,54 @@
+"""A clearing file's lines by their ids, packed. As objects, a million would take 500 MB."""
+
+import struct
+from collections.abc import Iterator
+from typing import NamedTuple
+from uuid import UUID
+
+# The row, the amount, the card, the merchant's index, and the place of the id's previous line.
+_LINE = struct.Struct("<Iq16sIi")
+_NO_CARD = bytes(16)
+
+
+class Cleared(NamedTuple):
+    row: int
+    external_id: str
+    # What the merchant gained, in centavos.
+    amount: int
+    card_ref: UUID | None
+    merchant_id: str
+
+
+class Lines:
+    def __init__(self) -> None:
+        self._packed = bytearray()
+        self._newest: dict[str, int] = {}
+        self._merchants: list[str] = []
+        self._merchant_indexes: dict[str, int] = {}
+        self.net = 0
+
+    def add(self, line: Cleared) -> None:
+        merchant = self._merchant_indexes.setdefault(line.merchant_id, len(self._merchants))
+        if merchant == len(self._merchants):
+            self._merchants.append(line.merchant_id)
+        card = line.card_ref.bytes if line.card_ref else _NO_CARD
+        previous = self._newest.get(line.external_id, -1)
+        self._newest[line.external_id] = len(self._packed)
+        self._packed += _LINE.pack(line.row, line.amount, card, merchant, previous)
+        self.net += line.amount
+
+    def named(self, external_id: str) -> list[Cleared]:
+        """In the file's order."""
+        lines, place = list[Cleared](), self._newest.get(external_id, -1)
+        while place >= 0:
+            row, amount, card, merchant, place = _LINE.unpack_from(self._packed, place)
+            card_ref = None if card == _NO_CARD else UUID(bytes=card)
+            lines.append(Cleared(row, external_id, amount, card_ref, self._merchants[merchant]))
+        return lines[::-1]
+
+    def __len__(self) -> int:
+        return len(self._packed) // _LINE.size
+
+    def __iter__(self) -> Iterator[Cleared]:
+        """Those that share an id come together."""
+        return (line for external_id in self._newest for line in self.named(external_id))

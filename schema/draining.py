@@ -1,0 +1,40 @@
+"""Waits for the transactions of an older release that were under way when it was shut out."""
+
+import json
+import time
+from collections.abc import Callable
+
+from schema.roles import Connection
+
+# Any role may see whose session it is, and its locks.
+_OPEN = """
+    SELECT json_agg(pid || ' (' || virtualxid || ')')
+    FROM pg_locks JOIN pg_stat_activity USING (pid), ledger
+    WHERE locktype = 'virtualxid' AND granted AND datname = current_database() AND usesysid IN (
+        SELECT member FROM pg_auth_members WHERE roleid = quote_ident(writer_role)::regrole)
+        AND pid <> pg_backend_pid()
+"""
+
+
+def drain(admin: Connection, citus: bool, seconds: float, on_wait: Callable[[str], None]) -> str:
+    """Returns the processes that have not finished within the seconds, if any."""
+    deadline = time.monotonic() + seconds
+    left = _open_transactions(admin, citus)
+    if left := left & _open_transactions(admin, citus):
+        on_wait("Waiting for the older release's last transactions.")
+    while left and time.monotonic() < deadline:
+        time.sleep(0.2)
+        left &= _open_transactions(admin, citus)
+    return ", ".join(sorted(left))
+
+
+def _open_transactions(admin: Connection, citus: bool) -> set[str]:
+    found = {f"process {name}" for name in admin.execute(_OPEN).fetchall()[0][0] or ()}
+    if citus:
+        query = "SELECT * FROM run_command_on_workers(%s)"
+        for host, port, done, result in admin.execute(query, [_OPEN]):
+            names = json.loads(result or "[]") if done else ["unknown"]
+            found |= {f"process {name} on {host}:{port}" for name in names}
+    # A transaction sees pg_stat_activity as it was at its first look.
+    admin.commit()
+    return found

@@ -1,0 +1,99 @@
+"""Nothing that is new leads to a CPF, and what earlier releases stored is still found."""
+
+from uuid import UUID
+
+import pytest
+
+from app.ledger.ids import EMPLOYER, WALLET
+from app.ledger.pseudonyms import Pseudonyms, read_pseudonyms
+from tests.schema.statements import refusal, rolled_back
+from tests.support.client import Holder, expect, new_id
+from tests.support.deployment import eventually
+
+CPF, PUNCTUATED = "52998224725", "529.982.247-25"
+
+
+def person(employer, cpf=CPF):
+    return {"external_id": cpf, "employer_id": employer, "name": "Titular", "cpf": cpf}
+
+
+def unkeyed(employer, external_id):
+    return WALLET.format(WALLET.derive(EMPLOYER.parse(employer), external_id))
+
+
+def test_pseudonyms_depend_on_the_key_and_never_change():
+    one, other = Pseudonyms(b"1" * 32, False), Pseudonyms(b"2" * 32, False)
+    employer = UUID(int=1)
+    assert str(one.wallet_id(employer, CPF)) == "b9f51afb-a455-8d52-8584-a77c9a1625fe"
+    assert one.conceal(CPF) == one.conceal(PUNCTUATED) == "withheld-d3b1f8fcb3ac14cd"
+    assert other.wallet_id(employer, CPF) != one.wallet_id(employer, CPF)
+    assert other.conceal(CPF) != one.conceal(CPF)
+
+
+def test_a_wallet_named_by_its_cpf_leaves_no_trace_of_it(api):
+    employer = api.employer(100)
+    wallet = expect(api.post("/v1/wallets", **person(employer)), 201)["id"]
+    assert wallet != unkeyed(employer, CPF)
+    again = api.post("/v1/wallets", **person(employer))
+    assert (again.json()["id"], again.headers["Idempotent-Replayed"]) == (wallet, "true")
+    card = new_id()
+    expect(api.post(f"/v1/wallets/{wallet}/cards", card_token=card), 201)
+    order = api.order(employer, [{"cpf": CPF, "pocket": "meal", "amount": 100}])
+    api.completed(employer, expect(order, 202)["id"])
+    expect(api.buy(card, 1, merchant_name=f"TITULAR {CPF}"), 201)
+    expect(api.adjust(wallet, "bank", "pocket:meal:available", 1, reason=f"For {PUNCTUATED}"), 201)
+    own = api.deployment.token("cardholder", CPF, wallet_id=wallet)
+    options = {"headers": {"X-Correlation-ID": f"app-{CPF}"}, "json": {"status": "blocked"}}
+    expect(api.request("PATCH", f"/v1/cards/{card}", token=own, **options), 200)
+    expect(api.request("PATCH", "/v1/cards/unknown", token=own, **options), 404)
+
+    [block] = api.get(f"/v1/wallets/{wallet}/events", type="card_status_changed").json()["data"]
+    assert block["actor"] == api.deployment.run("actor", PUNCTUATED).stdout.strip()
+    logs = [process.log for process in api.deployment.processes]
+    eventually(lambda: any("app-***" in log.read_text() for log in logs))
+    assert not any(CPF in log.read_text() for log in logs)
+    events = "SELECT e::text, fingerprint FROM ledger_events e WHERE employer_id = %s"
+    stored = api.database.rows(events, [EMPLOYER.parse(employer)])
+    assert [fingerprint for _, fingerprint in stored] == [None] * 9
+    assert not any(CPF in row or PUNCTUATED in row for row, _ in stored)
+
+
+def test_each_ledger_has_its_own_key_which_the_reader_cannot_read(api, deploy, servers):
+    database = deploy(servers).database
+    assert read_pseudonyms(database.service_url) != read_pseudonyms(api.database.service_url)
+    with rolled_back(database.service_url) as connection:
+        connection.execute(f'SET ROLE "{database.value("SELECT reader_role FROM ledger")}"')
+        assert refusal(connection, "TABLE pseudonym_key") == "InsufficientPrivilege"
+
+
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
+def test_old_wallets_and_blocks_outlast_the_upgrade(upgrade):
+    api = upgrade.serve_old()
+    holder = api.give(api.holder(), meal=10)
+    employer = api.deployment.token("employer", employer_id=holder.employer)
+    expect(api.set_card(holder.card, "blocked", employer), 200)
+    people = [person(holder.employer, cpf) for cpf in (CPF, "11144477735")]
+    first = [api.post("/v1/wallets", **one).text for one in people]
+    # As a failover can: the wallet stays, and its row in the directory is gone.
+    upgrade.database.rows("DELETE FROM employee_directory WHERE cpf = '11144477735'")
+
+    api = upgrade.finish()
+    again = [api.post("/v1/wallets", **one) for one in people]
+    assert [(a.text, a.headers["Idempotent-Replayed"]) for a in again] == [
+        (f, "true") for f in first
+    ]
+    expect(api.post("/v1/wallets", **people[0] | {"cpf": "12345678909"}), 409)
+    file = f"cpf;name;staff number\n12345678909;Other;{CPF}"
+    expect(api.upload(holder.employer, file, "wallets", dry_run=True), 400)
+    file = f"cpf;name;card_token\n{CPF};Titular;tok-old"
+    assert expect(api.upload(holder.employer, file, "wallets"), 200)["existing"] == 1
+    assert api.get("/v1/cards/tok-old").json()["wallet_id"] == unkeyed(holder.employer, CPF)
+    new = expect(api.post("/v1/wallets", **person(holder.employer, "12345678909")), 201)["id"]
+    assert new != unkeyed(holder.employer, "12345678909")
+    api.fund(Holder(holder.employer, new, "", ""), meal=1)
+
+    expect(api.set_card(holder.card, "active", employer), 403)
+    expect(api.set_card(holder.card, "active"), 200)
+    added = api.post(f"/v1/wallets/{holder.wallet}/cards", employer, card_token="tok-new")
+    assert expect(added, 201)["status"] == "inactive"
+    upgrade.verify()
