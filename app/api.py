@@ -12,38 +12,38 @@ from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from app.cards.preloading import preloading_cards
-from app.cards.routes import router as cards
-from app.cluster.routes import router as cluster
+from app.books.corrections.routes import router as corrections
+from app.books.reports.routes import router as reports
+from app.cards.purchases.routes import router as purchases
+from app.cards.registry.preloading import preloading_cards
+from app.cards.registry.routes import router as cards
+from app.cards.statements.routes import router as statements
 from app.console.routes import router as console
-from app.corrections.routes import router as corrections
-from app.employers.routes import router as employers
-from app.enrolment.routes import router as enrolment
-from app.funding.routes import router as funding
-from app.identity.verifier import Verifier
-from app.logs import configure_logs, log_writer
-from app.program.routes import router as program
-from app.purchases.routes import router as purchases
-from app.reports.routes import router as reports
-from app.services import open_services
-from app.settings import DatabaseSettings, VerifierSettings
-from app.settlement.merchants import router as merchants
-from app.settlement.routes import router as settlements
-from app.statements.routes import router as statements
-from app.telemetry.ledger_figures import LedgerFigures
-from app.telemetry.pools import watch_reads
-from app.telemetry.readiness import NodeChecks
-from app.telemetry.settings import telemetry_settings
-from app.telemetry.tracing import RequestSpans, exporting_traces, tracing_is_on
-from app.telemetry.traffic import RouteNames, traffic
-from app.wallets.routes import router as wallets
-from app.web.gateway import Gateway
-from app.web.health import KeyCheck
-from app.web.health import router as health
-from app.web.lean import lean_routes
-from app.web.openapi import DESCRIPTION, complete_openapi
-from app.web.operations import Operations
-from app.web.uploads import remove_abandoned_uploads
+from app.employers.accounts.routes import router as employers
+from app.employers.employees.routes import router as wallets
+from app.employers.enrolment.routes import router as enrolment
+from app.employers.funding.routes import router as funding
+from app.ledger.program.routes import router as program
+from app.ledger.services import open_services
+from app.merchants.settlement.merchants import router as merchants
+from app.merchants.settlement.routes import router as settlements
+from app.operations.cluster.routes import router as cluster
+from app.operations.health import KeyCheck
+from app.operations.health import router as health
+from app.operations.ledger_figures import LedgerFigures
+from app.operations.pools import watch_reads
+from app.operations.readiness import NodeChecks
+from app.platform.http.gateway import Gateway
+from app.platform.http.lean import lean_routes
+from app.platform.http.openapi import DESCRIPTION, complete_openapi
+from app.platform.http.operations import Operations
+from app.platform.http.uploads import remove_abandoned_uploads
+from app.platform.identity.verifier import Verifier
+from app.platform.logs import configure_logs, log_writer
+from app.platform.settings import DatabaseSettings, VerifierSettings
+from app.platform.telemetry.settings import telemetry_settings
+from app.platform.telemetry.tracing import RequestSpans, exporting_traces, tracing_is_on
+from app.platform.telemetry.traffic import RouteNames, traffic
 
 # The routes that OpenAPI leaves out.
 PAGES = ("/docs", "/docs/assets/{name}", "/openapi.json", "/console", "/console/{name}")

@@ -4,18 +4,18 @@ from contextlib import nullcontext
 
 import uvicorn
 
-from app.identity.keys import check_key_file
-from app.identity.settings import TlsSettings
-from app.identity.verifier import Verifier
-from app.logs import configure_logs
-from app.services import check_schema
-from app.settings import CacheSettings, DatabaseSettings, ScorerSettings, VerifierSettings
-from app.telemetry.processes import shared_metrics
-from app.telemetry.settings import telemetry_settings
-from app.telemetry.tracing import tracing_is_on
-from app.web.accepting import allow_many_sockets
-from app.web.tls import server_context
-from app.web.uploads import upload_folder
+from app.ledger.services import check_schema
+from app.platform.http.uploads import upload_folder
+from app.platform.identity.keys import check_key_file
+from app.platform.identity.settings import TlsSettings
+from app.platform.identity.verifier import Verifier
+from app.platform.logs import configure_logs
+from app.platform.server.accepting import allow_many_sockets
+from app.platform.server.tls import server_context
+from app.platform.settings import CacheSettings, DatabaseSettings, ScorerSettings, VerifierSettings
+from app.platform.telemetry.processes import shared_metrics
+from app.platform.telemetry.settings import telemetry_settings
+from app.platform.telemetry.tracing import tracing_is_on
 
 # On SIGTERM or SIGINT, requests that were accepted get this long to be answered.
 GRACE_SECONDS = 25
@@ -49,8 +49,10 @@ def _run(host: str, port: int, processes: int, tls: TlsSettings) -> None:
         host=host,
         port=port,
         workers=processes,
-        loop="app.web.accepting:EagerLoop",
-        http="app.web.tls:CertifiedHttp" if certified else "app.web.protocol:CorkedHttp",
+        loop="app.platform.server.accepting:EagerLoop",
+        http="app.platform.server.tls:CertifiedHttp"
+        if certified
+        else "app.platform.server.protocol:CorkedHttp",
         ssl_context_factory=server_context if tls.tls_certificate_file else None,
         ws="none",
         interface="asgi3",

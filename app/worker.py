@@ -8,18 +8,18 @@ from contextlib import suppress
 import structlog
 from sqlalchemy import func, select
 
-from app.books.closing import close_ended_day
-from app.books.snapshots import Snapshots
-from app.cards.copying import CardCopier
-from app.corrections.service import return_reversed_funding
+from app.books.closing.service import close_ended_day
+from app.books.corrections.service import return_reversed_funding
+from app.books.verify.snapshots import Snapshots
+from app.cards.purchases.expiry import release_expired_holds
+from app.cards.registry.copying import CardCopier
+from app.employers.funding.crediting import credit_due_pages
 from app.events.jobs import relay_jobs
-from app.funding.crediting import credit_due_pages
-from app.pacing import PacingSettings
-from app.purchases.expiry import release_expired_holds
-from app.services import Services, open_services
-from app.settings import DatabaseSettings
-from app.settlement.payables import sum_recent_payables
-from app.settlement.service import settle_due
+from app.ledger.pacing import PacingSettings
+from app.ledger.services import Services, open_services
+from app.merchants.settlement.payables import sum_recent_payables
+from app.merchants.settlement.service import settle_due
+from app.platform.settings import DatabaseSettings
 
 FAILURE_PAUSE_SECONDS = 2.0
 

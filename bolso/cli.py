@@ -6,12 +6,12 @@ from typing import Annotated
 
 import typer
 
-from bolso.books import books
-from bolso.cluster import cluster
-from bolso.events import events
-from bolso.files import files
-from bolso.load import load
-from bolso.tokens import tokens
+from bolso.books.commands import books
+from bolso.cluster.commands import cluster
+from bolso.events.commands import events
+from bolso.files.commands import files
+from bolso.load.commands import load
+from bolso.tokens.commands import tokens
 
 cli = typer.Typer(
     help="Ledger and real-time authorizer for multi-benefit cards. Settings are BOLSO_* variables.",
@@ -46,7 +46,7 @@ def dev(
     demo: Annotated[bool, typer.Option(help="Load an employer and three funded cards.")] = True,
 ) -> None:
     """Run database, API and worker on this machine, until Ctrl-C."""
-    from bolso.dev import run_dev
+    from bolso.service.dev import run_dev
 
     run_dev(folder, port, workers, spare, processes, demo)
 
@@ -54,7 +54,7 @@ def dev(
 @cli.command()
 def migrate() -> None:
     """Bring the database up to this release. Safe to repeat."""
-    from app.settings import MigrationSettings
+    from app.platform.settings import MigrationSettings
     from bolso.reporting import say
     from schema.migrate import migrate
 
@@ -93,10 +93,10 @@ def worker(
     """Run the background jobs."""
     import uvloop
 
-    from app.logs import configure_logs
-    from app.settings import DatabaseSettings
-    from app.telemetry.processes import serve_metrics
-    from app.telemetry.tracing import exporting_traces
+    from app.platform.logs import configure_logs
+    from app.platform.settings import DatabaseSettings
+    from app.platform.telemetry.processes import serve_metrics
+    from app.platform.telemetry.tracing import exporting_traces
     from app.worker import run_worker
 
     configure_logs()

@@ -14,10 +14,10 @@ import httpx
 import psutil
 from pydantic import HttpUrl
 
-from app.identity.callers import Role
-from app.identity.signer import sign_token
 from app.ledger.ids import EMPLOYER, transaction_id
-from app.settings import ClientSettings, SignerSettings
+from app.platform.identity.callers import Role
+from app.platform.identity.signer import sign_token
+from app.platform.settings import ClientSettings, SignerSettings
 from loadtests.nodes import connect_to_ledger
 from loadtests.scenarios import BOLSO
 from loadtests.workload import BenchmarkError

@@ -6,7 +6,7 @@ from contextlib import suppress
 from threading import Event
 from typing import Any
 
-from app.cluster.ledger import connect
+from app.operations.cluster.ledger import connect
 from loadtests.scenarios import BOLSO
 from loadtests.workload import BenchmarkError
 

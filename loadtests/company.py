@@ -8,20 +8,20 @@ from uuid import UUID
 import msgspec
 from sqlalchemy import select
 
-from app.cards.service import register_card
-from app.employers.schemas import NewDeposit, NewEmployer
-from app.employers.service import deposit, open_employer
-from app.funding.crediting import credit_due_pages
-from app.funding.queries import as_order, orders, orders_of
-from app.funding.schemas import NewOrder
-from app.funding.service import place_order
-from app.identity.callers import Caller, Role
+from app.cards.registry.service import register_card
+from app.employers.accounts.schemas import NewDeposit, NewEmployer
+from app.employers.accounts.service import deposit, open_employer
+from app.employers.employees.schemas import NewWallet
+from app.employers.employees.service import open_wallet
+from app.employers.funding.crediting import credit_due_pages
+from app.employers.funding.queries import as_order, orders, orders_of
+from app.employers.funding.schemas import NewOrder
+from app.employers.funding.service import place_order
 from app.ledger.commands import Answer, Origin
 from app.ledger.ids import EMPLOYER
-from app.services import Services
-from app.turns import for_each
-from app.wallets.schemas import NewWallet
-from app.wallets.service import open_wallet
+from app.ledger.services import Services
+from app.platform.concurrency import for_each
+from app.platform.identity.callers import Caller, Role
 from loadtests.workload import seeded_wallet
 from sharding.batching import UnavailableError
 

@@ -3,8 +3,8 @@
 import json
 import secrets
 
-from app.running import run_with_services
-from app.services import Services
+from app.ledger.running import run_with_services
+from app.ledger.services import Services
 from loadtests.company import Company
 
 NAME = "demo"

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from app.identity.signer import ensure_keys
+from app.platform.identity.signer import ensure_keys
 from sharding.local.cluster import LocalCluster
 from sharding.local.ports import HOST
 

@@ -20,8 +20,8 @@ from psycopg import sql
 from psycopg.conninfo import make_conninfo
 from pydantic import HttpUrl
 
-from app.cluster.ledger import connect
-from app.settings import DatabaseSettings
+from app.operations.cluster.ledger import connect
+from app.platform.settings import DatabaseSettings
 from loadtests.api import api_processes
 from loadtests.nodes import admin_url
 from sharding.cluster.coordinator import ClusterError, Coordinator

@@ -6,7 +6,7 @@ from typing import Any
 import psycopg
 
 from app.books.history import connect
-from app.settings import DatabaseSettings
+from app.platform.settings import DatabaseSettings
 from loadtests.scenarios import CLIENTS_PER_NODE, MAX_CONNECTIONS
 from loadtests.workload import BenchmarkError
 from sharding.cluster.coordinator import ClusterError, Coordinator

@@ -10,7 +10,7 @@ import msgspec
 import uvloop
 from pydantic import HttpUrl
 
-from app.web.accepting import allow_many_sockets
+from app.platform.server.accepting import allow_many_sockets
 from loadtests import seed
 from loadtests.api import named_api
 from loadtests.books import check_books

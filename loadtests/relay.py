@@ -13,9 +13,9 @@ import psutil
 from pydantic import HttpUrl
 
 from app.books.history import connect
-from app.events.sink import require_extra
-from app.events.sweep import IDS
-from app.settings import KafkaSettings
+from app.events.sinks.interface import require_extra
+from app.ledger.sweep import IDS
+from app.platform.settings import KafkaSettings
 from loadtests import seed
 from loadtests.api import named_api
 from loadtests.generator import send_all, send_paced
@@ -98,7 +98,7 @@ def measure_relay(seconds: int, backlog: int, say: Callable[[str], None]) -> Rel
 
 class _Bench:
     def __init__(self, admin: Connection, api: HttpUrl, cards: int, brokers: str) -> None:
-        from app.events.kafka import connection_options
+        from app.events.sinks.kafka import connection_options
 
         self._admin, self._api, self._cards = admin, api, cards
         self._connections = full_rate_connections()

@@ -11,11 +11,11 @@ from rich.progress import Progress
 from sqlalchemy import select
 
 from app.ledger.ids import EMPLOYER
+from app.ledger.services import Services, open_services
 from app.ledger.tables import wallets
 from app.ledger.wallet import Kind
-from app.logs import configure_logs
-from app.services import Services, open_services
-from app.settings import DatabaseSettings
+from app.platform.logs import configure_logs
+from app.platform.settings import DatabaseSettings
 from loadtests import demo
 from loadtests.company import Company
 from loadtests.workload import seeded_wallet

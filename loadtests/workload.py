@@ -10,10 +10,10 @@ from uuid import UUID
 
 from pydantic import HttpUrl
 
-from app.identity.callers import Role
-from app.identity.signer import sign_token
 from app.ledger.ids import EMPLOYER, WALLET
-from app.settings import SignerSettings
+from app.platform.identity.callers import Role
+from app.platform.identity.signer import sign_token
+from app.platform.settings import SignerSettings
 
 MERCHANTS = 1_000
 MERCHANT_SKEW = 1.1

@@ -13,11 +13,11 @@ from zoneinfo import ZoneInfo
 import msgspec
 import psycopg
 
-from app.events.sweep import Share
 from app.ledger.database import FOR_LONG_QUERIES
 from app.ledger.events import Event
-from app.ledger.program import Program, ProgramVersion
+from app.ledger.program.model import Program, ProgramVersion
 from app.ledger.stamps import EARLIEST
+from app.ledger.sweep import Share
 from sharding.router import CONNECTION_OPTIONS
 
 EVENTS_PER_SPAN = 50_000

@@ -5,7 +5,7 @@ from pathlib import Path
 from fastapi import APIRouter
 from fastapi.responses import FileResponse
 
-from app.problems import not_found
+from app.platform.problems import not_found
 
 _FILES = {path.name: path for path in Path(__file__).with_name("static").iterdir()}
 _HEADERS = {

@@ -6,8 +6,8 @@ from uuid import UUID
 import msgspec
 from sqlalchemy import ColumnElement, func, literal_column, select
 
-from app.events.registry import IS_RUNNING, REGISTERED, find_sink
-from app.events.sink import SinkError
+from app.events.sinks.interface import SinkError
+from app.events.subscriptions import IS_RUNNING, REGISTERED, find_sink
 from app.events.tables import outbox, relays
 from app.ledger.database import Database
 from app.ledger.ids import parse_transaction_id, transaction_id

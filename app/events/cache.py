@@ -10,10 +10,10 @@ from uuid import UUID
 import msgspec
 from sqlalchemy import select
 
-from app.events.sink import SinkError, require_extra
+from app.events.sinks.interface import SinkError, require_extra
 from app.events.tables import ledger
 from app.ledger.database import Database
-from app.settings import CacheSettings
+from app.platform.settings import CacheSettings
 
 if TYPE_CHECKING:
     from redis.asyncio import Redis

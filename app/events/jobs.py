@@ -6,13 +6,13 @@ from contextlib import asynccontextmanager
 
 from sqlalchemy import func, select
 
-from app.events import registry
-from app.events.configured import open_sinks
-from app.events.courier import CALL_SECONDS, Courier, source_of
+from app.events import subscriptions
+from app.events.delivery import CALL_SECONDS, Courier, source_of
 from app.events.relay import Relay
-from app.events.sweep import Share, Sweep
-from app.services import Services
-from app.settings import RelaySettings
+from app.events.sinks.configured import open_sinks
+from app.ledger.services import Services
+from app.ledger.sweep import Share, Sweep
+from app.platform.settings import RelaySettings
 
 DISCARD_ROWS = 50_000
 
@@ -30,7 +30,7 @@ async def relay_jobs(services: Services) -> AsyncIterator[Jobs]:
         return sweep.advance(Share(), rows)
 
     async with open_sinks(services) as sinks:
-        numbers = await registry.register(services.database, sinks) if sinks else []
+        numbers = await subscriptions.register(services.database, sinks) if sinks else []
         source = await source_of(services)
         relays = [
             Relay(services, Courier(services, sink, source), number, attempts)

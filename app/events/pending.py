@@ -7,7 +7,7 @@ from uuid import UUID
 
 import psycopg
 
-from app.events.courier import CALL_SECONDS, Run
+from app.events.delivery import CALL_SECONDS, Run
 from app.ledger.functions import SqlFunction
 from sharding.router import Router, means_node_is_down
 from sharding.shard_map import Node

@@ -18,19 +18,19 @@ import structlog
 from prometheus_client import Counter, Histogram
 from sqlalchemy.exc import SQLAlchemyError
 
-from app.events import registry
-from app.events.courier import CALL_SECONDS, Courier, Run
-from app.events.health import (
+from app.events import subscriptions
+from app.events.backoff import (
     LONGEST_EVENT_WAIT_SECONDS,
     LONGEST_OUTAGE_WAIT_SECONDS,
     Health,
     back_off,
 )
+from app.events.delivery import CALL_SECONDS, Courier, Run
 from app.events.pending import find_pending
-from app.events.sink import Parcel
-from app.events.sweep import Share, Sweep
+from app.events.sinks.interface import Parcel
 from app.ledger.functions import SqlFunction
-from app.services import Services
+from app.ledger.services import Services
+from app.ledger.sweep import Share, Sweep
 from sharding.batching import UnavailableError
 
 LOOK_EVERY_SECONDS = 0.2
@@ -86,7 +86,7 @@ class Relay:
 
     async def claim_share(self, services: Services) -> bool:
         sink = self._number, self._courier.sink.target
-        share = await registry.report_in(services.database, *sink, self._id, self._trouble)
+        share = await subscriptions.report_in(services.database, *sink, self._id, self._trouble)
         if share != self._share:
             self._share = share
             self._queued.clear()
@@ -122,7 +122,7 @@ class Relay:
                 task.cancel()
             await asyncio.gather(*late, return_exceptions=True)
         with suppress(psycopg.Error, SQLAlchemyError):
-            await registry.leave(self._services.database, self._id)
+            await subscriptions.leave(self._services.database, self._id)
 
     async def _look(self, share: Share) -> None:
         # Taken before the query, whose answer may be older than a delivery that ends meanwhile.

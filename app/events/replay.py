@@ -9,12 +9,12 @@ import msgspec
 import psycopg
 from sqlalchemy import func, select, true
 
-from app.events.courier import Courier, Run, source_of
+from app.events.backoff import LONGEST_OUTAGE_WAIT_SECONDS, back_off
+from app.events.delivery import Courier, Run, source_of
 from app.events.envelope import wallet_name
-from app.events.health import LONGEST_OUTAGE_WAIT_SECONDS, back_off
-from app.events.sink import Sink, SinkError
+from app.events.sinks.interface import Sink, SinkError
+from app.ledger.services import Services
 from app.ledger.tables import AnyRow, ledger_events, wallets
-from app.services import Services
 from sharding.batching import UnavailableError
 
 WALLETS_PER_PAGE = 1_000

@@ -8,7 +8,7 @@ import msgspec
 from opentelemetry import trace
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from app.events.sink import Parcel
+from app.events.sinks.interface import Parcel
 
 _tracer = trace.get_tracer("bolso.relay")
 _propagator = TraceContextTextMapPropagator()

@@ -8,15 +8,15 @@ from typing import Any
 import msgspec
 from msgspec.structs import asdict, replace
 
-from app.cpfs import without_cpfs
 from app.ledger import accounts
 from app.ledger.commands import Answer, Command
 from app.ledger.events import HASH_VERSION, Event, Fact
-from app.ledger.program import Program
+from app.ledger.program.model import Program
 from app.ledger.requests import NULL, NotLoadedError, StoredRequest
 from app.ledger.stamps import DECIDED_AT, EARLIEST, Clock
 from app.ledger.wallet import Wallet
-from app.problems import idempotency_conflict, not_found
+from app.platform.cpfs import without_cpfs
+from app.platform.problems import idempotency_conflict, not_found
 
 # The wallet's id is a number here, since a UUID is slow to hash.
 Key = tuple[int, str, str]

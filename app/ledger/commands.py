@@ -9,12 +9,12 @@ from uuid import UUID
 import msgspec
 from pydantic import BaseModel
 
-from app.fields import Posted
 from app.ledger.events import Fact
-from app.ledger.program import Program
+from app.ledger.program.model import Program
 from app.ledger.requests import FindRow, StoredRequest, position_in
 from app.ledger.wallet import Kind, Wallet
-from app.problems import RefusedError
+from app.platform.fields import Posted
+from app.platform.problems import RefusedError
 
 _sorted_json = msgspec.json.Encoder(order="sorted").encode
 

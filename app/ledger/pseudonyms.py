@@ -9,8 +9,8 @@ from uuid import UUID
 
 import psycopg
 
-from app.cpfs import without_cpfs
 from app.ledger.ids import WALLET
+from app.platform.cpfs import without_cpfs
 from sharding.router import CONNECTION_OPTIONS
 
 WITHHELD = "withheld"

@@ -12,7 +12,7 @@ from pydantic import Field, SecretStr, field_validator
 from sqlalchemy import NullPool
 from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
 
-from app.settings import Environment
+from app.platform.settings import Environment
 from sharding.router import CONNECT_SECONDS, CONNECTION_OPTIONS
 from sharding.watchdog import time_limit
 

@@ -6,7 +6,7 @@ import msgspec
 
 from app.ledger.accounts import pocket_of
 from app.ledger.events import Event
-from app.ledger.program import MAX_RECENT, Program
+from app.ledger.program.model import MAX_RECENT, Program
 from app.ledger.stamps import DECIDED_AT
 
 # Every write to a wallet reads them all. One that is dropped is summed from the events again.

@@ -9,7 +9,7 @@ import msgspec
 from app.ledger import accounts
 from app.ledger.events import NO_HASH, Event
 from app.ledger.ids import transaction_id
-from app.ledger.program import Program
+from app.ledger.program.model import Program
 from app.ledger.spending import Spending
 from app.ledger.suspense import Suspense, suspense_after
 

@@ -14,12 +14,12 @@ from app.ledger.batch import Batch, Loaded
 from app.ledger.commands import WORKER, Answer, Command, Find
 from app.ledger.functions import SqlFunction
 from app.ledger.ids import WALLET
-from app.ledger.program import Program, ProgramVersion
+from app.ledger.metrics import LOCK_WAITS, LOST_RACES, batch_begins
+from app.ledger.program.model import Program, ProgramVersion
 from app.ledger.replication import await_replicas
 from app.ledger.requests import NotLoadedError
-from app.problems import RefusedError
-from app.telemetry.batches import LOCK_WAITS, LOST_RACES, batch_begins
-from app.telemetry.tracing import spans
+from app.platform.problems import RefusedError
+from app.platform.telemetry.tracing import spans
 from sharding.batching import Batcher, BlockedError, Job, Limits, Width, is_transient
 from sharding.commits import confirmed
 from sharding.router import Router

@@ -19,10 +19,10 @@ import psutil
 from pydantic import HttpUrl
 
 from app.books.history import Connection, connect
-from app.identity.callers import Role
-from app.identity.signer import sign_token
-from app.running import run_with_services
-from app.settings import SignerSettings
+from app.ledger.running import run_with_services
+from app.platform.identity.callers import Role
+from app.platform.identity.signer import sign_token
+from app.platform.settings import SignerSettings
 from loadtests.api import own_api
 from loadtests.breadth.ledger import Ledger, catch_up, tidy
 from loadtests.scenarios import BOLSO

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from copy import deepcopy
 
 from app.ledger.calendar import DAY
-from app.running import run_with_services
-from app.services import Services
+from app.ledger.running import run_with_services
+from app.ledger.services import Services
 from app.worker import JOBS
 from loadtests import seed
 from loadtests.breadth.bench import Bench, Figure, Scenario, fresh_id

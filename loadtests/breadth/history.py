@@ -14,7 +14,7 @@ import uvloop
 from psycopg.conninfo import make_conninfo
 
 from app.books.history import Programs, connect
-from app.books.verify import OnProgress
+from app.books.verify.service import OnProgress
 from app.ledger.calendar import next_month
 from app.ledger.wallet import Kind, Wallet
 from loadtests.breadth.population import EVENTS_TO_ENROL, LONG_HISTORY_SHARE, Cohort, Population

@@ -10,12 +10,12 @@ from zoneinfo import ZoneInfo
 
 import msgspec
 
-from app.books import closing
+from app.books.closing import service as closing
 from app.books.history import connect
-from app.books.verify import OnProgress
+from app.books.verify.service import OnProgress
 from app.ledger.calendar import DAY, Calendar
-from app.running import run_with_services
-from app.services import Services
+from app.ledger.running import run_with_services
+from app.ledger.services import Services
 from app.worker import JOBS
 from loadtests.breadth.history import write_history
 from loadtests.breadth.population import Population, Size

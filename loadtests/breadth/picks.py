@@ -10,7 +10,7 @@ from urllib.parse import quote
 from app.ledger.calendar import DAY
 from app.ledger.ids import EMPLOYER, ORDER, WALLET, transaction_id
 from app.ledger.stamps import CLOCK_BOUND
-from app.web.paging import encode_cursor
+from app.platform.http.paging import encode_cursor
 from loadtests.breadth.bench import Bench, fresh_id
 from loadtests.breadth.population import EVENTS_TO_ENROL, card_of
 from loadtests.company import made_up_cpf

@@ -11,20 +11,20 @@ import msgspec
 from psycopg import sql
 
 from app.books.history import Connection
-from app.books.snapshots import snapshot_row
-from app.employers.rules import Deposit, OpenEmployer
-from app.employers.schemas import NewDeposit, NewEmployer
-from app.funding.rules import PAGE_ITEMS, Draft, PlaceOrder, Share
+from app.books.verify.snapshots import snapshot_row
+from app.cards.purchases.position import PURCHASE
+from app.cards.purchases.rows import sender_of
+from app.cards.purchases.rules import auth_code
+from app.employers.accounts.rules import Deposit, OpenEmployer
+from app.employers.accounts.schemas import NewDeposit, NewEmployer
+from app.employers.funding.rules import PAGE_ITEMS, Draft, PlaceOrder, Share
 from app.ledger import accounts
 from app.ledger.calendar import Calendar
 from app.ledger.commands import DONE, Answer, Command, Origin, Request, fingerprint
 from app.ledger.events import HASH_VERSION, Event
 from app.ledger.ids import CARD, EMPLOYER, ORDER, WALLET
-from app.ledger.program import Program
+from app.ledger.program.model import Program
 from app.ledger.wallet import CardStatus, Wallet
-from app.purchases.position import PURCHASE
-from app.purchases.rows import sender_of
-from app.purchases.rules import auth_code
 from loadtests import seed
 from loadtests.breadth.population import Cohort, card_of
 from loadtests.company import CNPJ, made_up_cpf

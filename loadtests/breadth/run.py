@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 import msgspec
 import psycopg
 
-from app.books.verify import OnProgress
+from app.books.verify.service import OnProgress
 from loadtests.breadth.bench import Figure, Scenario, open_bench
 from loadtests.breadth.books import BOOKS
 from loadtests.breadth.endpoints import ENDPOINTS

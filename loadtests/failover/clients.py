@@ -15,10 +15,10 @@ from typing import Any
 
 from pydantic import HttpUrl
 
-from app.identity.callers import Role
-from app.identity.signer import sign_token
 from app.ledger.ids import EMPLOYER, WALLET
-from app.settings import SignerSettings
+from app.platform.identity.callers import Role
+from app.platform.identity.signer import sign_token
+from app.platform.settings import SignerSettings
 from loadtests import seed
 from loadtests.nodes import connect_to_ledger
 from loadtests.workload import CENTAVOS, BenchmarkError, pick_merchant, seeded_wallet

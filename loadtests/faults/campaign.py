@@ -18,7 +18,7 @@ import psycopg
 import uvloop
 
 from app.ledger.pseudonyms import read_pseudonyms
-from app.web.accepting import allow_many_sockets
+from app.platform.server.accepting import allow_many_sockets
 from loadtests.faults.client import Client, NoAnswerError
 from loadtests.faults.history import History, Run
 from loadtests.faults.saboteur import Saboteur

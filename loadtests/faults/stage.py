@@ -14,9 +14,9 @@ import httpx
 import psutil
 import psycopg
 
-from app.identity.callers import Role
-from app.identity.signer import sign_token
-from app.settings import SignerSettings
+from app.platform.identity.callers import Role
+from app.platform.identity.signer import sign_token
+from app.platform.settings import SignerSettings
 from loadtests.api import is_ready
 from loadtests.faults.disk import NoDiskError, SmallDisk
 from loadtests.faults.history import COORDINATOR

@@ -14,7 +14,7 @@ from uuid import UUID
 
 from app.ledger.ids import CARD
 from app.ledger.pseudonyms import Pseudonyms
-from app.settlement.rules import BOOKS_WALLET
+from app.merchants.settlement.rules import BOOKS_WALLET
 from loadtests.company import made_up_cpf
 from loadtests.faults.client import Client, NoAnswerError
 from loadtests.faults.history import Operation

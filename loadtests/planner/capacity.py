@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 
 from msgspec import Struct
 
-from app.settings import DatabaseSettings
+from app.platform.settings import DatabaseSettings
 from loadtests import seed
 from loadtests.api import named_api
 from loadtests.books import check_books

@@ -5,7 +5,7 @@ import math
 from msgspec import Struct
 
 from app.ledger.database import CONNECTIONS as QUERY_CONNECTIONS
-from app.settings import DatabaseSettings
+from app.platform.settings import DatabaseSettings
 from loadtests.planner.model import Model, Point
 from loadtests.runs.result import Stored
 from sharding.router import CONNECTIONS_PER_NODE

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import httpx
 
-from app.cluster.ledger import connect
-from app.identity.callers import Role
-from app.identity.signer import sign_token
 from app.ledger.ids import EMPLOYER, WALLET
-from app.settings import SignerSettings
+from app.operations.cluster.ledger import connect
+from app.platform.identity.callers import Role
+from app.platform.identity.signer import sign_token
+from app.platform.settings import SignerSettings
 from loadtests.changes import run_cluster_command, shard_changes
 from loadtests.nodes import connect_to_ledger, required_admin_url
 from loadtests.runs.protocol import Plan

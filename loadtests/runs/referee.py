@@ -13,9 +13,9 @@ import httpx
 import msgspec
 import psycopg
 
-from app.identity.callers import Role
-from app.identity.signer import sign_token
-from app.settings import SignerSettings
+from app.platform.identity.callers import Role
+from app.platform.identity.signer import sign_token
+from app.platform.settings import SignerSettings
 from loadtests import seed
 from loadtests.api import named_api
 from loadtests.books import balance_faults

@@ -3,8 +3,8 @@ import json
 import jwt
 import pytest
 
-from app.identity.signer import ensure_keys
 from app.ledger.ids import EMPLOYER
+from app.platform.identity.signer import ensure_keys
 
 ISSUER = {"jwt_issuer": "trial", "jwt_audience": "bolso"}
 

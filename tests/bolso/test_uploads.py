@@ -10,8 +10,8 @@ import pytest
 from typer.testing import CliRunner
 
 from app.ledger.ids import EMPLOYER
-from bolso import uploads
 from bolso.cli import cli
+from bolso.files import uploads
 
 ORDER = {"id": "ord_1", "total": 500, "created_at": "2027-01-03T15:00:00Z"}
 ACCEPTED = 202, ORDER | {"status": "pending"}

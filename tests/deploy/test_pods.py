@@ -8,9 +8,9 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
-from app.identity.callers import Role
-from app.identity.signer import ensure_keys, sign_token
-from app.settings import SignerSettings
+from app.platform.identity.callers import Role
+from app.platform.identity.signer import ensure_keys, sign_token
+from app.platform.settings import SignerSettings
 from sharding.local.cluster import LocalCluster
 from tests.conftest import NO_CITUS
 from tests.deploy.chart import NAMESPACE, Release, needs_helm

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from psycopg.conninfo import make_conninfo
 
-from app.purchases.declines import DECLINES
-from app.settings import Environment
+from app.cards.purchases.declines import DECLINES
+from app.platform.settings import Environment
 from tests.support.clusters import rows
 
 ROOT = Path(__file__).parents[2]

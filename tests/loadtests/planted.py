@@ -2,13 +2,13 @@
 
 import secrets
 
-from app.events.webhook import WebhookSink
+from app.cards.purchases import routes
+from app.cards.purchases.rules import Authorize
+from app.events.sinks.webhook import WebhookSink
 from app.ledger import accounts
+from app.ledger.calls import Call
 from app.ledger.commands import Answer
-from app.purchases import routes
-from app.purchases.rules import Authorize
-from app.settlement import queries
-from app.web.calls import Call
+from app.merchants.settlement import queries
 from bolso.cli import main
 from sharding import batching
 

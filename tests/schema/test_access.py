@@ -7,9 +7,9 @@ import pytest
 from psycopg.conninfo import conninfo_to_dict
 from sqlalchemy import select, text
 
+from app.ledger.services import open_services
 from app.ledger.tables import wallets
-from app.services import open_services
-from app.settings import DatabaseSettings
+from app.platform.settings import DatabaseSettings
 from schema import NAMESPACE
 from tests.schema.statements import partitions, refusal, rolled_back, service_urls
 from tests.support.clusters import rows

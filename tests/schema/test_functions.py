@@ -8,9 +8,9 @@ from psycopg.types.json import Json
 from app.ledger.batch import Batch
 from app.ledger.commands import DONE, Command, Decision, Origin
 from app.ledger.events import Fact
+from app.ledger.services import open_services
 from app.ledger.wallet import Kind
-from app.services import open_services
-from app.settings import DatabaseSettings
+from app.platform.settings import DatabaseSettings
 from schema import NAMESPACE
 from tests.schema.statements import rolled_back
 

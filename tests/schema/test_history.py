@@ -8,8 +8,8 @@ import psycopg
 import pytest
 from psycopg.types.json import Jsonb
 
-from app.services import open_services
-from app.settings import DatabaseSettings
+from app.ledger.services import open_services
+from app.platform.settings import DatabaseSettings
 from app.worker import make_partition
 from tests.schema.statements import (
     insert_event,

@@ -11,9 +11,9 @@ import psycopg
 from app.ledger.accounts import BANK, PREFUNDED
 from app.ledger.commands import Answer, Command, Decision, Origin, Request, fingerprint
 from app.ledger.events import Fact
+from app.ledger.services import open_services
 from app.ledger.wallet import Kind
-from app.services import open_services
-from app.settings import DatabaseSettings
+from app.platform.settings import DatabaseSettings
 from sharding.local.children import is_running
 from sharding.local.cluster import LocalCluster
 from tests.support.clusters import Database, rows

@@ -3,7 +3,7 @@ import asyncio
 import psycopg
 import pytest
 
-from app.turns import for_each
+from app.platform.concurrency import for_each
 from sharding.liveness import Liveness, SilentNodeError
 from sharding.shard_map import Node
 

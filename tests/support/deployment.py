@@ -8,9 +8,9 @@ from contextlib import suppress
 
 import httpx
 
-from app.identity.callers import Role
-from app.identity.signer import ensure_keys, sign_token
-from app.settings import SignerSettings
+from app.platform.identity.callers import Role
+from app.platform.identity.signer import ensure_keys, sign_token
+from app.platform.settings import SignerSettings
 from schema.migrate import migrate
 from sharding.local.ports import free_port
 

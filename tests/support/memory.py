@@ -8,24 +8,24 @@ from zoneinfo import ZoneInfo
 import httpx
 import msgspec
 
-from app.books.positions import Requests
-from app.books.replay import Replay
-from app.corrections.rules import Adjust, Undo
-from app.corrections.schemas import Adjustment
+from app.books.corrections.rules import Adjust, Undo
+from app.books.corrections.schemas import Adjustment
+from app.books.verify.positions import Requests
+from app.books.verify.replay import Replay
+from app.cards.purchases import follow_ups, schemas
+from app.cards.purchases.follow_ups import ExpireHold, NeedsPaymentsError, Payments
+from app.cards.purchases.position import PURCHASE
+from app.cards.purchases.rows import NeedsEventError
+from app.cards.purchases.rules import Authorize
 from app.ledger.accounts import pocket_of
 from app.ledger.batch import Batch, Loaded
 from app.ledger.commands import WORKER, Answer, Command, Decision, Origin, Subject
 from app.ledger.events import Fact, PastEvent
 from app.ledger.ids import CARD
-from app.ledger.program import Program, ProgramVersion
+from app.ledger.program.model import Program, ProgramVersion
 from app.ledger.requests import NotLoadedError
 from app.ledger.wallet import Kind
-from app.problems import RefusedError
-from app.purchases import follow_ups, schemas
-from app.purchases.follow_ups import ExpireHold, NeedsPaymentsError, Payments
-from app.purchases.position import PURCHASE
-from app.purchases.rows import NeedsEventError
-from app.purchases.rules import Authorize
+from app.platform.problems import RefusedError
 from tests.support.client import books_of, with_usual_fields
 
 WALLET = UUID(int=1)

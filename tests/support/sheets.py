@@ -10,10 +10,10 @@ import openpyxl
 import xlsxwriter
 import xlwt
 
-from app.enrolment.sheet import read_enrolment_sheet
-from app.funding.sheet import read_funding_sheet, unpack
-from app.reconciliation.sheet import read_clearing_file
-from app.sheets.reading import FileFaultsError
+from app.employers.enrolment.sheet import read_enrolment_sheet
+from app.employers.funding.sheet import read_funding_sheet, unpack
+from app.merchants.reconciliation.sheet import read_clearing_file
+from app.platform.sheets.reading import FileFaultsError
 
 POCKETS = {
     "meal": "Refeição",

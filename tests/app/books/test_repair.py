@@ -10,7 +10,7 @@ from datetime import timedelta
 from psycopg import sql
 
 from app.ledger.ids import CARD, MERCHANT
-from app.settlement.rules import BOOKS_WALLET
+from app.merchants.settlement.rules import BOOKS_WALLET
 from tests.support.client import Holder, expect, new_id
 from tests.support.deployment import eventually
 

@@ -6,7 +6,7 @@ from uuid import UUID
 import msgspec
 
 from app.books import history
-from app.books.checking import check_span
+from app.books.verify.checking import check_span
 from app.ledger.events import Event as LedgerEvent
 from tests.app.books.scenes import every_kind_of_event
 from tests.support.client import expect

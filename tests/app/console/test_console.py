@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect as see
 from playwright.sync_api import sync_playwright
 
-from tests.app.purchases.script import play
+from tests.app.cards.purchases.script import play
 from tests.support.client import Client
 
 CHROMIUM = shutil.which("chromium")

@@ -11,13 +11,13 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from app.events import envelope, traces
-from app.events.courier import Courier, Run
-from app.events.webhook import open_webhook
+from app.events.delivery import Courier, Run
+from app.events.sinks.webhook import open_webhook
 from app.ledger.commands import DONE, Command, Decision, Origin
 from app.ledger.events import Fact
 from app.ledger.ids import CARD
-from app.services import open_services
-from app.settings import DatabaseSettings, WebhookSettings
+from app.ledger.services import open_services
+from app.platform.settings import DatabaseSettings, WebhookSettings
 from tests.app.events.consumers import assert_gets_everything
 from tests.support.client import expect, new_id
 from tests.support.deployment import eventually

@@ -4,7 +4,7 @@ import json
 from datetime import UTC, datetime
 from hashlib import sha256
 
-from tests.app.purchases.script import play
+from tests.app.cards.purchases.script import play
 
 
 def canonical(row):

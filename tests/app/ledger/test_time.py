@@ -6,10 +6,10 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from app.funding.rules import Credit
+from app.employers.funding.rules import Credit
 from app.ledger.batch import Batch, Loaded
 from app.ledger.commands import Origin
-from app.ledger.program import Program, ProgramVersion
+from app.ledger.program.model import Program, ProgramVersion
 from tests.support.memory import Memory, program_with
 
 

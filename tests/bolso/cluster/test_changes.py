@@ -9,9 +9,9 @@ from threading import Event
 import psycopg
 import pytest
 
-from app.cluster.audit import LedgerAudit
-from app.cluster.ledger import connect
 from app.ledger.pseudonyms import read_pseudonyms
+from app.operations.cluster.audit import LedgerAudit
+from app.operations.cluster.ledger import connect
 from sharding.cluster.coordinator import DamageError
 from tests.support.client import Client, expect, new_id
 from tests.support.deployment import eventually

@@ -7,7 +7,7 @@ from unittest.mock import patch
 import psycopg
 import pytest
 
-from app.cluster.ledger import connect, diagnose
+from app.operations.cluster.ledger import connect, diagnose
 from tests.schema.statements import partitions
 from tests.support.clock import FAKETIME
 from tests.support.deployment import eventually

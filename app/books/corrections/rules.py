@@ -1,0 +1,185 @@
+"""An admin's corrections. Each is a new event, with an actor and a reason."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from datetime import datetime
+
+import msgspec
+
+from app.books.corrections.schemas import Adjustment
+from app.cards.purchases.booking import Booking
+from app.cards.purchases.follow_ups import strike_out
+from app.cards.purchases.position import PURCHASE
+from app.cards.purchases.rows import UNDONE, Rows
+from app.cards.purchases.standing import WHOLE
+from app.ledger import accounts
+from app.ledger.accounts import PREFUNDED, SUSPENSE, available, pocket_of
+from app.ledger.commands import DONE, Answer, Command, Decision, Subject, posted
+from app.ledger.events import Fact, PastEvent
+from app.ledger.ids import transaction_id
+from app.ledger.positions import keeping
+from app.ledger.program.model import Program
+from app.ledger.requests import FindRow
+from app.ledger.wallet import Kind, Wallet
+from app.platform.problems import RefusedError, archived, bad_field, not_found
+
+# By the type of a card message's event, the scope of its row.
+_SCOPES_OF_CARDS = {
+    "purchase": PURCHASE,
+    "hold": PURCHASE,
+    "capture": "capture",
+    "refund": "refund",
+    "chargeback": "chargeback",
+}
+_REVERSIBLE = ("deposit", "funding", "adjustment", *_SCOPES_OF_CARDS)
+
+
+def insufficient_funds() -> RefusedError:
+    return RefusedError(422, "insufficient_funds", "It would take a balance below zero.")
+
+
+def already_reversed() -> RefusedError:
+    return RefusedError(409, "already_reversed", "Nothing is left of this transaction to reverse.")
+
+
+def not_reversible() -> RefusedError:
+    return RefusedError(
+        409, "not_reversible", "This transaction can't be reversed. Make an adjustment instead."
+    )
+
+
+class Undone(msgspec.Struct):
+    """The position that marks as reversed a transaction that is no card message."""
+
+    undone: list[int]
+
+
+def _post(wallet: Wallet, fact: Fact, legs: Mapping[str, int]) -> Decision:
+    """As with any credit, one to a pocket repays its debt first. A debit makes none."""
+    settled: defaultdict[str, int] = defaultdict(int)
+    for account, amount in legs.items():
+        pocket = pocket_of(account)
+        if pocket and account == available(pocket) and amount < 0:
+            debt = accounts.owed(pocket)
+            repaid = max(0, min(-amount, wallet.balance(debt) + legs.get(debt, 0)))
+            settled[debt] -= repaid
+            amount += repaid
+        settled[account] += amount
+    if min(accounts.after(wallet.balances, settled).values(), default=0) < 0:
+        decline = Fact(type="decline", reason="insufficient_funds", amount=fact.amount)
+        return Decision(Answer.refusing(insufficient_funds()), decline)
+    fact.legs = settled
+    return Decision(posted(wallet), fact)
+
+
+class Adjust(Command, kw_only=True):
+    kind: Kind | None = None
+    adjustment: Adjustment
+
+    def decide(self, wallet: Wallet, program: Program, now: datetime) -> Decision:
+        if wallet.kind not in (Kind.EMPLOYEE, Kind.STRAY_CARD):
+            raise not_found("wallet")
+        pockets = program.pockets if wallet.kind == Kind.EMPLOYEE else ()
+        legs: defaultdict[str, int] = defaultdict(int)
+        for index, leg in enumerate(self.adjustment.legs):
+            pocket = pocket_of(leg.account)
+            if pocket and pocket not in pockets and not wallet.balance(leg.account):
+                raise bad_field(f"legs.{index}.account", "this wallet has no such pocket")
+            legs[leg.account] += leg.amount if leg.side == "debit" else -leg.amount
+        if sum(legs.values()) or not any(legs.values()):
+            raise bad_field("legs", "debits must equal credits, and move some money")
+        items, named = dict(wallet.suspense or ()), self.adjustment.original_external_id
+        could_clear = any(amount * legs.get(SUSPENSE, 0) > 0 for amount in items.values())
+        if named and named not in items and could_clear:
+            # The item that was meant would stay, and could be paid out again.
+            raise bad_field("original_external_id", "is no item of this wallet in /v1/suspense")
+        fact = Fact(
+            type="adjustment",
+            amount=sum(amount for amount in legs.values() if amount > 0),
+            reason=self.adjustment.reason,
+            original_external_id=self.adjustment.original_external_id,
+        )
+        return _post(wallet, fact, legs)
+
+
+class Undo(Command, kw_only=True):
+    kind: Kind | None = None
+    mistake: PastEvent
+    reason: str
+
+    def decide_from(
+        self, find: FindRow, wallet: Wallet, program: Program, now: datetime
+    ) -> Decision:
+        mistake = self.mistake
+        if mistake.type not in _REVERSIBLE or not mistake.legs:
+            raise not_reversible()
+        fact = Fact(
+            type="reversal",
+            amount=mistake.amount,
+            reason=self.reason,
+            card_ref=mistake.card_ref,
+            original_external_id=mistake.name,
+            mcc=mistake.mcc,
+            merchant_id=mistake.merchant_id,
+            details={"reverses": transaction_id(wallet.wallet_id, mistake.sequence)},
+        )
+        if scope := _SCOPES_OF_CARDS.get(mistake.type):
+            rows = Rows(find, events={mistake.sequence: mistake})
+            return self._strike_out(Booking(rows, wallet, program, now), scope, fact)
+
+        subject = Subject(UNDONE, str(mistake.sequence))
+        if find(*subject):
+            raise already_reversed()
+        decision = _post(wallet, fact, {name: -amount for name, amount in mistake.legs.items()})
+        if decision.fact is not fact:
+            return decision
+        # A credit's money is now in transit again, until the employer's wallet takes it back.
+        due_at = now if mistake.type == "funding" else None
+        return keeping(decision.answer, fact, subject, Undone([mistake.sequence]), due_at)
+
+    def _strike_out(self, booking: Booking, scope: str, fact: Fact) -> Decision:
+        mistake, wallet = self.mistake, booking.wallet
+        name = (mistake.details or {}).get("row") or mistake.external_id or ""
+        if booking.rows.message(scope, name)[0].struck_out:
+            raise already_reversed()
+        strike_out(booking, scope, name, WHOLE, by_admin=True)
+        if not any(booking.legs.values()):
+            # Other messages have given it all back, or keep the money where it is.
+            has_money = booking.name and booking.purchase.pockets
+            raise not_reversible() if has_money else already_reversed()
+        # A refund that has left suspense by an adjustment would be given back twice.
+        is_refund = scope in ("refund", "chargeback") and wallet.kind == Kind.EMPLOYEE
+        if is_refund and booking.legs[SUSPENSE] > wallet.waiting(mistake.name):
+            raise not_reversible()
+        return booking.decision(posted(wallet), fact, fact.details)
+
+
+class UndoArchived(Command, kw_only=True):
+    """Only a repeat gets an answer: that of the first time."""
+
+    kind: Kind | None = None
+
+    def decide(self, wallet: Wallet, program: Program, now: datetime) -> Decision:
+        raise archived()
+
+
+class TakeBackFunding(Command, kw_only=True):
+    kind: Kind = Kind.EMPLOYER
+    account: str
+    amount: int
+
+    def decide(self, wallet: Wallet, program: Program, now: datetime) -> Decision:
+        legs = accounts.move({}, self.amount, debit=self.account, credit=PREFUNDED)
+        return Decision(DONE, Fact(type="funding_returned", amount=self.amount, legs=legs))
+
+
+class NoteReturn(Command, kw_only=True):
+    kind: Kind = Kind.EMPLOYEE
+    sequence: int
+
+    def decide(self, wallet: Wallet, program: Program, now: datetime) -> Decision:
+        fact = Fact(
+            type="funding_returned",
+            details={"reverses": transaction_id(wallet.wallet_id, self.sequence)},
+        )
+        return keeping(DONE, fact, self.subject, Undone([self.sequence]))

@@ -1,0 +1,28 @@
+"""The tables that every Citus node has a copy of."""
+
+from collections.abc import AsyncIterator
+
+from sqlalchemy import func, select, text
+
+from app.books.repair.loose_ends import LooseEnd
+from app.ledger.database import Database
+
+_DIGEST = """
+    SELECT concat_ws(', ',
+        'program version ' || (SELECT max(program_version) FROM programs),
+        (SELECT count(*) || ' sinks of which ' || count(removed_at) || ' removed' FROM sinks),
+        (SELECT count(*) FROM archived_months) || ' archived months')
+"""
+_ON_WORKERS = text("SELECT nodename, nodeport, result FROM run_command_on_workers(:query)")
+
+
+async def check_copies(database: Database) -> AsyncIterator[LooseEnd]:
+    [(has_citus,)] = await database.run(select(func.to_regproc("run_command_on_workers")))
+    if not has_citus:
+        return
+    [(here,)] = await database.run(text(_DIGEST))
+    for host, port, there in await database.run(_ON_WORKERS.bindparams(query=_DIGEST)):
+        if there != here:
+            finding = f"The coordinator has {here}, and {host}:{port} has {there}."
+            remedy = "None: a DBA must copy the missing rows of the reference tables."
+            yield LooseEnd("copy_differs", None, finding, remedy, None)

@@ -1,0 +1,164 @@
+"""The directories of cards and employees, against the wallets that they name."""
+
+from collections.abc import AsyncIterator
+from functools import partial
+from uuid import UUID
+
+from sqlalchemy import func, select, text
+
+from app.books.history import Span, spans_of
+from app.books.repair.loose_ends import LooseEnd, submitting
+from app.books.repair.rules import RECOVERY, REPAIR, NoteLoss
+from app.cards.registry.rules import ChangeCard, CloseStray, RegisterCard
+from app.employers.employees.rules import OpenWallet
+from app.ledger.commands import Request, fingerprint
+from app.ledger.database import Database
+from app.ledger.days.totals import LONG_SECONDS
+from app.ledger.ids import CARD, EMPLOYER, WALLET
+from app.ledger.services import Services
+from app.ledger.tables import wallets
+from app.ledger.wallet import CardStatus
+from app.platform.identity.callers import Caller, Role
+
+# The two sides meet on the coordinator, which takes only so much at once.
+WALLETS_PER_SPAN = 1_000_000
+
+_EMPLOYEES = text(f"""
+    SELECT wallet_id, (array_agg(employer_id))[1], max(external_id), (array_agg(fingerprint))[1],
+        bool_or(listed)
+    FROM (
+        SELECT wallet_id, employer_id, external_id, fingerprint, true AS listed, false AS noted
+        FROM employee_directory WHERE wallet_id BETWEEN :low AND :high
+        UNION ALL
+        SELECT wallet_id, employer_id, external_id COLLATE "default", fingerprint, false,
+            scope = '{RECOVERY}'
+        FROM wallets JOIN requests USING (wallet_id)
+        WHERE wallet_id BETWEEN :low AND :high AND kind = 'employee'
+            AND scope IN ('wallet', '{RECOVERY}')
+    ) AS sides
+    GROUP BY wallet_id HAVING count(*) = 1 AND NOT bool_or(noted)
+""")
+
+# A card that was used before it was registered is not listed until that stray wallet is closed.
+_CARDS = text("""
+    SELECT card_ref, wallet_id, bool_or(listed), bool_or(held), bool_or(cancelled)
+    FROM (
+        SELECT card_ref, entry.wallet_id, true AS listed, false AS held, false AS cancelled
+        FROM card_directory AS entry LEFT JOIN wallets ON wallets.wallet_id = card_ref
+        WHERE card_ref BETWEEN :low AND :high AND entry.wallet_id IS NOT NULL
+            AND (NOT stray OR cards -> card_ref::text IS NOT NULL)
+        UNION ALL
+        SELECT card.key::uuid, wallet_id, false, true, card.value = 'cancelled'
+        FROM wallets, jsonb_each_text(cards) AS card
+        WHERE kind = 'employee' AND card.key::uuid BETWEEN :low AND :high
+    ) AS sides
+    GROUP BY card_ref, wallet_id HAVING count(*) = 1
+""")
+
+_WRONG_COPIES = text("""
+    WITH unmatched AS MATERIALIZED (
+        SELECT card_ref, wallet_id FROM card_copies WHERE card_ref BETWEEN :low AND :high
+        EXCEPT
+        SELECT card_ref, wallet_id FROM card_directory
+        WHERE card_ref BETWEEN :low AND :high AND NOT stray)
+    SELECT card_ref, unmatched.wallet_id FROM unmatched JOIN card_directory USING (card_ref)
+""")
+
+
+async def check_directories(database: Database) -> AsyncIterator[LooseEnd]:
+    [(count,)] = await database.run(select(func.count()).select_from(wallets), LONG_SECONDS)
+    # A card can be finished only in a wallet that is open.
+    for check in (_check_employees, _check_cards, _check_card_copies):
+        for span in spans_of(count // WALLETS_PER_SPAN + 1):
+            async for found in check(database, span):
+                yield found
+
+
+async def _check_employees(database: Database, span: Span) -> AsyncIterator[LooseEnd]:
+    rows = await database.run(_EMPLOYEES.bindparams(**span._asdict()), LONG_SECONDS)
+    for wallet_id, employer_id, external_id, content, listed in rows:
+        employer = EMPLOYER.format(employer_id)
+        if listed:
+            opening = OpenWallet(
+                wallet_id=wallet_id,
+                employer_id=employer_id,
+                origin=REPAIR,
+                request=Request("wallet", external_id, content),
+            )
+            finding = f"{employer} has this employee, whose wallet was not opened."
+            yield LooseEnd(
+                "wallet_unopened", wallet_id, finding, "Opens it.", submitting(opening), True
+            )
+        else:
+            note = NoteLoss(
+                wallet_id=wallet_id,
+                origin=REPAIR,
+                request=Request(RECOVERY, "employee", fingerprint({})),
+                reason="employee_lost",
+            )
+            yield LooseEnd(
+                "employee_lost",
+                wallet_id,
+                f"{employer} has no employee with this wallet, so no order can fund it.",
+                "Notes it. Only the employer has the CPF, and must enrol the same person again.",
+                submitting(note),
+            )
+
+
+async def _check_cards(database: Database, span: Span) -> AsyncIterator[LooseEnd]:
+    rows = await database.run(_CARDS.bindparams(**span._asdict()), LONG_SECONDS)
+    for card_ref, wallet_id, listed, _, cancelled in rows:
+        card, mend = CARD.format(card_ref), partial(_register, card_ref, wallet_id)
+        if listed:
+            finding = f"{card} leads to {WALLET.format(wallet_id)}, which lacks it."
+            remedy = "Registers it, if that wallet exists."
+            yield LooseEnd("card_unregistered", wallet_id, finding, remedy, mend, harmless=True)
+        elif not (cancelled and await _is_anothers(database, card_ref, wallet_id)):
+            finding = f"The wallet has {card}, and that card does not lead to it."
+            remedy = "Lists it again, or cancels it here if another wallet has since taken it."
+            yield LooseEnd("card_lost", wallet_id, finding, remedy, mend)
+
+
+async def _check_card_copies(database: Database, span: Span) -> AsyncIterator[LooseEnd]:
+    rows = await database.run(_WRONG_COPIES.bindparams(**span._asdict()), LONG_SECONDS)
+    for card_ref, wallet_id in rows:
+        yield LooseEnd(
+            "card_copy_wrong",
+            wallet_id,
+            f"A copy of {CARD.format(card_ref)} leads to this wallet, against the directory.",
+            "Removes the copy. Restart the API, which may remember it.",
+            partial(_remove_copy, card_ref, wallet_id),
+        )
+
+
+async def _remove_copy(card_ref: UUID, wallet_id: UUID, services: Services) -> None:
+    query = text("DELETE FROM card_copies WHERE card_ref = :card AND wallet_id = :wallet")
+    await services.database.run(query.bindparams(card=card_ref, wallet=wallet_id))
+
+
+async def _is_anothers(database: Database, card_ref: UUID, wallet_id: UUID) -> bool:
+    query = text("SELECT FROM card_directory WHERE card_ref = :card AND wallet_id <> :wallet")
+    return bool(await database.run(query.bindparams(card=card_ref, wallet=wallet_id)))
+
+
+async def _register(card_ref: UUID, wallet_id: UUID, services: Services) -> None:
+    submit, entry = services.ledger.submit, await services.cards.claim(card_ref, wallet_id)
+    if entry.wallet_id != wallet_id:
+        admin = Caller(sub=REPAIR.actor, role=Role.ADMIN, exp=0)
+        await submit(
+            ChangeCard(
+                wallet_id=wallet_id,
+                origin=REPAIR,
+                card_ref=card_ref,
+                caller=admin,
+                status=CardStatus.CANCELLED,
+            )
+        )
+        return
+    if entry.stray:
+        await submit(CloseStray(wallet_id=card_ref, origin=REPAIR, card_ref=card_ref))
+    await submit(
+        RegisterCard(
+            wallet_id=wallet_id, origin=REPAIR, card_ref=card_ref, inactive=entry.starts_inactive
+        )
+    )

@@ -1,0 +1,226 @@
+"""Orders against their credits, and reversed credits against their returns.
+
+The sums of each order's account point to the few that are worth reading item by item.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Iterator, Sequence
+from functools import partial
+from uuid import UUID
+
+import msgspec
+from sqlalchemy import ARRAY, Text, cast, func, select, text, update
+
+from app.books.corrections.rules import TakeBackFunding
+from app.books.repair.loose_ends import LooseEnd, Mend, submitting
+from app.books.repair.rules import RECOVERY, REPAIR, CoverCredits, ReverseAgain
+from app.cards.purchases.rows import UNDONE
+from app.employers.funding.crediting import credit_due_pages
+from app.employers.funding.queries import SAME_ORDER, orders, pages
+from app.employers.funding.rules import COVER, Cover
+from app.ledger import accounts
+from app.ledger.commands import Request, Subject, fingerprint
+from app.ledger.database import Database
+from app.ledger.days.totals import LONG_SECONDS, events, last_closed, totals_until
+from app.ledger.events import PastEvent
+from app.ledger.ids import ORDER, parse_transaction_id, transaction_id
+from app.ledger.services import Services
+from app.ledger.tables import AnyRow, funding_orders, funding_pages, requests
+from app.platform.sheets.cells import reais
+
+ORDERS_AT_ONCE = 50
+
+_PAYABLE_ADVANCES = text(f"""
+    SELECT wallet_id, external_id,
+        (position ->> 'charged')::bigint, (position ->> 'advanced')::bigint
+    FROM requests JOIN wallets USING (wallet_id)
+    WHERE kind = 'employer' AND balances -> '{accounts.PREFUNDED}' IS NOT NULL
+        AND scope = '{COVER}' AND position ->> 'advanced' <> '0'
+""")
+
+
+async def check_funding(database: Database) -> AsyncIterator[LooseEnd]:
+    sums = await _sums(database)
+    unfinished = select(pages.order_id, func.sum(pages.total)).where(pages.credited_at.is_(None))
+    rows = await database.run(unfinished.group_by(pages.order_id), LONG_SECONDS)
+    waiting = Counter({order_id: int(total) for order_id, total in rows})
+    doubtful = [
+        order_id
+        for order_id, moved in sums.items()
+        if moved["funding_order"] + moved["funding"] + moved[RECOVERY] != waiting[order_id]
+        or moved["reversal"] + moved["funding_returned"]
+    ]
+    for first in range(0, len(doubtful), ORDERS_AT_ONCE):
+        async for found in _check_orders(database, doubtful[first : first + ORDERS_AT_ONCE], sums):
+            yield found
+    if any(moved[RECOVERY] for moved in sums.values()):
+        for employer, order, charged, advanced in await database.run(
+            _PAYABLE_ADVANCES, LONG_SECONDS
+        ):
+            order_id = UUID(order)
+            if order_id not in doubtful:
+                yield LooseEnd(
+                    "advance_unpaid",
+                    employer,
+                    f"{reais(advanced)} was advanced for the lost {ORDER.format(order_id)}.",
+                    "Charges it to the employer, who now has prefunded money.",
+                    _cover(employer, order_id, charged + advanced),
+                    harmless=True,
+                )
+
+
+async def _sums(database: Database) -> dict[UUID, Counter[str]]:
+    """Credits less debits of each order's account, by the type of event."""
+    parts = totals_until(await last_closed(database), None).c
+    query = (
+        select(parts.account, parts.type, func.sum(parts.credits - parts.debits))
+        .where(parts.account.startswith("in_transit:"))
+        .group_by(parts.account, parts.type)
+    )
+    sums: defaultdict[UUID, Counter[str]] = defaultdict(Counter)
+    for account, kind, amount in await database.run(query, LONG_SECONDS):
+        if order_id := ORDER.parse(account.partition(":")[2]):
+            sums[order_id][kind] = int(amount)
+    return sums
+
+
+async def _check_orders(
+    database: Database, order_ids: list[UUID], sums: dict[UUID, Counter[str]]
+) -> AsyncIterator[LooseEnd]:
+    # Before the events, so that a page which is marked as credited has all of its credits there.
+    found_pages = await database.run(
+        select(funding_pages, orders.created_at)
+        .join_from(funding_pages, funding_orders, SAME_ORDER)
+        .where(pages.order_id.in_(order_ids)),
+        LONG_SECONDS,
+    )
+    by_account = {accounts.in_transit(order_id): order_id for order_id in order_ids}
+    query = select(
+        events.wallet_id,
+        events.employer_id,
+        *(events[name] for name in PastEvent.__struct_fields__),
+    ).where(events.leg_accounts.overlap(cast(list(by_account), ARRAY(Text))))
+    history: defaultdict[UUID, list[AnyRow]] = defaultdict(list)
+    for event in await database.run(query.order_by(events.sequence), LONG_SECONDS):
+        [account] = by_account.keys() & event.leg_accounts
+        history[by_account[account]].append(event)
+    due = select(requests.c.wallet_id, requests.c.external_id).where(
+        requests.c.due_at.is_not(None), requests.c.scope == UNDONE
+    )
+    returning = {transaction_id(w, int(n)) for w, n in await database.run(due, LONG_SECONDS)}
+    for order_id in order_ids:
+        own, moved = history[order_id], sums[order_id]
+        # If not, some credits are archived, and would pass for lost.
+        if sum(event.amount for event in own if event.type == "funding") >= -moved["funding"]:
+            own_pages = [page for page in found_pages if page.order_id == order_id]
+            # An order that is placed again moves only what its cover had not.
+            taken_over = sum(page.total for page in own_pages) - moved["funding_order"]
+            for found in _check_credits(order_id, own_pages, own, moved[RECOVERY] - taken_over):
+                yield found
+        for found in _check_returns(order_id, own, returning):
+            yield found
+
+
+def _check_credits(
+    order_id: UUID, own_pages: Sequence[AnyRow], history: list[AnyRow], covered: int
+) -> Iterator[LooseEnd]:
+    order = ORDER.format(order_id)
+    credits_ = [event for event in history if event.type == "funding"]
+    unmatched = {(credit.wallet_id, credit.external_id, credit.amount) for credit in credits_}
+    for page in own_pages:
+        lines = enumerate(zip(page.wallet_ids, page.amounts, strict=True), page.first_item)
+        items = {(wallet_id, f"{order}:{item}", amount) for item, (wallet_id, amount) in lines}
+        if page.credited_at and (lost := items - unmatched):
+            yield LooseEnd(
+                "credits_lost",
+                page.wallet_id,
+                f"{order} counts as paid {len(lost):,} credits from item {page.first_item} on, of "
+                f"{reais(sum(amount for *_, amount in lost))}, that no employee has.",
+                "Credits them again.",
+                partial(_credit_again, page),
+            )
+        unmatched -= items
+    if credits_ and (orphaned := sum(amount for *_, amount in unmatched)) != covered:
+        employer = credits_[0].employer_id
+        if orphaned > covered:
+            kind = "order_lost"
+            finding = f"Employees have {reais(orphaned)} from {order}, which the employer lacks."
+            remedy = "Charges the employer for them. It should place the same order again."
+        else:
+            kind = "order_placed_again"
+            finding = f"{order} is back, and {reais(covered - orphaned)} of it is paid for twice."
+            remedy = "Returns that to the employer."
+        yield LooseEnd(kind, employer, finding, remedy, _cover(employer, order_id, orphaned))
+
+
+def _cover(employer: UUID, order_id: UUID, amount: int) -> Mend:
+    return submitting(
+        CoverCredits(
+            wallet_id=employer,
+            employer_id=employer,
+            origin=REPAIR,
+            subject=Cover.subject(order_id),
+            order_id=order_id,
+            amount=amount,
+        )
+    )
+
+
+async def _credit_again(page: AnyRow, services: Services) -> None:
+    """The credits that are there are repeats, and change nothing."""
+    key = [pages[name] == getattr(page, name) for name in ("wallet_id", "order_id", "first_item")]
+    await services.database.run(
+        update(funding_pages).where(*key).values(credited_at=None, due_at=page.created_at)
+    )
+    await credit_due_pages(services)
+
+
+def _check_returns(
+    order_id: UUID, history: list[AnyRow], returning: set[str]
+) -> Iterator[LooseEnd]:
+    """By wallet and amount, since a credit that was lost comes back under another sequence."""
+    returns = [event for event in history if event.type == "funding_returned"]
+    reversed_ = {event.details["reverses"] for event in history if event.type == "reversal"}
+    taken_back = {event.external_id for event in returns}
+    unclaimed = Counter(
+        (source[0], event.amount)
+        for event in returns
+        if (source := parse_transaction_id(event.external_id.partition(":")[0]))
+    )
+    credits_ = {transaction_id(e.wallet_id, e.sequence): e for e in history if e.type == "funding"}
+    for name in sorted(credits_, key=lambda name: (name not in reversed_, name not in taken_back)):
+        credit = credits_[name]
+        is_returned = unclaimed[credit.wallet_id, credit.amount] > 0
+        unclaimed[credit.wallet_id, credit.amount] -= 1
+        if is_returned and name not in reversed_:
+            mistake = msgspec.convert(credit._asdict(), PastEvent)
+            again = ReverseAgain(
+                wallet_id=credit.wallet_id,
+                origin=REPAIR,
+                subject=Subject(UNDONE, str(credit.sequence)),
+                credit=mistake,
+            )
+            yield LooseEnd(
+                "reversal_lost",
+                credit.wallet_id,
+                f"The employer got back the {reais(credit.amount)} of {name}, which still stands.",
+                "Reverses it again. What the pocket lacks becomes its debt.",
+                submitting(again),
+            )
+        elif not is_returned and name in reversed_ and name not in returning:
+            # An earlier credit under the same sequence may have used up the usual key.
+            key = f"{name}:again" if name in taken_back else name
+            take_back = TakeBackFunding(
+                wallet_id=credit.employer_id,
+                origin=REPAIR,
+                request=Request("return", key, fingerprint({})),
+                account=accounts.in_transit(order_id),
+                amount=credit.amount,
+            )
+            yield LooseEnd(
+                "return_lost",
+                credit.employer_id,
+                f"{name} is reversed, and its {reais(credit.amount)} never came back.",
+                "Returns it to the employer.",
+                submitting(take_back),
+            )

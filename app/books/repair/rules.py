@@ -1,0 +1,113 @@
+"""The events that a repair adds. Each is safe to repeat."""
+
+from datetime import datetime
+from typing import Any
+from uuid import UUID
+
+import msgspec
+
+from app.books.corrections.rules import Undone
+from app.employers.funding.rules import Cover
+from app.ledger import accounts
+from app.ledger.accounts import BANK, FEES, PREFUNDED
+from app.ledger.commands import DONE, Answer, Command, Decision, Origin, Subject
+from app.ledger.events import Fact, PastEvent
+from app.ledger.ids import transaction_id
+from app.ledger.positions import keeping
+from app.ledger.program.model import Program
+from app.ledger.wallet import Kind, Wallet
+from app.merchants.settlement.rules import PAID, Paid
+
+REPAIR = Origin(actor="bolso", correlation_id="repair")
+# The type of an event that only a repair makes, and the scope of its notes.
+RECOVERY = "recovery"
+
+
+class CoverCredits(Command, kw_only=True):
+    """Brings what stands in for a lost order to `amount`, which is 0 once it is placed again."""
+
+    kind: Kind = Kind.EMPLOYER
+    opens: bool = True
+    order_id: UUID
+    amount: int
+
+    def decide_on(
+        self, stored: msgspec.Raw | None, wallet: Wallet, program: Program, now: datetime
+    ) -> Decision:
+        old = Cover.of(stored)
+        charged = min(self.amount, old.charged + wallet.balance(PREFUNDED))
+        new = Cover(charged, self.amount - charged)
+        if new == old:
+            return Decision(DONE)
+        legs = old.legs_to(new, self.order_id)
+        moved = sum(amount for amount in legs.values() if amount > 0)
+        fact = Fact(type=RECOVERY, reason="order_lost", amount=moved, legs=legs)
+        return keeping(DONE, fact, self.subject, new)
+
+
+class ReverseAgain(Command, kw_only=True):
+    """The employer has the money back already, so what the pocket lacks becomes its debt."""
+
+    kind: Kind = Kind.EMPLOYEE
+    credit: PastEvent
+
+    def decide_on(
+        self, stored: msgspec.Raw | None, wallet: Wallet, program: Program, now: datetime
+    ) -> Decision:
+        if stored:
+            return Decision(DONE)
+        credit = self.credit
+        legs = {name: -leg for name, leg in credit.legs.items() if not accounts.pocket_of(name)}
+        if pocket := next(filter(None, map(accounts.pocket_of, credit.legs)), None):
+            legs |= wallet.debit(pocket, credit.amount or 0)
+        fact = Fact(
+            type="reversal",
+            amount=credit.amount,
+            reason="reversal_lost",
+            original_external_id=credit.name,
+            legs=legs,
+            details={"reverses": transaction_id(wallet.wallet_id, credit.sequence)},
+        )
+        return keeping(DONE, fact, self.subject, Undone([credit.sequence]))
+
+
+class SettleAgain(Command, kw_only=True):
+    """Books a payout as it stands, since the bank may have paid it."""
+
+    kind: Kind = Kind.MERCHANT
+    opens: bool = True
+    subject: Subject = PAID
+    payout: dict[str, Any]
+    until: datetime
+
+    def decide_on(
+        self, stored: msgspec.Raw | None, wallet: Wallet, program: Program, now: datetime
+    ) -> Decision:
+        paid = msgspec.json.decode(stored, type=Paid) if stored else Paid(0, self.until)
+        payout, gross = self.payout, self.payout["gross"]
+        terms = {name: payout[name] for name in ("settlement_id", "fee", "net", "pay_by")}
+        fact = Fact(
+            type="settlement",
+            amount=gross,
+            reason="settlement_lost",
+            merchant_id=payout["merchant_id"],
+            legs={
+                accounts.payable(payout["merchant_id"]): gross,
+                FEES: -payout["fee"],
+                BANK: -payout["net"],
+            },
+            details=terms | {"first_booked_at": payout["created_at"]},
+        )
+        position = Paid(paid.gross + gross, max(paid.until, self.until))
+        return keeping(Answer(201, msgspec.json.encode(payout).decode()), fact, PAID, position)
+
+
+class NoteLoss(Command, kw_only=True):
+    """Puts on record a loss that only someone outside the ledger can make good."""
+
+    kind: Kind | None = None
+    reason: str
+    amount: int | None = None
+
+    def decide(self, wallet: Wallet, program: Program, now: datetime) -> Decision:
+        return Decision(DONE, Fact(type=RECOVERY, reason=self.reason, amount=self.amount))

@@ -1,0 +1,42 @@
+from contextlib import suppress
+
+from app.books.repair.copies import check_copies
+from app.books.repair.directories import check_directories
+from app.books.repair.funding import check_funding
+from app.books.repair.loose_ends import LooseEnd
+from app.books.repair.settlements import check_settlements
+from app.ledger.database import Database
+from app.ledger.services import Services
+from app.merchants.settlement.payables import forget_recent_payables
+from app.platform.problems import RefusedError
+
+# In the order of their repairs.
+CHECKS = check_copies, check_directories, check_funding, check_settlements
+
+
+async def find_loose_ends(database: Database) -> list[LooseEnd]:
+    """Nodes are read at different instants, so a transfer in progress can show only its second
+    half. A second look then sees the first."""
+    confirmed = []
+    for check in CHECKS:
+        if first := {found async for found in check(database)}:
+            confirmed += [found async for found in check(database) if found in first]
+    return confirmed
+
+
+async def repair(
+    services: Services, found: list[LooseEnd]
+) -> tuple[list[LooseEnd], list[LooseEnd]]:
+    """Returns what it mended, and what is left. One repair can bring the next to light."""
+    await forget_recent_payables(services.database)
+    tried: dict[LooseEnd, None] = {}
+    while fresh := {end: end.mend for end in found if end.mend and end not in tried}:
+        await services.database.await_replicas()
+        for end, mend in fresh.items():
+            tried[end] = None
+            # Such as for a wallet that is not there. The next look reports it.
+            with suppress(RefusedError):
+                await mend(services)
+        found = await find_loose_ends(services.database)
+    left = set(found)
+    return [end for end in tried if end not in left], found

@@ -1,0 +1,84 @@
+"""Checks all that is stored about a span of wallets against their events."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from uuid import UUID
+
+from app.books.history import Connection, Piece, Programs, Span, read_pieces
+from app.books.verify.positions import Requests
+from app.books.verify.replay import BrokenHistoryError, Damage, Replay
+from app.ledger.wallet import Wallet
+
+
+@dataclass
+class Checked:
+    """One wallet. Where its history is sound, `state` is what it should be."""
+
+    requests: Requests
+    events: int = 0
+    state: Wallet | None = None
+    damage: list[Damage] = field(default_factory=list)
+    # Their versions.
+    wrong_snapshots: list[int] = field(default_factory=list)
+
+
+def check_span(
+    connection: Connection, span: Span, archived_before: datetime | None, deep: bool
+) -> Iterator[Checked]:
+    """In a transaction. `deep` adds the stored answers and positions."""
+    programs = Programs(connection)
+    for wallet_id, pieces in read_pieces(connection, span, archived_before, with_requests=deep):
+        checked = Checked(Requests(wallet_id))
+        try:
+            _check_wallet(checked, wallet_id, pieces, programs, deep)
+        except BrokenHistoryError as error:
+            # All else about the wallet would only repeat this.
+            checked.damage = [error.damage]
+        yield checked
+
+
+def _check_wallet(
+    checked: Checked,
+    wallet_id: UUID,
+    pieces: Iterable[tuple[UUID, int, int, str]],
+    programs: Programs,
+    deep: bool,
+) -> None:
+    replay, stored, newest = Replay(wallet_id, None, programs), None, 0
+    ahead: list[int] = []
+    snapshots: dict[int, str] = {}
+    for _, piece, place, content in pieces:
+        if piece == Piece.EVENTS:
+            for event in replay.read(content):
+                replay.take(event)
+                checked.events += 1
+                if deep:
+                    checked.requests.expect(event, programs[event.program_version])
+                if snapshots and event.sequence in snapshots:
+                    _check_snapshot(checked, replay, event.sequence, snapshots.pop(event.sequence))
+                for version in ahead:
+                    # Its number is wrong, and no event is missing, if it has this event's hash.
+                    if (event.hash or "")[2:] in snapshots.get(version, ""):
+                        _check_snapshot(checked, replay, version, snapshots.pop(version))
+        elif piece == Piece.WALLET:
+            stored, newest = content, place
+        elif piece == Piece.SNAPSHOT:
+            snapshots[place] = content
+            ahead += [place] * (place > newest)
+        elif piece == Piece.ARCHIVED_STATE:
+            replay = Replay.after_archive(wallet_id, content, programs)
+        else:
+            checked.requests.meet(content)
+    for version, content in snapshots.items():
+        _check_snapshot(checked, replay, version, content)
+    if damage := replay.compare("wallet", stored):
+        checked.damage.append(damage)
+    checked.damage += checked.requests.damage()
+    checked.state = replay.state
+
+
+def _check_snapshot(checked: Checked, replay: Replay, version: int, content: str) -> None:
+    if damage := replay.compare("snapshot", content):
+        checked.damage.append(damage)
+        checked.wrong_snapshots.append(version)

@@ -1,0 +1,94 @@
+"""Restores projections from events, as the owner. It never touches history."""
+
+import time
+from collections.abc import Collection
+from datetime import datetime
+from uuid import UUID
+
+import msgspec
+
+from app.books.closing.service import CLOSE_LOCK
+from app.books.history import Connection, Span, long_transaction
+from app.books.verify.checking import Checked, check_span
+from app.books.verify.replay import BEYOND_REPAIR, Damage
+from app.books.verify.service import OnProgress
+from app.books.verify.snapshots import REPLACE_STATE
+from app.ledger.stamps import CLOCK_BOUND
+from app.ledger.wallet import Wallet
+from schema import ARCHIVE_LOCK
+
+ROUNDS = 4
+
+STORE_WALLETS = f"""
+    INSERT INTO wallets SELECT * FROM json_populate_recordset(NULL::wallets, %(rows)s)
+    ON CONFLICT (wallet_id) DO UPDATE SET {REPLACE_STATE}
+"""
+_POSITION = """
+    INSERT INTO requests (wallet_id, scope, external_id, position, due_at)
+    VALUES (%s, %s, %s, %s, %s)
+    ON CONFLICT (wallet_id, scope, external_id)
+    DO UPDATE SET position = excluded.position, due_at = excluded.due_at
+"""
+
+
+def rebuild_wallets(
+    admin: Connection, wallet_ids: Collection[UUID], on_progress: OnProgress
+) -> list[Damage]:
+    """Returns the damage that is left.
+
+    A write that was decided from the damaged state may still commit it again, for as long as the
+    clock bound lets it. So each wallet is looked at again after that.
+    """
+    admin.execute("SELECT pg_advisory_lock_shared(%s)", [ARCHIVE_LOCK])
+    [(line,)] = admin.execute("SELECT max(ends_at) FROM archived_months")
+    left: dict[UUID, list[Damage]] = {}
+    for _ in range(ROUNDS):
+        rebuilt = []
+        for done, wallet_id in enumerate(wallet_ids, 1):
+            left[wallet_id], changed = _rebuild(admin, wallet_id, line)
+            rebuilt += [wallet_id] * changed
+            on_progress("Rebuilding", done, len(wallet_ids))
+        if not (wallet_ids := rebuilt):
+            break
+        time.sleep(CLOCK_BOUND.total_seconds())
+    return [damage for found in left.values() for damage in found]
+
+
+def _rebuild(
+    admin: Connection, wallet_id: UUID, line: datetime | None
+) -> tuple[list[Damage], bool]:
+    """The damage that it found, and whether it changed the wallet, whose writes wait meanwhile."""
+    with long_transaction(admin):
+        admin.execute("UPDATE wallets SET version = version WHERE wallet_id = %s", [wallet_id])
+        for checked in list(check_span(admin, Span(wallet_id, wallet_id), line, deep=True)):
+            state, parts = checked.state, {damage.part for damage in checked.damage}
+            if not state or parts <= set(BEYOND_REPAIR):
+                return checked.damage, False
+            if min(state.balances.values(), default=0) < 0:
+                message = "Its legs leave a balance below zero. Make an adjustment first."
+                return [Damage("history", message, wallet_id, state.version)], False
+            _store(admin, state, checked)
+            return checked.damage, True
+    return [], False
+
+
+def rebuild_totals(admin: Connection) -> None:
+    with admin.transaction():
+        admin.execute("SELECT pg_advisory_xact_lock(%s)", [CLOSE_LOCK])
+        admin.execute("DELETE FROM closed_totals")
+        admin.execute(
+            "INSERT INTO closed_totals (account, type, debits, credits)"
+            " SELECT account, type, sum(debits), sum(credits) FROM day_totals GROUP BY 1, 2"
+        )
+
+
+def _store(admin: Connection, state: Wallet, checked: Checked) -> None:
+    admin.execute(STORE_WALLETS, {"rows": msgspec.json.encode([state]).decode()})
+    # The worker takes new ones.
+    admin.execute(
+        "DELETE FROM balance_snapshots WHERE wallet_id = %s AND version = ANY (%s::bigint[])",
+        [state.wallet_id, checked.wrong_snapshots],
+    )
+    for key, kept in checked.requests.positions.items():
+        position = msgspec.json.encode(kept.position).decode()
+        admin.execute(_POSITION, [state.wallet_id, *key, position, kept.due_at])

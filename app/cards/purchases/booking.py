@@ -1,0 +1,282 @@
+"""Moves a purchase's money from where it is to where its messages say that it belongs."""
+
+from collections import defaultdict
+from datetime import datetime, timedelta
+from typing import Any
+
+import msgspec
+
+from app.cards.purchases.position import NO_POCKET, Purchase, Stack, height, pop, push
+from app.cards.purchases.rows import Rows, id_of
+from app.cards.purchases.schemas import Outcome
+from app.cards.purchases.standing import Message, Target
+from app.ledger.accounts import SUSPENSE, UNMATCHED, available, held, move, payable
+from app.ledger.commands import Answer, Decision
+from app.ledger.events import Fact
+from app.ledger.program.model import Program
+from app.ledger.spending import Spent
+from app.ledger.wallet import Kind, Wallet
+
+
+class Booking:
+    """For one event: `open` a purchase, `add` or `strike` a message, `draw`, and then `book`."""
+
+    # Until a purchase is opened, only a lone refund can be booked.
+    purchase: Purchase
+    name: str | None = None
+
+    def __init__(self, rows: Rows, wallet: Wallet, program: Program, now: datetime) -> None:
+        self.rows, self.wallet, self.program, self.now = rows, wallet, program, now
+        self.sequence = wallet.version + 1
+        self.legs: defaultdict[str, int] = defaultdict(int)
+        self.drawn: Stack = []
+        self.spent: list[Spent] = []
+        self._stray = wallet.kind == Kind.STRAY_CARD
+        # By pocket, the part of `drawn` that suspense gives in its place.
+        self._unbarred: dict[str, int] = {}
+
+    def open(self, name: str) -> None:
+        self.name = name
+        self.purchase = purchase = self.rows.purchase(name)
+        self.standing = standing = purchase.standing
+        if standing.refunded and not self._stray:
+            # A waiting refund that an admin has cleared must not be paid out again.
+            waiting = standing.refunded - standing.cleared - height(purchase.returned)
+            standing.cleared += max(0, waiting - self.wallet.waiting(id_of(name)))
+
+    def add(self, message: Message) -> None:
+        self.standing.add(message, self.sequence)
+        if message.type == "refund":
+            message.merchant_id = message.merchant_id or self.purchase.merchant_id
+            self._refund(message, message.amount)
+
+    def strike(self, message: Message, sequence: int, amount: int, by_admin: bool) -> None:
+        """Undoes up to `amount` of a message, and draws what that takes. Then `book` it."""
+        if message.type == "lone_refund":
+            return self.refund_alone(message, -message.reduce(amount))
+        standing = self.standing
+        paid = standing.remaining if standing.mode == "purchase" else 0
+        part = standing.strike(message, sequence, amount)
+        if message.type == "refund":
+            self._refund(message, -part)
+            self._take_refund_back()
+        else:
+            if by_admin:
+                standing.void(max(0, paid - standing.remaining), height(self.purchase.returned))
+            self._bring_hold_back()
+            self.draw(self.purchase.mcc, self.needed, forced=True)
+
+    def _refund(self, message: Message, amount: int) -> None:
+        """The money goes to suspense, and `book` takes out as much as the charge covers."""
+        if merchant_id := message.merchant_id or self.purchase.merchant_id:
+            move(self.legs, amount, debit=payable(merchant_id), credit=SUSPENSE)
+        else:
+            self.purchase.unmatched += amount
+            move(self.legs, amount, debit=UNMATCHED, credit=SUSPENSE)
+
+    def _take_refund_back(self) -> None:
+        """From the pockets that it went to, or meal money would pay for free money."""
+        purchase = self.purchase
+        for pocket, amount in pop(purchase.returned.copy(), max(0, self.needed)):
+            barred = min(amount, purchase.barred.get(pocket, 0))
+            if barred:
+                purchase.barred[pocket] -= barred
+            if pocket == NO_POCKET:
+                self.draw(purchase.mcc, amount - barred, forced=True)
+                pocket, amount = self._ways(purchase.mcc)[0][0], barred
+            if amount:
+                self.drawn.append((pocket, amount))
+                self._unbarred[pocket] = self._unbarred.get(pocket, 0) + barred
+
+    def _bring_hold_back(self) -> None:
+        """A hold that comes back, as without its final capture, is no reason for debt."""
+        purchase, wanted = self.purchase, self.target().held
+        if wanted <= purchase.held:
+            return
+        if purchase.expires_at and purchase.expires_at <= self.now:
+            self.standing.expire(self.sequence, purchase.held)
+        elif (needed := self.needed) > 0:
+            missing = min(self._try(way, needed)[0] for way in self._ways(purchase.mcc))
+            if missing:
+                self.standing.expire(self.sequence, max(0, wanted - missing))
+
+    def refund_alone(self, message: Message, more: int, room: int = 0) -> None:
+        """Up to `room` goes to its pocket. Undoing takes from suspense before the pocket."""
+        assert message.merchant_id
+        to_pocket = min(more, room) if more > 0 else min(0, message.amount - message.paid)
+        message.paid += to_pocket
+        self.legs[payable(message.merchant_id)] += more
+        self.legs[SUSPENSE] += to_pocket - more
+        if to_pocket and message.pocket:
+            self.legs.update(self.wallet.debit(message.pocket, -to_pocket))
+
+    def target(self) -> Target:
+        target = self.standing.target()
+        if self._stray:
+            # There is no pocket to hold money in.
+            target.held = 0
+        return target
+
+    @property
+    def needed(self) -> int:
+        """What the pockets must still give. Negative if money goes back to them."""
+        return self.target().taken - height(self.purchase.pockets)
+
+    def draw(self, mcc: str | None, amount: int, *, forced: bool = False) -> int:
+        """Takes `amount`, and returns what is missing. If forced, that becomes debt."""
+        if amount <= 0:
+            return 0
+        tries = [self._try(way, amount) for way in self._ways(mcc)]
+        missing, drawn = tries[0]
+        for other in tries[1:]:
+            if other[0] < missing and not (forced and other[0]):
+                missing, drawn = other
+        self.drawn += drawn
+        if forced and missing:
+            self.drawn.append((self.program.ways_to_pay(mcc or "", None)[0][0], missing))
+        return missing
+
+    def _ways(self, mcc: str | None) -> list[list[str]]:
+        ways = self.program.ways_to_pay(mcc or "", self.wallet.employer_id)
+        if pockets := self.purchase.pockets:
+            return [way for way in ways if pockets[0][0] in way] or ways
+        return ways
+
+    def _try(self, pockets: list[str], amount: int) -> tuple[int, Stack]:
+        drawn = []
+        for pocket in pockets:
+            left = self.wallet.balance(available(pocket))
+            if self.drawn:
+                given = sum(part for name, part in self.drawn if name == pocket)
+                left = max(0, left - given + self._unbarred.get(pocket, 0))
+            if part := min(amount, left):
+                drawn.append((pocket, part))
+                amount -= part
+        return amount, drawn
+
+    def room_in(self, pocket: str, merchant_id: str | None) -> int:
+        """By law, benefit money can't become another kind, nor be made by a refund."""
+        spending = self.wallet.spending
+        room = spending.paid_out.get(pocket, 0) if pocket in self.program.pockets else 0
+        if (paid := spending.paid_to.get(merchant_id or "")) is not None:
+            room = min(room, paid.get(pocket, 0))
+        return max(0, room)
+
+    def book(self, merchant_id: str | None = None) -> None:
+        purchase, target = self.purchase, self.target()
+        taken, returned = height(purchase.pockets), height(purchase.returned)
+        self._charge(merchant_id, target.charged - (taken - purchase.held + returned))
+
+        # By pocket: how much more it gives in all, and how much more of that is held.
+        more: defaultdict[str, int] = defaultdict(int)
+        more_held: defaultdict[str, int] = defaultdict(int)
+        if purchase.held:
+            for pocket, amount in pop(purchase.pockets.copy(), purchase.held):
+                more_held[pocket] -= amount
+        for pocket, amount in self.drawn:
+            push(purchase.pockets, pocket, amount)
+            more[pocket] += amount
+        too_much = taken - target.taken
+        given_back = pop(purchase.pockets, too_much) if too_much > 0 else []
+        for pocket, amount in given_back:
+            more[pocket] -= amount
+        if target.held:
+            for pocket, amount in pop(purchase.pockets.copy(), target.held):
+                more_held[pocket] += amount
+        for pocket in more | more_held:
+            self._pay(pocket, more[pocket] - more_held[pocket], more_held[pocket])
+        if target.returned != returned:
+            self._return(target.returned - returned, given_back)
+
+        self._count(target.held + target.charged - taken - returned)
+        purchase.held = target.held
+        if target.held and not purchase.expires_at:
+            self.renew_hold(purchase.mcc or "")
+
+    def renew_hold(self, mcc: str) -> None:
+        self.purchase.expires_at = self.now + timedelta(seconds=self.program.hold_seconds(mcc))
+
+    def _charge(self, merchant_id: str | None, more: int) -> None:
+        """The merchant that is named is paid, or gives back before the one that was paid last."""
+        purchase = self.purchase
+        shares = dict(purchase.merchants)
+        if more > 0 or not shares:
+            if name := merchant_id or purchase.merchant_id:
+                shares[name] = shares.pop(name, 0) + more
+                self.legs[payable(name)] -= more
+        elif more < 0:
+            for name in (merchant_id, *reversed(shares)):
+                if name and (part := min(-more, shares.get(name, 0))):
+                    shares[name] -= part
+                    self.legs[payable(name)] += part
+                    more += part
+        purchase.merchants = [share for share in shares.items() if share[1]] or [*shares.items()][
+            :1
+        ]
+        if purchase.unmatched and purchase.merchant_id:
+            move(
+                self.legs, purchase.unmatched, debit=payable(purchase.merchant_id), credit=UNMATCHED
+            )
+            purchase.unmatched = 0
+
+    def _return(self, more: int, given_back: Stack) -> None:
+        """Refunds leave suspense as far as the charge covers them, or go back there."""
+        self.legs[SUSPENSE] += more
+        returned = self.purchase.returned
+        if more < 0:
+            pop(returned, -more)
+            return
+        known = min(more, height(given_back))
+        for pocket, amount in [(NO_POCKET, more - known), *reversed(pop(given_back, known))]:
+            if amount:
+                push(returned, pocket, amount)
+
+    def _pay(self, pocket: str, paid: int, to_hold: int) -> None:
+        """`paid` is negative for a return."""
+        if self._stray:
+            self.legs[SUSPENSE] += paid
+            return
+        from_suspense = self._unbarred.get(pocket, 0)
+        if paid < 0 and (barred := -paid - self.room_in(pocket, self.purchase.merchant_id)) > 0:
+            self.purchase.barred[pocket] = self.purchase.barred.get(pocket, 0) + barred
+            from_suspense -= barred
+        if from_suspense:
+            self.legs[SUSPENSE] += from_suspense
+        self.legs.update(self.wallet.debit(pocket, paid - from_suspense + to_hold))
+        if to_hold:
+            self.legs[held(pocket)] = -to_hold
+
+    def _count(self, more: int) -> None:
+        days = self.purchase.days
+        if more > 0:
+            today = self.program.day_of(self.now)
+            self.spent = [Spent(today, more, 0 if days else 1)]
+            push(days, today, more)
+        elif more < 0:
+            self.spent = [Spent(day, -amount, 0) for day, amount in pop(days, -more)]
+            if not days:
+                self.spent[-1] = self.spent[-1]._replace(purchases=-1)
+
+    def outcome(self, item: str) -> Outcome:
+        """`item` is the id that the event's money would wait under in suspense."""
+        if leg := self.legs.get(SUSPENSE):
+            waiting = dict(self.wallet.suspense or ()).get(item, 0)
+            if (waiting - leg) * leg < 0:
+                return "suspense"
+        return "posted" if any(self.legs.values()) else "no_effect"
+
+    def decision(self, answer: Answer, fact: Fact, details: dict[str, Any] | None) -> Decision:
+        """With no details, the event's columns must be enough to rebuild the position."""
+        # Debits first, as books are written.
+        fact.legs = dict(sorted(self.legs.items(), key=lambda leg: leg[1] < 0))
+        if self.name and self.purchase.held:
+            fact.expires_at = self.purchase.expires_at
+        if details is not None:
+            if self.spent:
+                details["spent"] = self.spent
+            if self.name and self.name != id_of(self.name):
+                details["purchase_row"] = self.name
+            if positions := self.rows.changes_as_details():
+                details["positions"] = positions
+            fact.details = msgspec.to_builtins(details) or None
+        return Decision(answer, fact, positions=self.rows.changes())

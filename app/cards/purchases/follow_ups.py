@@ -1,0 +1,209 @@
+"""Captures, reversals, refunds, chargebacks and expiries. None of them can be declined."""
+
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from app.cards.purchases.booking import Booking
+from app.cards.purchases.messages import CardMessage
+from app.cards.purchases.position import PURCHASE
+from app.cards.purchases.rows import Rows, id_of
+from app.cards.purchases.schemas import Capture, Chargeback, FollowedUp, Refund, Reversal
+from app.cards.purchases.standing import WHOLE, Message
+from app.ledger.commands import DONE, Answer, Command, Decision
+from app.ledger.events import Fact
+from app.ledger.ids import transaction_id
+from app.ledger.program.model import Program
+from app.ledger.requests import FindRow
+from app.ledger.wallet import Wallet
+
+# What a reversal can name, in the order that it looks when it gives no type.
+_REVERSIBLE = (PURCHASE, "capture", "refund", "chargeback")
+
+
+class NeedsPaymentsError(Exception):
+    """Sum what the wallet has paid this refund's merchant, and submit it again."""
+
+
+class Payments(NamedTuple):
+    """By pocket, what one merchant was paid less what came back, up to a version of the wallet."""
+
+    version: int
+    pockets: dict[str, int]
+
+
+class FollowUp(CardMessage, kw_only=True):
+    def note(self, booking: Booking, name: str, said: Message) -> None:
+        """Keeps the message under its id, less the reversals that came before it."""
+        booking.rows.change(self.scope, name).message = said
+        if early := booking.rows.take_early_reversals(self.scope, name):
+            said.reduce(early)
+
+    def post(self, booking: Booking, name: str, said: Message, **details: Any) -> Decision:
+        """Adds a message to the purchase that is open."""
+        said.purchase = booking.name
+        self.note(booking, name, said)
+        if not said.struck_out:
+            booking.add(said)
+        booking.draw(booking.purchase.mcc, booking.needed, forced=True)
+        booking.book(said.merchant_id)
+        return self.answer(booking, name, self.fact(self.scope, booking), details)
+
+    def answer(
+        self, booking: Booking, name: str, fact: Fact, details: dict[str, Any], waits: bool = False
+    ) -> Decision:
+        if booking.name:
+            fact.merchant_id = fact.merchant_id or booking.purchase.merchant_id
+        outcome = booking.outcome(fact.original_external_id or self.message.external_id)
+        body = FollowedUp(
+            transaction_id=booking.wallet.next_transaction_id,
+            outcome="waiting" if waits and outcome == "no_effect" else outcome,
+        )
+        return self.record(booking, name, Answer.of(201, body), fact, details)
+
+
+class PostCapture(FollowUp, kw_only=True):
+    scope = "capture"
+    message: Capture
+
+    def apply(self, booking: Booking, name: str) -> Decision:
+        message, rows = self.message, booking.rows
+        said = Message("capture", message.amount, merchant_id=message.merchant_id)
+        if message.original_external_id:
+            said.final = message.final
+            booking.open(rows.purchase_named(message.original_external_id))
+        else:
+            said.type = "lone_capture"
+            booking.open(purchase := rows.name(PURCHASE, message.external_id))
+            booking.standing.separate = rows.status(PURCHASE, purchase) is not None
+        booking.purchase.mcc = booking.program.mcc_of(message.merchant_id, message.mcc)
+        return self.post(booking, name, said, final=message.final)
+
+
+class PostRefund(FollowUp, kw_only=True):
+    scope = "refund"
+    message: Refund
+    payments: Payments | None = None
+
+    def apply(self, booking: Booking, name: str) -> Decision:
+        message = self.message
+        said = Message("refund", message.amount, merchant_id=message.merchant_id)
+        if message.original_external_id:
+            booking.open(booking.rows.purchase_named(message.original_external_id, or_capture=True))
+            return self.post(booking, name, said)
+
+        mcc = booking.program.mcc_of(message.merchant_id, message.mcc)
+        said.type, said.pocket = "lone_refund", booking.program.ways_to_pay(mcc, None)[0][0]
+        self.note(booking, name, said)
+        room, details = booking.room_in(said.pocket, message.merchant_id), {}
+        # Only a pocket that has paid this merchant gets money from it.
+        if room and message.merchant_id not in booking.wallet.spending.paid_to:
+            if not self.payments:
+                raise NeedsPaymentsError
+            if room := max(0, min(room, self.payments.pockets.get(said.pocket, 0))):
+                if self.payments.version != booking.wallet.version:
+                    raise NeedsPaymentsError
+                details["paid_before"] = self.payments.pockets
+        booking.refund_alone(said, said.amount, room)
+        return self.answer(booking, name, self.fact(self.scope, booking), details)
+
+
+class PostChargeback(FollowUp, kw_only=True):
+    scope = "chargeback"
+    message: Chargeback
+
+    def apply(self, booking: Booking, name: str) -> Decision:
+        original = self.message.original_external_id
+        booking.open(booking.rows.purchase_named(original, or_capture=True))
+        return self.post(booking, name, Message("refund", self.message.amount))
+
+
+class PostReversal(FollowUp, kw_only=True):
+    scope = "reversal"
+    message: Reversal
+
+    @classmethod
+    def usual_keys(cls, message: Reversal) -> tuple[tuple[str, str], ...]:
+        return tuple((scope, message.original_external_id) for scope in _scopes_of(message))
+
+    def apply(self, booking: Booking, name: str) -> Decision:
+        message, rows = self.message, booking.rows
+        amount, scopes = message.amount or WHOLE, _scopes_of(message)
+        for scope in scopes:
+            named = rows.name(scope, message.original_external_id)
+            status = rows.status(scope, named)
+            if scope == PURCHASE and self._names_a_purchase(rows, named, status):
+                booking.open(named)
+                booking.standing.reverse(amount)
+                booking.book()
+                waits = not status and not booking.standing.lone
+                return self.answer(booking, name, self.fact(self.scope, booking), {}, waits)
+            if status:
+                said, sequence = strike_out(booking, scope, named, amount)
+                fact = self.fact(self.scope, booking)
+                fact.merchant_id = said.merchant_id
+                details = {"reverses": transaction_id(self.wallet_id, sequence)}
+                return self.answer(booking, name, fact, details)
+
+        position = rows.change(scopes[0], rows.name(scopes[0], message.original_external_id))
+        rows.met_earlier |= bool(position.early or position.early_any or position.purchase)
+        if message.original_type:
+            position.early = min(WHOLE, position.early + amount)
+        else:
+            position.early_any = min(WHOLE, position.early_any + amount)
+        return self.answer(booking, name, self.fact(self.scope, booking), {}, waits=True)
+
+    def _names_a_purchase(self, rows: Rows, name: str, status: int | None) -> bool:
+        """A first authorization stands for its whole purchase, also if it was declined."""
+        position = rows.read(PURCHASE, name)
+        standing = position.purchase.standing if position.purchase else None
+        if not status:
+            if not standing or self.message.original_type:
+                return bool(standing and standing.mode)
+            # Unless it has only refunds that came before a capture with this id.
+            return rows.purchase_named(id_of(name), or_capture=True) == name
+        if not position.message and (status != 201 or (standing and standing.first_mode)):
+            return True
+        return rows.message(PURCHASE, name)[0].type == "authorization"
+
+
+def _scopes_of(reversal: Reversal) -> tuple[str, ...]:
+    wanted = reversal.original_type
+    return (PURCHASE if wanted == "increment" else wanted,) if wanted else _REVERSIBLE
+
+
+def strike_out(
+    booking: Booking, scope: str, name: str, amount: int, by_admin: bool = False
+) -> tuple[Message, int]:
+    """Undoes and books up to `amount` of a message. Returns it and its event's sequence."""
+    said, sequence = booking.rows.message(scope, name)
+    booking.rows.change(scope, name)
+    if said.type == "lone_refund":
+        booking.strike(said, sequence, amount, by_admin)
+        return said, sequence
+    booking.open(said.purchase or name)
+    if not said.struck_out:
+        booking.strike(said, sequence, amount, by_admin)
+    booking.book(said.merchant_id)
+    return said, sequence
+
+
+class ExpireHold(Command):
+    def decide_from(
+        self, find: FindRow, wallet: Wallet, program: Program, now: datetime
+    ) -> Decision:
+        assert self.subject
+        booking = Booking(Rows(find), wallet, program, now)
+        booking.open(self.subject.external_id)
+        purchase = booking.purchase
+        # A capture, an increment or another worker may have come first.
+        if not (purchase.held and purchase.expires_at and purchase.expires_at <= now):
+            return Decision(DONE)
+        fact = Fact(
+            type="expiry",
+            amount=purchase.held,
+            original_external_id=id_of(self.subject.external_id),
+            merchant_id=purchase.merchant_id,
+        )
+        booking.standing.expire(booking.sequence)
+        booking.book()
+        return booking.decision(DONE, fact, {})

@@ -1,0 +1,249 @@
+"""Authorizations, increments and advices. Only a request can be declined."""
+
+from bisect import bisect_right
+from copy import copy
+from typing import Any
+from uuid import UUID
+from zlib import crc32
+
+import msgspec
+
+from app.cards.purchases.booking import Booking
+from app.cards.purchases.declines import DECLINED
+from app.cards.purchases.messages import CardMessage
+from app.cards.purchases.position import PURCHASE, height
+from app.cards.purchases.rows import decode_position, id_of
+from app.cards.purchases.schemas import Approval, Authorization
+from app.cards.purchases.standing import Message, Standing
+from app.cards.risk.rules import Verdict, fraud_rule_broken, limit_passed
+from app.ledger.commands import Answer, Decision, fingerprint
+from app.ledger.requests import StoredRequest, position_in
+from app.ledger.wallet import CardStatus, Kind
+
+_CARD_DECLINES: dict[object, str] = {None: "unknown_card", CardStatus.CANCELLED: "card_cancelled"}
+
+_json = msgspec.json.Encoder().encode
+
+
+def auth_code(transaction_id: str) -> str:
+    return f"{crc32(transaction_id.encode()) & 0xFFFFFF:06X}"
+
+
+class NeedsVerdictError(Exception):
+    """The request is new and would be approved. Ask the scorer, and submit it again."""
+
+    def __init__(self, employer_id: UUID | None) -> None:
+        self.employer_id = employer_id
+
+
+class _DeclinedError(Exception):
+    def __init__(self, reason: str, **details: str) -> None:
+        self.reason, self.details = reason, details
+
+
+class Authorize(CardMessage, kw_only=True):
+    scope = PURCHASE
+    message: Authorization
+    # None while a scorer has yet to be asked.
+    verdict: Verdict | None = Verdict.APPROVE
+
+    @classmethod
+    def usual_keys(cls, message: Authorization) -> tuple[tuple[str, str], ...]:
+        original = message.original_external_id
+        return ((PURCHASE, original),) if original else ()
+
+    def restates(self, first: StoredRequest) -> bool:
+        """An approval and its advice are one message. The advice may state what was approved."""
+        if first.status != 201:
+            return False
+        message, stored = self.message, position_in(first)
+        amounts, said = {message.amount}, decode_position(stored).message if stored else None
+        approved = Approval.model_validate_json(first.body or "").approved_amount
+        if said and said.asked and message.advice and message.amount == approved:
+            amounts.add(said.asked)
+        changes = (
+            {"advice": not message.advice, "amount": amount, "allow_partial": allow_partial}
+            for amount in amounts
+            for allow_partial in (False, True)
+        )
+        return any(fingerprint(message.model_copy(update=c)) == first.fingerprint for c in changes)
+
+    def apply(self, booking: Booking, name: str) -> Decision:
+        message, rows = self.message, booking.rows
+        said, early = Message("authorization", message.amount, holds=not message.capture), 0
+        if (original := message.original_external_id) and original != message.external_id:
+            said.type = "advice" if message.advice else "increment"
+            said.purchase = rows.purchase_named(original)
+            early = rows.take_early_reversals(PURCHASE, name)
+        booking.open(said.purchase or name)
+        if (position := rows.read(PURCHASE, said.purchase or name)).early:
+            booking.standing.reverse(position.early)
+            position.early = 0
+        rows.change(PURCHASE, name).message = said
+        mcc = booking.program.mcc_of(message.merchant_id, message.mcc)
+        if message.advice:
+            return self._advise(booking, name, said, early, mcc)
+        try:
+            return self._request(booking, name, said, early, mcc)
+        except _DeclinedError as declined:
+            booking = self._start_over(booking)
+            if said.purchase:
+                # Its id still leads to the purchase.
+                rows.change(PURCHASE, name).message = Message("increment", 0, said.purchase)
+            return self._decline(booking, name, declined.reason, declined.details)
+
+    def _advise(self, booking: Booking, name: str, said: Message, early: int, mcc: str) -> Decision:
+        if early:
+            said.reduce(early)
+        if not said.struck_out:
+            booking.add(said)
+        booking.draw(mcc, booking.needed, forced=True)
+        booking.book(self.message.merchant_id)
+        return self._approve(booking, name, mcc, self.message.amount, {"advice": True})
+
+    def _request(
+        self, booking: Booking, name: str, said: Message, early: int, mcc: str
+    ) -> Decision:
+        message, standing, increment = self.message, booking.standing, said.type == "increment"
+        # An advice came first, so the purchase has happened and can't be declined.
+        absorbed = bool(standing.advices) and not increment
+        if not absorbed:
+            self._check_card_and_merchant(booking, mcc)
+        if not message.amount:
+            booking = self._start_over(booking)
+            booking.rows.change(PURCHASE, name).message = said
+            fact = self.fact("verification", booking)
+            return self.record(booking, name, self._approval(booking, 0), fact, {})
+
+        before = copy(standing) if message.allow_partial else None
+        self._count(booking, said, message.amount, early)
+        if (
+            increment
+            and (advised := standing.advised) is not None
+            and standing.authorized > advised
+        ):
+            raise _DeclinedError("already_advised")
+        if said.struck_out or not standing.remaining:
+            # It still uses up the reversals, which a later increment must not meet again.
+            booking.draw(mcc, booking.needed, forced=True)
+            booking.book(message.merchant_id)
+            said.amount = said.reopens = 0
+            return self._decline(booking, name, "already_reversed", {})
+
+        approved = message.amount
+        if booking.draw(mcc, booking.needed, forced=absorbed) and not absorbed:
+            if not (before and booking.drawn):
+                raise _DeclinedError("insufficient_funds")
+            approved = self._approve_part(booking, before, said, early)
+            booking.draw(mcc, booking.needed)
+        booking.book(message.merchant_id)
+        if not absorbed:
+            self._check_risk(booking)
+
+        if self.verdict == Verdict.APPROVE_UNSCORED:
+            return self._approve(booking, name, mcc, approved, {"fraud": "scorer_failed"})
+        if said.holds or increment or said.asked or booking.rows.find(PURCHASE, name):
+            return self._approve(booking, name, mcc, approved, {})
+        return self._approve_as_usual(booking, name)
+
+    def _count(self, booking: Booking, said: Message, amount: int, early: int) -> None:
+        said.amount = amount
+        booking.add(said)
+        if early:
+            booking.standing.strike(said, booking.sequence, early)
+
+    def _approve_part(self, booking: Booking, before: Standing, said: Message, early: int) -> int:
+        """The most that the pockets can pay. Other messages may cover a part, so it searches."""
+
+        def needed(amount: int) -> int:
+            booking.purchase.standing = booking.standing = copy(before)
+            self._count(booking, said, amount, early)
+            return booking.needed
+
+        money, said.asked = height(booking.drawn), self.message.amount
+        approved = early + bisect_right(range(early + 1, said.asked), money, key=needed)
+        if approved == early:
+            raise _DeclinedError("insufficient_funds")
+        needed(approved)
+        booking.drawn.clear()
+        return approved
+
+    def _start_over(self, booking: Booking) -> Booking:
+        """For an answer that leaves the purchase as it was."""
+        booking.rows.forget_changes()
+        return Booking(booking.rows, booking.wallet, booking.program, booking.now)
+
+    def _check_card_and_merchant(self, booking: Booking, mcc: str) -> None:
+        wallet = booking.wallet
+        status = wallet.cards.get(self.card_ref) if wallet.kind == Kind.EMPLOYEE else None
+        if status != CardStatus.ACTIVE:
+            raise _DeclinedError(_CARD_DECLINES.get(status, "card_blocked"))
+        if booking.program.blocks(self.message.merchant_id, mcc):
+            raise _DeclinedError("merchant_not_allowed")
+
+    def _check_risk(self, booking: Booking) -> None:
+        wallet, program = booking.wallet, booking.program
+        if not booking.spent or (spent := booking.spent[0]).amount <= 0:
+            return
+        if passed := limit_passed(wallet, program, spent, height(booking.purchase.days)):
+            kind = "count" if passed.endswith("count") else "amount"
+            raise _DeclinedError(f"{kind}_limit_exceeded", limit=passed)
+        if spent.purchases and program.fraud_seconds:
+            sale = self.message.merchant_id, self.message.amount
+            if rule := fraud_rule_broken(wallet, program, booking.now, *sale):
+                raise _DeclinedError("suspected_fraud", fraud=rule)
+        if self.verdict is None:
+            raise NeedsVerdictError(wallet.employer_id)
+        if self.verdict in (Verdict.DECLINE, Verdict.DECLINE_UNSCORED):
+            failed = self.verdict == Verdict.DECLINE_UNSCORED
+            raise _DeclinedError("suspected_fraud", fraud="scorer_failed" if failed else "scorer")
+
+    def _approve(
+        self, booking: Booking, name: str, mcc: str, approved: int, details: dict[str, Any]
+    ) -> Decision:
+        purchase, mode = booking.purchase, booking.standing.mode
+        purchase.mcc = mcc
+        if mode == "hold" and (booking.drawn or not purchase.expires_at):
+            booking.renew_hold(mcc)
+        fact = self.fact(mode or ("purchase" if self.message.capture else "hold"), booking)
+        return self.record(booking, name, self._approval(booking, approved), fact, details)
+
+    def _approve_as_usual(self, booking: Booking, name: str) -> Decision:
+        """A whole purchase in one message, which needs the least storage."""
+        message, fact = self.message, self.fact("purchase", booking)
+        answer = self._approval(booking, message.amount)
+        if self.is_admin or name != message.external_id:
+            decision = self.record(booking, name, answer, fact, {})
+        else:
+            decision = booking.decision(answer, fact, None)
+        if len(booking.drawn) == 1:
+            code, [(pocket, _)] = auth_code(booking.wallet.next_transaction_id), booking.drawn
+            sender, day = "" if self.is_admin else self.sender, booking.spent[0].day
+            decision.brief = f"{code}{sender} {day} {message.amount} {pocket} {message.merchant_id}"
+        return decision
+
+    def _approval(self, booking: Booking, approved: int) -> Answer:
+        """As `Approval` describes it. The hot path does without building the model."""
+        message, transaction_id = self.message, booking.wallet.next_transaction_id
+        pockets: dict[str, int] = {}
+        if booking.wallet.kind == Kind.EMPLOYEE:
+            for pocket, amount in booking.drawn:
+                pockets[pocket] = pockets.get(pocket, 0) + amount
+        approval = {
+            "status": "approved",
+            "response_code": "00" if approved == message.amount else "10",
+            "auth_code": auth_code(transaction_id),
+            "approved_amount": approved,
+            "transaction_id": transaction_id,
+            "pockets": [{"pocket": pocket, "amount": part} for pocket, part in pockets.items()],
+        }
+        if message.advice or message.original_external_id not in (None, message.external_id):
+            approval["outcome"] = booking.outcome(id_of(booking.name or ""))
+        return Answer(201, _json(approval).decode())
+
+    def _decline(
+        self, booking: Booking, name: str, reason: str, details: dict[str, Any]
+    ) -> Decision:
+        fact = self.fact("decline", booking)
+        fact.reason = reason
+        return self.record(booking, name, DECLINED[reason], fact, details)

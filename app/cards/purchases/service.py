@@ -1,0 +1,82 @@
+"""Finds the wallet that a card message belongs to, and submits it there."""
+
+from app.cards.purchases.decision_log import decisions
+from app.cards.purchases.follow_ups import NeedsPaymentsError, PostRefund
+from app.cards.purchases.messages import CardMessage, NoLongerStrayError
+from app.cards.purchases.queries import past_event, payments_to
+from app.cards.purchases.rows import NeedsEventError
+from app.cards.purchases.rules import Authorize, NeedsVerdictError
+from app.cards.purchases.schemas import Message
+from app.cards.risk.rules import Verdict
+from app.ledger.commands import Answer, Origin
+from app.ledger.ids import EMPLOYER, WALLET
+from app.ledger.services import Services
+from sharding.batching import UnavailableError
+from sharding.deadline import one_deadline
+
+# A sum of payments is out of date once another write comes between it and the decision.
+TRIES = 10
+
+
+async def send(
+    services: Services, origin: Origin, rule: type[CardMessage], message: Message, is_admin: bool
+) -> Answer:
+    command = rule.of(message, origin, is_admin)
+    try:
+        answer = await _submit(services, command)
+    except Exception as error:
+        decisions().failed(command, error)
+        raise
+    decisions().answered(command, answer)
+    return answer
+
+
+async def _submit(services: Services, command: CardMessage) -> Answer:
+    """Rules do no I/O, so one that needs more asks for it, and then runs again."""
+    if services.scorer and isinstance(command, Authorize):
+        # The scorer hears only of what it can change: no repeat, and no decline.
+        command.verdict = None
+    database = services.database
+    for _ in range(TRIES):
+        try:
+            if wallet_id := services.cards.remembered(command.card_ref):
+                return await services.ledger.submit(command.for_wallet(wallet_id))
+            with one_deadline():
+                return await _find_wallet_and_submit(services, command)
+        except NeedsVerdictError as need:
+            assert isinstance(command, Authorize)
+            command.verdict = await _ask_scorer(services, command, need)
+        except NeedsEventError as need:
+            event = await past_event(database, command.wallet_id, need.sequence)
+            command.events = {**(command.events or {}), need.sequence: event}
+        except NeedsPaymentsError:
+            assert isinstance(command, PostRefund)
+            merchant_id = command.message.merchant_id
+            command.payments = await payments_to(database, command.wallet_id, merchant_id)
+    raise UnavailableError("The wallet is too busy.")
+
+
+async def _ask_scorer(services: Services, command: Authorize, need: NeedsVerdictError) -> Verdict:
+    assert services.scorer
+    origin = command.origin
+    question = {
+        **command.message.model_dump(exclude={"card_token", "advice"}),
+        "wallet_id": WALLET.format(command.wallet_id),
+        "employer_id": need.employer_id and EMPLOYER.format(need.employer_id),
+        "correlation_id": origin.correlation_id,
+    }
+    key = command.wallet_id, command.request
+    return await services.scorer.verdict(key, question, origin.traceparent)
+
+
+async def _find_wallet_and_submit(services: Services, command: CardMessage) -> Answer:
+    cards, card_ref = services.cards, command.card_ref
+    entry = await cards.find(card_ref) or await cards.claim(card_ref, None)
+    if entry.stray and command.wallet_id == card_ref:
+        # What was answered before the card had a wallet stays answered.
+        try:
+            return await services.ledger.submit(command)
+        except NoLongerStrayError:
+            entry = await cards.claim(card_ref, None)
+    assert entry.wallet_id
+    return await services.ledger.submit(command.for_wallet(entry.wallet_id))

@@ -1,0 +1,114 @@
+from uuid import UUID
+
+import msgspec
+
+from app.cards.registry.rules import (
+    IS_THE_CPF,
+    MAX_CARDS,
+    ChangeCard,
+    CloseStray,
+    ListCards,
+    RegisterCard,
+    ShowCard,
+    WalletCards,
+    card_taken,
+    card_unusable,
+    too_many_cards,
+)
+from app.ledger.commands import Answer, Origin
+from app.ledger.ids import CARD
+from app.ledger.queries import employees, employees_of
+from app.ledger.services import Services
+from app.ledger.wallet import CardStatus
+from app.platform.cpfs import cpfs_in
+from app.platform.identity.callers import Caller, Role
+from app.platform.problems import RefusedError, bad_field, not_found
+
+
+async def register_card(
+    services: Services, origin: Origin, caller: Caller, wallet_id: UUID, card_token: str
+) -> Answer:
+    """Checks before the directory's claim, which can't be taken back."""
+    card_ref, inactive = CARD.derive(card_token), False
+    own = await list_cards(services, ListCards(wallet_id=wallet_id, origin=origin, caller=caller))
+    if card_ref not in own.cards:
+        if len(own.cards) >= MAX_CARDS:
+            raise too_many_cards()
+        if await _has_holders_cpf(services, own.employer_id, wallet_id, card_token):
+            raise bad_field("card_token", IS_THE_CPF)
+        inactive = await starts_inactive(services, caller, own.employer_id, wallet_id)
+    return await add_card(services, origin, caller, wallet_id, card_ref, inactive)
+
+
+async def list_cards(services: Services, command: ListCards) -> WalletCards:
+    return msgspec.json.decode((await services.ledger.submit(command)).body, type=WalletCards)
+
+
+async def starts_inactive(
+    services: Services, caller: Caller, employer_id: UUID, wallet_id: UUID
+) -> bool:
+    """Or an employer could spend an employee's money with a card of its own."""
+    return caller.role != Role.ADMIN and await services.employees.is_funded(employer_id, wallet_id)
+
+
+async def add_card(
+    services: Services,
+    origin: Origin,
+    caller: Caller,
+    wallet_id: UUID,
+    card_ref: UUID,
+    inactive: bool,
+) -> Answer:
+    """Each step can be repeated, so a repeat finishes what a crash left half done."""
+    submit = services.ledger.submit
+    entry = await services.cards.claim(card_ref, wallet_id, inactive)
+    if entry.wallet_id != wallet_id:
+        assert entry.wallet_id
+        try:
+            await submit(ListCards(wallet_id=entry.wallet_id, origin=origin, caller=caller))
+        except RefusedError:
+            raise card_unusable() from None
+        raise card_taken()
+    if entry.stray:
+        await submit(CloseStray(wallet_id=card_ref, origin=origin, card_ref=card_ref))
+    return await submit(
+        RegisterCard(wallet_id=wallet_id, origin=origin, card_ref=card_ref, inactive=inactive)
+    )
+
+
+async def show_card(services: Services, origin: Origin, caller: Caller, card_token: str) -> Answer:
+    card_ref = CARD.derive(card_token)
+    wallet_id = await _wallet_of(services, card_ref)
+    return await services.ledger.submit(
+        ShowCard(wallet_id=wallet_id, origin=origin, card_ref=card_ref, caller=caller)
+    )
+
+
+async def change_card(
+    services: Services, origin: Origin, caller: Caller, card_token: str, status: CardStatus
+) -> Answer:
+    card_ref = CARD.derive(card_token)
+    wallet_id = await _wallet_of(services, card_ref)
+    return await services.ledger.submit(
+        ChangeCard(
+            wallet_id=wallet_id, origin=origin, card_ref=card_ref, caller=caller, status=status
+        )
+    )
+
+
+async def _wallet_of(services: Services, card_ref: UUID) -> UUID:
+    entry = await services.cards.find(card_ref)
+    if not entry or not entry.wallet_id:
+        raise not_found("card")
+    return entry.wallet_id
+
+
+async def _has_holders_cpf(
+    services: Services, employer_id: UUID, wallet_id: UUID, card_token: str
+) -> bool:
+    """Any other CPF may be there by chance: one number in a hundred has the right check digits."""
+    if not (cpfs := cpfs_in(card_token)):
+        return False
+    query = employees_of(employer_id).where(employees.wallet_id == wallet_id)
+    rows = await services.database.read_shard(employer_id, employer_id, query)
+    return any(row.cpf in cpfs for row in rows)

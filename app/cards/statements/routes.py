@@ -1,0 +1,147 @@
+"""What a wallet holds, and what happened to it."""
+
+from typing import Annotated, Any, Literal
+from uuid import UUID
+
+from fastapi import APIRouter, Query
+from sqlalchemy import Select, func
+
+from app.cards.statements.queries import (
+    archived_part,
+    as_line,
+    as_transaction,
+    events,
+    events_of,
+    happened_by,
+    no_such_event,
+    pocket_balances,
+)
+from app.cards.statements.schemas import Balances, MovementType, StatementLine, Transaction
+from app.ledger import accounts
+from app.ledger.calls import AsCardholderOrAuditor, Call
+from app.ledger.ids import parse_transaction_id
+from app.ledger.tables import AnyRow
+from app.ledger.wallet import Kind
+from app.platform.fields import ExternalId, History, Instant, Pocket, TransactionId, WalletId
+from app.platform.http.openapi import ARCHIVED
+from app.platform.http.paging import Paging, SequenceKey
+from app.platform.problems import archived, not_found
+
+router = APIRouter(prefix="/v1", tags=["Balances and statements"])
+
+
+async def _read_events(
+    call: Call, wallet_id: UUID, query: Select[*tuple[Any, ...]]
+) -> list[AnyRow]:
+    rows = await call.read_shard(wallet_id, query)
+    # An employer's own wallet is not served here.
+    if not rows or rows[0].employer_id == wallet_id:
+        await call.read_wallet(wallet_id, Kind.EMPLOYEE, Kind.STRAY_CARD)
+    return rows
+
+
+@router.get("/wallets/{wallet_id}/balances", responses=ARCHIVED)
+async def get_balances(
+    wallet_id: WalletId, call: AsCardholderOrAuditor, at: Instant | None = None
+) -> Balances:
+    """For the cardholder, and auditors. With `at`, the balances at that instant."""
+    wallet = await call.read_wallet(wallet_id, Kind.EMPLOYEE)
+    version, balances = wallet.version, wallet.balances
+    if at and at < wallet.updated_at:
+        earlier = events_of(wallet_id).where(happened_by(at, wallet.updated_at))
+        rows = await call.read_shard(wallet_id, earlier.order_by(events.sequence.desc()).limit(1))
+        version, balances = (rows[0].sequence, rows[0].balances) if rows else (0, {})
+        if not rows and (gone := await archived_part(call.services.database, wallet_id)):
+            if at < gone.updated_at:
+                raise archived()
+            version, balances = gone.version, gone.balances
+    program = await call.services.ledger.recent_program(wallet_id)
+    pockets = pocket_balances(balances, program.pockets)
+    return Balances(wallet_id=wallet_id, version=version, pockets=pockets)
+
+
+@router.get("/wallets/{wallet_id}/statement", responses=ARCHIVED)
+async def get_statement(
+    wallet_id: WalletId,
+    call: AsCardholderOrAuditor,
+    paging: Paging,
+    pocket: Annotated[Pocket | None, Query(description="Count only this pocket's part.")] = None,
+    movement: Annotated[MovementType | None, Query(alias="type", examples=["purchase"])] = None,
+    start: Annotated[Instant | None, Query(alias="from", description="Inclusive.")] = None,
+    end: Annotated[Instant | None, Query(alias="to", description="Exclusive.")] = None,
+) -> History[StatementLine]:
+    """For the cardholder, and auditors. What moved money, newest first."""
+    query = events_of(wallet_id).where(func.cardinality(events.leg_accounts) > 0)
+    if before := paging.after(SequenceKey):
+        query = query.where(events.sequence < before)
+    if pocket:
+        own = [accounts.available(pocket), accounts.held(pocket), accounts.owed(pocket)]
+        query = query.where(events.leg_accounts.overlap(own))
+    if movement:
+        query = query.where(events.type == movement.value)
+    if start:
+        query = query.where(events.created_at >= start)
+    if end:
+        query = query.where(events.created_at < end)
+    query = query.order_by(events.sequence.desc()).limit(paging.limit + 1)
+    rows = await _read_events(call, wallet_id, query)
+    page = paging.page(rows, lambda row: as_line(row, pocket), lambda row: row.sequence)
+    gone = None if page.next_cursor else await archived_part(call.services.database, wallet_id)
+    if not gone or (start and start > gone.updated_at):
+        return History(**dict(page))
+    if end and end <= gone.before:
+        raise archived()
+    return History(**dict(page), archived_before=gone.before)
+
+
+@router.get("/wallets/{wallet_id}/events")
+async def get_events(
+    wallet_id: WalletId,
+    call: AsCardholderOrAuditor,
+    paging: Paging,
+    after: Annotated[
+        int, Query(ge=0, lt=10**18, description="The last sequence you have.", examples=[0])
+    ] = 0,
+    event_type: Annotated[
+        str | None, Query(alias="type", pattern="^[a-z_]{1,32}$", examples=["decline"])
+    ] = None,
+    external_id: Annotated[
+        ExternalId | None,
+        Query(description="Only the events with this external id or original external id."),
+    ] = None,
+    order: Literal["oldest", "newest"] = "oldest",
+) -> History[Transaction]:
+    """For the cardholder, and auditors. Everything that happened, declines too, oldest first."""
+    newest = order == "newest"
+    query = events_of(wallet_id).where(events.sequence > after)
+    if last := paging.after(SequenceKey):
+        query = query.where(events.sequence < last if newest else events.sequence > last)
+    if event_type:
+        query = query.where(events.type == event_type)
+    if external_id:
+        named = (events.external_id == external_id) | (events.original_external_id == external_id)
+        query = query.where(named)
+    query = query.order_by(events.sequence.desc() if newest else events.sequence)
+    rows = await _read_events(call, wallet_id, query.limit(paging.limit + 1))
+    page = paging.page(
+        rows, lambda row: as_transaction(row, call.caller.role), lambda row: row.sequence
+    )
+    gone = await archived_part(call.services.database, wallet_id)
+    seen = after if newest else max(after, last or 0)
+    if gone and seen < gone.version and not (newest and page.next_cursor):
+        return History(**dict(page), archived_before=gone.before)
+    return History(**dict(page))
+
+
+@router.get("/transactions/{transaction_id}", responses=ARCHIVED)
+async def get_transaction(
+    transaction_id: TransactionId, call: AsCardholderOrAuditor
+) -> Transaction:
+    """For the cardholder, and auditors."""
+    if key := parse_transaction_id(transaction_id):
+        wallet_id, sequence = key
+        query = events_of(wallet_id).where(events.sequence == sequence)
+        if rows := await call.read_shard(wallet_id, query, "transaction"):
+            return as_transaction(rows[0], call.caller.role)
+        raise await no_such_event(call.services.database, wallet_id, sequence)
+    raise not_found("transaction")

@@ -1,0 +1,72 @@
+from enum import StrEnum
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from app.platform.fields import Centavos, Pocket, Timestamp, TransactionId, WalletId
+
+
+class PocketBalance(BaseModel):
+    available: Centavos
+    held: Centavos = Field(examples=[0])
+    owed: Centavos = Field(examples=[0])
+
+
+class Balances(BaseModel):
+    wallet_id: WalletId
+    version: int = Field(description="The sequence of the last event counted.", examples=[42])
+    pockets: dict[Pocket, PocketBalance] = Field(
+        examples=[{"meal": {"available": 76410, "held": 0, "owed": 0}}]
+    )
+
+
+class MovementType(StrEnum):
+    FUNDING = "funding"
+    PURCHASE = "purchase"
+    HOLD = "hold"
+    CAPTURE = "capture"
+    EXPIRY = "expiry"
+    REVERSAL = "reversal"
+    REFUND = "refund"
+    CHARGEBACK = "chargeback"
+    ADJUSTMENT = "adjustment"
+
+
+class Entry(BaseModel):
+    transaction_id: TransactionId
+    sequence: int = Field(examples=[42])
+    type: str = Field(examples=["purchase"])
+    external_id: str | None = Field(examples=["req-0001"])
+    created_at: Timestamp
+    mcc: str | None = Field(examples=["5812"])
+    merchant_id: str | None = Field(examples=["merchant-17"])
+    merchant_name: str | None = Field(examples=["Exemplo"])
+
+
+class StatementLine(Entry):
+    amount: int = Field(description="The change in `available` less `owed`.", examples=[-3590])
+
+
+class Leg(BaseModel):
+    account: str = Field(examples=["pocket:meal:available"])
+    side: Literal["debit", "credit"] = Field(examples=["debit"])
+    amount: Centavos
+
+
+class Transaction(Entry):
+    """A cardholder gets only the legs of their pockets, some details, and no staff's reason."""
+
+    amount: Centavos | None = Field(description="What was asked for.")
+    reason: str | None = Field(description="Why it was declined or corrected.", examples=[None])
+    legs: list[Leg]
+    original_external_id: str | None = Field(examples=[None])
+    expires_at: Timestamp | None = Field(examples=[None])
+    details: dict[str, Any] | None = Field(examples=[None])
+    actor: str | None = Field(description="Null for a cardholder.", examples=["processor-1"])
+    correlation_id: str | None = Field(
+        description="Null for a cardholder.", examples=["9f2c41d07be35a18"]
+    )
+    program_version: int = Field(examples=[1])
+    hash: str = Field(
+        description="SHA-256, chained to the wallet's previous event.", examples=["5d1c" * 16]
+    )

@@ -1,0 +1,153 @@
+"""Turns HR's spreadsheet into employees and their cards."""
+
+import re
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from pydantic import TypeAdapter, ValidationError
+
+from app.employers import columns as people
+from app.platform.fields import CardToken, ExternalId, Name
+from app.platform.problems import CellFault
+from app.platform.sheets import cells
+from app.platform.sheets.reading import Row, Sheet, open_sheet, unreadable
+
+MAX_ROWS = 100_000
+# Real names, staff numbers and tokens take about half of this in memory.
+MAX_TEXT_BYTES = 48 * 1024**2
+
+_NO_TOKEN = r"^(sim|n[aã]o|yes|no|x|n/?[ad]|([0-9][ .-]?){13,19})$"
+_CARD = ("card token", "token", "card", "cartao", "token do cartao", "token cartao")
+_COLUMNS = {
+    **people.CPF,
+    **dict.fromkeys(people.NAME, "name"),
+    **dict.fromkeys(people.STAFF_NUMBER, "external_id"),
+    **dict.fromkeys(_CARD, "card_token"),
+}
+
+
+class Entry(NamedTuple):
+    """An employee with several cards has a row for each."""
+
+    row: int
+    cpf: str
+    name: str
+    external_id: str
+    card_token: str
+
+
+class EnrolmentSheet(NamedTuple):
+    entries: list[Entry]
+    faults: list[CellFault]
+    titles: dict[str, str]
+
+
+_NAMES, _EXTERNAL_IDS, _CARD_TOKENS = map(TypeAdapter[str], (Name, ExternalId, CardToken))
+
+
+def _valid(field: TypeAdapter[str], written: str, wanted: str) -> str:
+    try:
+        return field.validate_python(written)
+    except ValidationError:
+        raise ValueError(wanted) from None
+
+
+def _plain_text(most: int) -> str:
+    return f"may have at most {most} characters, and no control characters"
+
+
+def _name(cell: cells.Cell) -> str:
+    if not (written := cells.label(cell)):
+        raise ValueError("has no name")
+    if cells.is_garbled(written):
+        raise ValueError(f"has a sign that no name has, or {cells.SAVE_AS_UTF_8}")
+    return _valid(_NAMES, written, _plain_text(200))
+
+
+def _external_id(cell: cells.Cell) -> str:
+    written = cells.identifier(cell)
+    return written and _valid(_EXTERNAL_IDS, written, _plain_text(128))
+
+
+def _card_token(cell: cells.Cell) -> str:
+    written, wanted = cells.identifier(cell), "must be the processor's token, and no card number"
+    if re.search(_NO_TOKEN, written, re.IGNORECASE):
+        raise ValueError(wanted)
+    return written and _valid(_CARD_TOKENS, written, wanted)
+
+
+_READERS = {"CPF": cells.cpf, "name": _name, "external_id": _external_id, "card_token": _card_token}
+
+
+def read_enrolment_sheet(file: Path) -> EnrolmentSheet:
+    with open_sheet(file, _COLUMNS, "CPF") as sheet:
+        _check_header(sheet)
+        entries = list(_entries(sheet))
+    _check_repeats(sheet, entries)
+    if not entries and not sheet.faults:
+        raise unreadable("The file has no employees.")
+    titles = {name: sheet.title(column) for name, column in sheet.columns.items()}
+    return EnrolmentSheet(entries, sheet.faults, titles)
+
+
+def _check_header(sheet: Sheet) -> None:
+    if "name" not in sheet.columns:
+        sheet.fault(sheet.header_row, None, "has no column of names")
+    for column in sheet.unknown_columns():
+        title = sheet.title(column)
+        if {"card", "cartao", "token"} & set(cells.words(title).split()):
+            sheet.refuse_column(column, "name it card_token if it has cards, or remove it")
+        # It could be the cards or the staff numbers. Mac Roman's í is read as an apostrophe.
+        elif cells.is_garbled(title) or "r\u2019c" in title:
+            sheet.refuse_column(column, cells.SAVE_AS_UTF_8)
+    sheet.must_be_visible(c for name, c in sheet.columns.items() if name == "card_token")
+    sheet.stop_on_faults()
+
+
+def _entries(sheet: Sheet) -> Iterator[Entry]:
+    count = size = 0
+    for row in sheet.rows(sheet.columns["CPF"], cells.is_cpf):
+        if _is_remark(row):
+            continue
+        sheet.take(row)
+        values = [
+            sheet.read(row, sheet.columns[name], read) if name in sheet.columns else ""
+            for name, read in _READERS.items()
+        ]
+        # A staff number that is the CPF would only be one more copy of it.
+        if values[2] and re.sub("[^0-9]", "", values[2]).zfill(11) == values[0]:
+            values[2] = ""
+        if None not in values:
+            count, size = count + 1, size + sum(map(sys.getsizeof, values[1:]))
+            yield Entry(row.number, *map(str, values))
+        if count > MAX_ROWS:
+            raise unreadable(f"A file may enrol at most {MAX_ROWS} employees.")
+        if size > MAX_TEXT_BYTES:
+            raise unreadable("The file's names and ids are too long in all. Split it.")
+
+
+def _is_remark(row: Row) -> bool:
+    """A count or a dated footer. A lone name is an employee who lacks a CPF."""
+    first, *rest = (cell for cell in row.cells if cell != "")
+    if any(map(cells.has_cpf, {first, *rest})):
+        return False
+    is_dated = not rest and re.search("[a-z] .*[0-9]", cells.words(first))
+    return cells.says_total(first) or bool(is_dated)
+
+
+def _check_repeats(sheet: Sheet, entries: list[Entry]) -> None:
+    seen: defaultdict[str, dict[str, Entry]] = defaultdict(dict)
+    for entry in entries:
+        first = seen["CPF"].setdefault(entry.cpf, entry)
+        if (first.name, first.external_id) != (entry.name, entry.external_id):
+            message = f"row {first.row} has this CPF, with another name or staff number"
+            sheet.fault(entry.row, sheet.columns["CPF"], message)
+        for column in ("external_id", "card_token"):
+            if value := getattr(entry, column):
+                first = seen[column].setdefault(value, entry)
+                if first.cpf != entry.cpf:
+                    message = f"row {first.row} has this too, with another CPF"
+                    sheet.fault(entry.row, sheet.columns[column], message)

@@ -1,0 +1,97 @@
+"""The worker's job: credits the items of accepted orders, a page at a time.
+
+A credit is keyed by its order and item, so a page may be run any number of times. The lease on a
+page only saves two workers from doing the same work.
+"""
+
+from datetime import timedelta
+
+import structlog
+from sqlalchemy import ColumnElement, and_, func, select, update
+
+from app.employers.funding.queries import SAME_ORDER, orders, pages
+from app.employers.funding.rules import Credit
+from app.ledger.commands import Origin, Request, fingerprint
+from app.ledger.ids import ORDER
+from app.ledger.pacing import submit_paced
+from app.ledger.services import Services
+from app.ledger.tables import AnyRow, funding_pages
+from app.platform.concurrency import for_each
+
+LEASE = timedelta(seconds=5)
+PAGES_AT_ONCE = 2
+PAGES_PER_LOOK = 20
+
+# A time far beyond any lease came from a clock that was ahead.
+_IS_DUE = (pages.due_at <= func.now()) | (pages.due_at > func.now() + 6 * LEASE)
+
+log = structlog.get_logger()
+
+
+async def credit_due_pages(services: Services) -> bool:
+    """Returns whether there was anything to do."""
+    due = await services.database.run(
+        select(pages.wallet_id, pages.order_id, pages.first_item)
+        .where(pages.credited_at.is_(None), _IS_DUE)
+        .order_by(pages.due_at, pages.first_item)
+        .limit(PAGES_PER_LOOK)
+    )
+    await for_each(due, lambda page: _credit_page(services, page), PAGES_AT_ONCE)
+    return bool(due)
+
+
+async def _credit_page(services: Services, page: AnyRow) -> None:
+    unfinished = update(funding_pages).where(_is_unfinished(page))
+    leased = await services.database.run(
+        unfinished.where(_IS_DUE, SAME_ORDER, orders.wallet_id == page.wallet_id)
+        .values(due_at=func.now() + LEASE)
+        .returning(orders.actor, orders.correlation_id, orders.created_at)
+        .returning(pages.wallet_ids, pages.pockets, pages.amounts)
+    )
+    if not leased:
+        return
+    await services.database.await_replicas(page.wallet_id)
+    actor, correlation_id, ordered_at, *items = leased[0]
+    order, origin = ORDER.format(page.order_id), Origin(actor, correlation_id)
+    credits_ = [
+        Credit(
+            wallet_id=wallet_id,
+            employer_id=page.wallet_id,
+            origin=origin,
+            request=Request("credit", f"{order}:{item}", fingerprint({pocket: amount})),
+            not_before=ordered_at,
+            order_id=page.order_id,
+            pocket=pocket,
+            amount=amount,
+        )
+        for item, (wallet_id, pocket, amount) in enumerate(
+            zip(*items, strict=True), page.first_item
+        )
+    ]
+    if failures := await _submit_all(services, credits_):
+        # The page comes round again when its lease ends.
+        log.warning("credits_postponed", order=order, count=len(failures), error=repr(failures[0]))
+    else:
+        await services.database.run(unfinished.values(credited_at=func.now()))
+
+
+async def _submit_all(services: Services, credits_: list[Credit]) -> list[BaseException]:
+    """Goes on while some succeed: a queue shorter than a page refuses the same ones each time."""
+    outcomes = await submit_paced(services, credits_)
+    failed = [
+        (credit, outcome)
+        for credit, outcome in zip(credits_, outcomes, strict=True)
+        if isinstance(outcome, BaseException)
+    ]
+    if 0 < len(failed) < len(credits_):
+        return await _submit_all(services, [credit for credit, _ in failed])
+    return [failure for _, failure in failed]
+
+
+def _is_unfinished(page: AnyRow) -> ColumnElement[bool]:
+    return and_(
+        pages.wallet_id == page.wallet_id,
+        pages.order_id == page.order_id,
+        pages.first_item == page.first_item,
+        pages.credited_at.is_(None),
+    )

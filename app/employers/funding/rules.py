@@ -1,0 +1,195 @@
+"""Money passes from an employer to its employees in two steps, through the order's account."""
+
+from collections import Counter, defaultdict
+from datetime import datetime
+from hashlib import sha256
+from typing import Any, NamedTuple
+from uuid import UUID
+
+import msgspec
+
+from app.employers.funding.schemas import OrderAccepted
+from app.ledger.accounts import PREFUNDED, SUSPENSE, in_transit
+from app.ledger.commands import DONE, Answer, Command, Decision, Subject, fingerprint
+from app.ledger.events import Fact
+from app.ledger.ids import ORDER
+from app.ledger.positions import keeping
+from app.ledger.program.model import Program
+from app.ledger.wallet import Kind, Wallet
+from app.platform.fields import MAX_AMOUNT
+from app.platform.problems import MAX_FAULTS, Fault, RefusedError, malformed
+from app.platform.sheets.cells import reais
+
+PAGE_ITEMS = 500
+# About 2 MB of pages.
+BULKY_CREDITS = 40_000
+STRANGER = "not an employee of this employer"
+COVER = "cover"
+# What employees were credited, and their employers' prefunded money could not pay.
+UNRECOVERED = "unrecovered"
+
+
+class Share(NamedTuple):
+    # None if the employer has no such employee.
+    wallet_id: UUID | None
+    pocket: str
+    amount: int
+    named_by: str
+    name: str | UUID | None
+
+
+def _array_element(pocket: str) -> str:
+    """Only one name needs quotation marks, which would add megabytes to a large order."""
+    return '"null"' if pocket == "null" else pocket
+
+
+class Draft:
+    """An order's items, packed a page at a time, so that a large one is quick to commit."""
+
+    def __init__(self) -> None:
+        self.pages: list[dict[str, Any]] = []
+        self.total = 0
+        self.pockets: Counter[str] = Counter()
+        self.credits = 0
+        self.employees = 0
+        self.content = sha256()
+        self._strangers: list[tuple[int, str]] = []
+        self._items_by_pocket: defaultdict[str, list[int]] = defaultdict(list)
+
+    def add_page(self, shares: list[Share]) -> None:
+        for index, share in enumerate(shares, self.credits):
+            self.content.update(f"{share.name} {share.pocket} {share.amount}\n".encode())
+            self.pockets[share.pocket] += share.amount
+            if share.wallet_id is None and len(self._strangers) < MAX_FAULTS:
+                self._strangers.append((index, share.named_by))
+            if len(items := self._items_by_pocket[share.pocket]) < MAX_FAULTS:
+                items.append(index)
+        wallet_ids, pockets, amounts, *_ = zip(*shares, strict=True)
+        self.pages.append(
+            {
+                "first_item": self.credits,
+                "total": sum(amounts),
+                # PostgreSQL reads an array's own spelling far faster than a JSON list.
+                "wallet_ids": f"{{{','.join(one.hex for one in wallet_ids if one)}}}",
+                "pockets": f"{{{','.join(map(_array_element, pockets))}}}",
+                "amounts": f"{{{','.join(map(str, amounts))}}}",
+            }
+        )
+        self.credits += len(shares)
+        self.total += sum(amounts)
+
+    @property
+    def fingerprint(self) -> UUID:
+        return fingerprint({"items": self.content.hexdigest()})
+
+    def faults(self, program: Program) -> list[Fault]:
+        found = [(index, field, STRANGER) for index, field in self._strangers]
+        unknown = f"not one of the pockets {', '.join(program.pockets)}"
+        for pocket in self._items_by_pocket.keys() - program.pockets:
+            found += [(index, "pocket", unknown) for index in self._items_by_pocket[pocket]]
+        found.sort(key=lambda fault: fault[0])
+        faults = [Fault(field=f"items.{n}.{f}", message=m) for n, f, m in found[:MAX_FAULTS]]
+        if self.total > MAX_AMOUNT:
+            faults.append(Fault(field="items", message=f"the total may be at most {MAX_AMOUNT}"))
+        return faults
+
+
+def insufficient_funds(total: int, available: int) -> RefusedError:
+    detail = f"The order's total is {reais(total)}, and the employer had {reais(available)}."
+    return RefusedError(422, "insufficient_funds", detail)
+
+
+class Cover(msgspec.Struct):
+    """Who has paid for the credits of an order that a region's loss took, until it is back."""
+
+    charged: int = 0
+    advanced: int = 0
+
+    @classmethod
+    def of(cls, stored: msgspec.Raw | None) -> "Cover":
+        return msgspec.json.decode(stored, type=cls) if stored else cls()
+
+    @staticmethod
+    def subject(order_id: UUID) -> Subject:
+        return Subject(COVER, str(order_id))
+
+    def legs_to(self, new: "Cover", order_id: UUID) -> dict[str, int]:
+        charged, advanced = new.charged - self.charged, new.advanced - self.advanced
+        legs = {
+            PREFUNDED: charged,
+            UNRECOVERED: advanced,
+            in_transit(order_id): -charged - advanced,
+        }
+        return {account: leg for account, leg in legs.items() if leg}
+
+
+class PlaceOrder(Command, kw_only=True):
+    """Its subject is the order's cover, which it takes over."""
+
+    kind: Kind = Kind.EMPLOYER
+    external_id: str
+    draft: Draft
+
+    @property
+    def is_bulky(self) -> bool:
+        return self.draft.credits >= BULKY_CREDITS
+
+    def keys_to_look_up(self, taken_for_new: bool) -> list[tuple[str, str]]:
+        """A wrong guess would send all of the order's pages for nothing."""
+        return super().keys_to_look_up(taken_for_new=False)
+
+    def decide_on(
+        self, stored: msgspec.Raw | None, wallet: Wallet, program: Program, now: datetime
+    ) -> Decision:
+        total, cover = self.draft.total, Cover.of(stored)
+        if faults := self.draft.faults(program):
+            raise malformed(faults)
+        if total > (available := wallet.balance(PREFUNDED) + cover.charged):
+            refusal = insufficient_funds(total, available)
+            if stored:
+                # The id must stay free: under another, the credits that survived are paid twice.
+                raise refusal
+            decline = Fact(type="decline", reason="insufficient_funds", amount=total)
+            return Decision(Answer.refusing(refusal), decline)
+
+        order_id = ORDER.derive(wallet.wallet_id, self.external_id)
+        key = {"wallet_id": wallet.wallet_id, "order_id": order_id}
+        origin = {"actor": self.origin.actor, "correlation_id": self.origin.correlation_id}
+        order = {**key, **origin, "external_id": self.external_id}
+        answer = Answer.of(202, OrderAccepted(id=order_id, status="pending", total=total))
+        fact = Fact(type="funding_order", amount=total, legs=cover.legs_to(Cover(total), order_id))
+        decision = (
+            keeping(answer, fact, self.subject, Cover()) if stored else Decision(answer, fact)
+        )
+        decision.attachments = {
+            "funding_orders": [{**order, "total": total, "created_at": now}],
+            "funding_pages": [{**key, **page, "due_at": now} for page in self.draft.pages],
+        }
+        return decision
+
+
+class TryOrder(PlaceOrder, kw_only=True):
+    """A dry run: the same decision, of which only the answer is kept."""
+
+    def decide_on(
+        self, stored: msgspec.Raw | None, wallet: Wallet, program: Program, now: datetime
+    ) -> Decision:
+        return Decision(super().decide_on(stored, wallet, program, now).answer)
+
+
+class Credit(Command, kw_only=True):
+    kind: Kind = Kind.EMPLOYEE
+    # The directory vouched for the wallet, even if a crash cut its opening short.
+    opens: bool = True
+    order_id: UUID
+    pocket: str
+    amount: int
+
+    def decide(self, wallet: Wallet, program: Program, now: datetime) -> Decision:
+        legs = {in_transit(self.order_id): self.amount}
+        if self.pocket in program.pockets:
+            legs |= wallet.debit(self.pocket, -self.amount)
+        else:
+            # The pocket was removed just as the order was placed.
+            legs[SUSPENSE] = -self.amount
+        return Decision(DONE, Fact(type="funding", amount=self.amount, legs=legs))

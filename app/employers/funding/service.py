@@ -1,0 +1,151 @@
+from collections.abc import AsyncIterator, Sequence
+from pathlib import Path
+from uuid import UUID
+
+from sqlalchemy import select
+
+from app.employers.funding.reading import read_order
+from app.employers.funding.rules import (
+    PAGE_ITEMS,
+    STRANGER,
+    Cover,
+    Draft,
+    PlaceOrder,
+    Share,
+    TryOrder,
+)
+from app.employers.funding.schemas import DryRun, Item, NewOrder
+from app.employers.funding.sheet import read_funding_sheet, unpack
+from app.ledger.accounts import PREFUNDED, balance_of
+from app.ledger.commands import Answer, Origin, Request
+from app.ledger.ids import ORDER
+from app.ledger.queries import employees, named
+from app.ledger.services import Services
+from app.ledger.tables import wallets
+from app.platform.fields import MAX_AMOUNT
+from app.platform.problems import MAX_CELL_FAULTS, bad_field, cell_fault, faulty_file
+from app.platform.sheets.subprocess import read_apart
+
+SECONDS_PER_PAGE = 0.1
+
+
+async def place_order(
+    services: Services, origin: Origin, employer_id: UUID, order: NewOrder
+) -> Answer:
+    async def slices() -> AsyncIterator[list[Item]]:
+        for first in range(0, len(order.items), PAGE_ITEMS):
+            yield order.items[first : first + PAGE_ITEMS]
+
+    draft = await _draft(services, employer_id, slices())
+    return await _submit(services, origin, employer_id, order.external_id, draft, dry_run=False)
+
+
+async def place_json_order(
+    services: Services, origin: Origin, employer_id: UUID, content: bytes, dry_run: bool
+) -> Answer:
+    external_id, slices = read_order(content)
+    draft = await _draft(services, employer_id, slices)
+    return await _submit(services, origin, employer_id, external_id, draft, dry_run)
+
+
+async def place_file(
+    services: Services,
+    origin: Origin,
+    employer_id: UUID,
+    file: Path,
+    external_id: str | None,
+    dry_run: bool,
+) -> Answer:
+    if not (dry_run or external_id):
+        raise bad_field("external_id", "Field required")
+    draft = await _draft_file(services, employer_id, file)
+    return await _submit(services, origin, employer_id, external_id, draft, dry_run)
+
+
+async def _submit(
+    services: Services,
+    origin: Origin,
+    employer_id: UUID,
+    external_id: str | None,
+    draft: Draft,
+    dry_run: bool,
+) -> Answer:
+    """A dry run with no id is decided as if it had a new one."""
+    command = (TryOrder if dry_run else PlaceOrder)(
+        wallet_id=employer_id, origin=origin, external_id=external_id or "", draft=draft
+    )
+    if external_id:
+        command.request = Request("funding_order", external_id, draft.fingerprint)
+        command.subject = Cover.subject(ORDER.derive(employer_id, external_id))
+    answer = await services.ledger.submit(command, len(draft.pages) * SECONDS_PER_PAGE)
+    if not dry_run or answer.status >= 400:
+        return answer
+    query = select(wallets.c.balances).where(wallets.c.wallet_id == employer_id)
+    [employer] = await services.database.read_shard(employer_id, employer_id, query)
+    totals = DryRun(
+        total=draft.total,
+        pockets=dict(sorted(draft.pockets.items())),
+        employees=draft.employees,
+        credits=draft.credits,
+        available=balance_of(employer.balances, PREFUNDED),
+        digest=draft.content.hexdigest(),
+        replayed=answer.replayed,
+    )
+    return Answer(200, totals.model_dump_json(), answer.replayed)
+
+
+async def _draft_file(services: Services, employer_id: UUID, file: Path) -> Draft:
+    program = await services.ledger.recent_program(employer_id)
+    sheet = await read_apart(read_funding_sheet, file, program.pocket_names)
+    draft, strangers = Draft(), set[int]()
+    draft.employees = sheet.employees
+    while sheet.slices:
+        # Each is let go as its page is made, so that a large file is not held twice.
+        lines = unpack(sheet.slices.pop(0))
+        items = [Item(cpf=cpf, pocket=pocket, amount=amount) for cpf, pocket, amount, _ in lines]
+        shares = await _shares(services, employer_id, items)
+        strangers.update(line[3] for line, s in zip(lines, shares, strict=True) if not s.wallet_id)
+        if len(strangers) >= MAX_CELL_FAULTS:
+            break
+        draft.add_page(shares)
+    faults = sheet.faults + [cell_fault(row, sheet.cpf_title, STRANGER) for row in strangers]
+    if draft.total > MAX_AMOUNT:
+        faults.append(cell_fault(None, None, "The total is more than the largest amount."))
+    if faults:
+        raise faulty_file(faults)
+    return draft
+
+
+async def _draft(services: Services, employer_id: UUID, slices: AsyncIterator[list[Item]]) -> Draft:
+    draft, credited = Draft(), set[UUID | None]()
+    async for items in slices:
+        shares = await _shares(services, employer_id, items)
+        credited.update(share.wallet_id for share in shares)
+        draft.add_page(shares)
+    draft.employees = len(credited)
+    return draft
+
+
+async def _shares(services: Services, employer_id: UUID, items: Sequence[Item]) -> list[Share]:
+    known: dict[object, UUID] = {}
+    for named_by in ("wallet_id", "cpf"):
+        if names := {_employee(item) for item in items if named_by in item}:
+            query = named(employer_id, named_by, names).with_only_columns(
+                employees[named_by].label("name"), employees.wallet_id
+            )
+            rows = await services.database.read(employer_id, query)
+            known.update((name, wallet_id) for name, wallet_id in rows)
+    return [
+        Share(
+            known.get(name := _employee(item)),
+            item["pocket"],
+            item["amount"],
+            "cpf" if "cpf" in item else "wallet_id",
+            name,
+        )
+        for item in items
+    ]
+
+
+def _employee(item: Item) -> str | UUID | None:
+    return item.get("cpf") or item["wallet_id"]

@@ -1,0 +1,37 @@
+"""Tells a sink that is down from one that refuses an event, and says how long to wait."""
+
+import random
+from uuid import UUID
+
+from app.events.sinks.interface import Failure, Parcel
+
+FIRST_WAIT_SECONDS = 0.25
+LONGEST_EVENT_WAIT_SECONDS = 60.0
+LONGEST_OUTAGE_WAIT_SECONDS = 5.0
+# Refusals for this many wallets, with nothing taken in between, are no single event's fault.
+WALLETS_FOR_OUTAGE = 10
+
+
+def back_off(failures: int, longest: float) -> float:
+    """Doubles with each failure. The jitter keeps retries from arriving together."""
+    return min(FIRST_WAIT_SECONDS * 2.0 ** min(failures - 1, 30), longest) * random.uniform(0.8, 1)
+
+
+class Health:
+    def __init__(self) -> None:
+        self.outage: Failure | None = None
+        self._failing: set[UUID] = set()
+
+    def judge(self, parcels: list[Parcel]) -> Failure | None:
+        """The outage that this delivery met, if it did. No event is blamed for an outage."""
+        failed = {p.events[0].wallet_id: p.failure for p in parcels if p.failure}
+        if not failed or any(parcel.taken for parcel in parcels):
+            self._failing.clear()
+            self.outage = None
+            return None
+        if len(self._failing) < WALLETS_FOR_OUTAGE:
+            self._failing.update(failed)
+        mildest = min(failed.values(), key=lambda failure: failure.refused)
+        is_down = not mildest.refused or len(self._failing) >= WALLETS_FOR_OUTAGE
+        self.outage = mildest if is_down else None
+        return self.outage

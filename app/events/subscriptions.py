@@ -1,0 +1,98 @@
+"""Which sinks the ledger owes its events to, and which relays serve them now."""
+
+from datetime import timedelta
+from uuid import UUID
+
+import structlog
+from sqlalchemy import delete, func, select, update
+from sqlalchemy.dialects.postgresql import insert
+
+from app.events.sinks.interface import Sink, SinkError
+from app.events.tables import relays, sinks
+from app.ledger.database import Database
+from app.ledger.sweep import Share
+from app.ledger.tables import AnyRow
+
+MAX_SINKS = 16
+# A relay that was not heard from for this long has lost its share to the others.
+SILENCE = timedelta(seconds=3)
+_REGISTRATION_LOCK = 0xB0155
+
+REGISTERED = select(sinks).where(sinks.c.removed_at.is_(None)).order_by(sinks.c.sink)
+IS_RUNNING = relays.c.seen_at.between(func.now() - SILENCE, func.now() + SILENCE)
+
+log = structlog.get_logger()
+
+
+async def register(database: Database, wanted: list[Sink]) -> list[int]:
+    """Returns their numbers. All at once, so that the new ones start from the same event."""
+    numbers = []
+    async with database.transaction() as connection:
+        await connection.execute(select(func.pg_advisory_xact_lock(_REGISTRATION_LOCK)))
+        rows = (await connection.execute(select(sinks))).all()
+        known = {row.name: row for row in rows if not row.removed_at}
+        if len(known.keys() | {sink.name for sink in wanted}) > MAX_SINKS:
+            raise SinkError(f"A ledger may have at most {MAX_SINKS} sinks.")
+        highest = max((row.sink for row in rows), default=0)
+        for sink in wanted:
+            if not (row := known.get(sink.name)):
+                highest += 1
+                new = {"name": sink.name, "kind": sink.kind, "target": sink.target}
+                await connection.execute(
+                    insert(sinks).values(sink=highest, registered_at=func.now(), **new)
+                )
+            elif row.kind != sink.kind:
+                raise SinkError(f"The name {sink.name} belongs to a {row.kind} sink.")
+            elif row.target != sink.target:
+                running = select(relays.c.relay).where(relays.c.sink == row.sink, IS_RUNNING)
+                if await connection.scalar(running.limit(1)):
+                    raise SinkError(
+                        f"A worker relays {sink.name} to {row.target}. Give a further sink a name "
+                        "of its own, or stop that worker to change the address."
+                    )
+                log.warning("sink_moved", sink=sink.name, was=row.target, now=sink.target)
+                await connection.execute(
+                    update(sinks).where(sinks.c.sink == row.sink).values(target=sink.target)
+                )
+            numbers.append(row.sink if row else highest)
+    return numbers
+
+
+async def find_sink(database: Database, name: str) -> AnyRow:
+    known = {row.name: row for row in await database.run(REGISTERED)}
+    if name not in known:
+        raise SinkError(f"There is no such sink. Registered: {', '.join(known) or 'none'}.")
+    return known[name]
+
+
+async def remove(database: Database, number: int) -> None:
+    """Any worker then deletes the events that waited for it."""
+    await database.run(update(sinks).where(sinks.c.sink == number).values(removed_at=func.now()))
+
+
+async def report_in(
+    database: Database, number: int, target: str, relay: UUID, trouble: str | None
+) -> Share | None:
+    """This relay's share of the wallets, or None if its sink was removed or has moved.
+
+    Shares can overlap for a moment. That repeats events, but can't reorder them, since each relay
+    starts from a wallet's oldest.
+    """
+    if not await database.run(REGISTERED.where(sinks.c.sink == number, sinks.c.target == target)):
+        return None
+    news = {"seen_at": func.now(), "trouble": trouble}
+    async with database.transaction() as connection:
+        await connection.execute(
+            insert(relays)
+            .values(relay=relay, sink=number, **news)
+            .on_conflict_do_update(index_elements=["relay"], set_=news)
+        )
+        running = select(relays.c.relay).where(relays.c.sink == number, IS_RUNNING)
+        peers = sorted((await connection.scalars(running)).all())
+    return Share.of(peers.index(relay), len(peers))
+
+
+async def leave(database: Database, relay: UUID) -> None:
+    """Also forgets the relays that were killed."""
+    long_silent = relays.c.seen_at < func.now() - timedelta(hours=1)
+    await database.run(delete(relays).where((relays.c.relay == relay) | long_silent), seconds=2)

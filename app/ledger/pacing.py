@@ -1,0 +1,82 @@
+"""Makes the worker's bulk writes give way while purchases are busy."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from datetime import timedelta
+from functools import cache
+
+import psycopg
+from pydantic import Field
+from sqlalchemy import func, select
+from sqlalchemy.exc import SQLAlchemyError
+
+from app.ledger.commands import Answer, Command
+from app.ledger.database import Database
+from app.ledger.services import Services
+from app.ledger.tables import ledger_events
+from app.platform.settings import Environment
+
+# Commands in one turn: so few that a purchase that meets them hardly waits.
+TURN_COMMANDS = 100
+BUSY_PER_SECOND, WINDOW_SECONDS = 200, 1
+FRESH_SECONDS, ASK_SECONDS = 3, 2
+# A turn that took long was waiting for some node, and not working.
+MAX_REST_SECONDS = 0.5
+
+
+class PacingSettings(Environment):
+    job_share: float = Field(0.5, ge=0.05, le=1)
+
+
+class Pace:
+    def __init__(self, database: Database) -> None:
+        self._database, self._share = database, PacingSettings().job_share
+        self._turn = asyncio.Lock()
+        self._is_busy, self._asked_at = False, -float("inf")
+
+    @asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        """With few purchases, all turns run at once. Else one does, with a rest after it."""
+        async with self._turn:
+            if await self._must_give_way():
+                began = time.monotonic()
+                yield
+                rest = (time.monotonic() - began) * (1 / self._share - 1)
+                await asyncio.sleep(min(rest, MAX_REST_SECONDS))
+                return
+        yield
+
+    async def _must_give_way(self) -> bool:
+        if self._share < 1 and time.monotonic() - self._asked_at > FRESH_SECONDS:
+            # With a node down there is no count, and the others' wallets must still be credited.
+            with suppress(psycopg.Error, SQLAlchemyError):
+                self._is_busy = await self._messages_a_second() >= BUSY_PER_SECOND
+            self._asked_at = time.monotonic()
+        return self._is_busy
+
+    async def _messages_a_second(self) -> float:
+        events = ledger_events.c
+        async with self._database.transaction(ASK_SECONDS) as connection:
+            now = (await connection.execute(select(func.now()))).scalar_one()
+            lately = events.created_at.between(now - timedelta(seconds=WINDOW_SECONDS), now)
+            messages = select(func.count()).where(lately, events.mcc.is_not(None))
+            return (await connection.execute(messages)).scalar_one() / WINDOW_SECONDS
+
+
+_pace_of = cache(Pace)
+
+
+async def submit_paced(
+    services: Services, commands: Sequence[Command]
+) -> list[Answer | BaseException]:
+    """What became of each, in the same order."""
+
+    async def submit(first: int) -> list[Answer | BaseException]:
+        async with _pace_of(services.database).turn():
+            some = map(services.ledger.submit, commands[first : first + TURN_COMMANDS])
+            return await asyncio.gather(*some, return_exceptions=True)
+
+    turns = await asyncio.gather(*map(submit, range(0, len(commands), TURN_COMMANDS)))
+    return [outcome for turn in turns for outcome in turn]

@@ -1,0 +1,183 @@
+"""The program: which pockets exist, where they may be spent, and within which limits."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+from pydantic import Field
+
+from app.ledger.calendar import Calendar
+from app.platform.fields import Amount, Body, EmployerId, Mcc, MerchantId, Name, Pocket
+
+FREE = "free"
+DAY_SECONDS = 86_400
+# How many of its latest purchases a wallet remembers for the fraud rules.
+MAX_RECENT = 100
+
+Fallback = Annotated[
+    Literal["split", "whole", "none"],
+    Field(
+        description="When an MCC's pockets hold too little, `free` pays the rest (`split`), "
+        "the whole purchase (`whole`), or nothing (`none`)."
+    ),
+]
+Count = Annotated[int, Field(strict=True, ge=1, le=10**9, examples=[10])]
+HoldSeconds = Annotated[int, Field(strict=True, ge=1, le=366 * DAY_SECONDS, examples=[604_800])]
+Window = Annotated[int, Field(strict=True, ge=1, le=DAY_SECONDS, examples=[60])]
+
+
+def _section(description: str, example: object) -> Any:
+    return Field(description=description, examples=[example])
+
+
+class NamedPocket(Body):
+    pocket: Pocket
+    name: Name
+
+
+class Limits(Body):
+    """For each wallet. Days and months are those of the ledger's time zone.
+
+    Null sets no limit. In an employer's terms, the program's limit then holds.
+    """
+
+    purchase_amount: Amount | None = None
+    day_amount: Amount | None = None
+    day_count: Count | None = None
+    month_amount: Amount | None = None
+    month_count: Count | None = None
+
+
+class Velocity(Body):
+    """Declines a purchase when the wallet has made `count` in the last `seconds`."""
+
+    count: Annotated[Count, Field(le=MAX_RECENT)]
+    seconds: Window
+
+
+class Repeat(Body):
+    """Declines a purchase with the merchant and amount of one in the last `seconds`."""
+
+    seconds: Window
+
+
+class FraudRules(Body):
+    velocity: Velocity | None = None
+    repeat: Repeat | None = None
+
+
+BasisPoints = Annotated[int, Field(strict=True, ge=0, le=10_000, examples=[360])]
+Days = Annotated[int, Field(strict=True, ge=1, le=366, examples=[7])]
+
+
+class Fees(Body):
+    """How merchants are paid. The defaults are the limits of Brazil's meal-voucher rules."""
+
+    basis_points: BasisPoints = 360
+    merchants: Annotated[
+        dict[MerchantId, BasisPoints], _section("Replaces `basis_points`.", {"merchant-17": 250})
+    ] = Field({})
+    max_basis_points: BasisPoints = Field(360, description="A higher fee is refused.")
+    payment_days: Days = Field(15, description="From a purchase to its payout's `pay_by`.")
+    settle_after_days: Days | None = Field(
+        7, description="The worker settles once the last cut-off is this old. Null for never."
+    )
+
+
+class EmployerTerms(Body):
+    """For this employer's wallets. The fallback and each limit replace the program's own.
+
+    One that is left out or null stays the program's.
+    """
+
+    fallback: Fallback | None = None
+    limits: Limits | None = None
+
+
+class ProgramDocument(Body):
+    pockets: Annotated[
+        list[NamedPocket],
+        Field(min_length=1, max_length=50),
+        _section("One must be `free`.", [{"pocket": "free", "name": "Saldo livre"}]),
+    ]
+    routes: Annotated[
+        dict[Mcc, Annotated[list[Pocket], Field(min_length=1, max_length=50)]],
+        _section("An MCC's pockets, in order. Any other draws on `free`.", {"5812": ["meal"]}),
+    ]
+    merchant_overrides: Annotated[
+        dict[MerchantId, Mcc], _section("The MCC to use for a merchant.", {"merchant-17": "5812"})
+    ] = Field({})
+    fallback: Fallback = "split"
+    limits: Limits = Limits()
+    blocked_merchants: list[MerchantId] = Field([])
+    blocked_mccs: list[Mcc] = Field([])
+    hold_seconds: HoldSeconds = 7 * DAY_SECONDS
+    hold_seconds_by_mcc: Annotated[
+        dict[Mcc, HoldSeconds], _section("Replaces `hold_seconds`.", {"5542": 7200})
+    ] = Field({})
+    fraud: FraudRules = FraudRules()
+    fees: Fees = Fees()
+    employers: Annotated[dict[EmployerId, EmployerTerms], _section("By the employer's id.", {})] = (
+        Field({})
+    )
+
+
+class ProgramVersion(ProgramDocument):
+    version: int = Field(description="Each event records the one that decided it.", examples=[1])
+
+
+class Program:
+    """A version of the document, arranged for decisions."""
+
+    def __init__(self, document: ProgramVersion, zone: ZoneInfo) -> None:
+        self._document = document
+        self._calendar = Calendar(zone)
+        self._instant: datetime | None = None
+        self._day = ""
+        self._blocked_merchants = set(document.blocked_merchants)
+        self._blocked_mccs = set(document.blocked_mccs)
+        self._limits = {
+            employer_id: document.limits.model_copy(update=own.model_dump(exclude_none=True))
+            for employer_id, terms in document.employers.items()
+            if (own := terms.limits)
+        }
+        self.version = document.version
+        self.pockets = tuple(named.pocket for named in document.pockets)
+        self.pocket_names = {named.pocket: named.name for named in document.pockets}
+        self.fees = document.fees
+        self.fraud = fraud = document.fraud
+        self.fraud_seconds = max(r.seconds if r else 0 for r in (fraud.velocity, fraud.repeat))
+
+    def day_of(self, instant: datetime) -> str:
+        """The business day, as 2027-01-03."""
+        # A whole batch asks about the same instant.
+        if instant is not self._instant:
+            self._instant, self._day = instant, self._calendar.day_of(instant).isoformat()
+        return self._day
+
+    def mcc_of(self, merchant_id: str, mcc: str) -> str:
+        return self._document.merchant_overrides.get(merchant_id, mcc)
+
+    def blocks(self, merchant_id: str, mcc: str) -> bool:
+        return merchant_id in self._blocked_merchants or mcc in self._blocked_mccs
+
+    def hold_seconds(self, mcc: str) -> int:
+        return self._document.hold_seconds_by_mcc.get(mcc, self._document.hold_seconds)
+
+    def limits(self, employer_id: UUID | None) -> Limits:
+        own = self._limits.get(employer_id) if self._limits and employer_id else None
+        return own or self._document.limits
+
+    def ways_to_pay(self, mcc: str, employer_id: UUID | None) -> list[list[str]]:
+        """Each way is pockets in the order that they are drawn on. A purchase keeps to one way."""
+        own = self._document.routes.get(mcc, [FREE])
+        terms = self._terms(employer_id)
+        fallback = terms.fallback if terms and terms.fallback else self._document.fallback
+        if fallback == "none" or FREE in own:
+            return [own]
+        return [[*own, FREE]] if fallback == "split" else [own, [FREE]]
+
+    def _terms(self, employer_id: UUID | None) -> EmployerTerms | None:
+        employers = self._document.employers
+        return employers.get(employer_id) if employers and employer_id else None

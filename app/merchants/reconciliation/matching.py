@@ -1,0 +1,124 @@
+"""Sets a clearing file against the ledger, by what each purchase paid its merchant in a period."""
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from itertools import groupby
+from operator import attrgetter
+from typing import Literal
+
+import msgspec
+from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from app.ledger.accounts import UNMATCHED
+from app.ledger.database import Database
+from app.ledger.days.cutoff import BooksError
+from app.ledger.days.totals import LONG_SECONDS
+from app.ledger.ids import transaction_id
+from app.ledger.tables import AnyRow
+from app.merchants.reconciliation.lines import Cleared, Lines
+from app.platform.sheets.tables import MAX_ROWS
+
+# A chargeback that comes before its purchase stands against another account.
+_PURCHASES = text(f"""
+    SELECT wallet_id, card_ref, coalesce(original_external_id, external_id) AS purchase,
+        array_agg(external_id) AS messages, max(merchant_id) AS merchant_id,
+        min(sequence) AS sequence, -coalesce(sum((
+            SELECT sum(amount) FROM unnest(leg_accounts, leg_amounts) AS leg (account, amount)
+            WHERE account ^@ 'merchant:' OR account = '{UNMATCHED}')), 0)::bigint AS amount
+    FROM ledger_events
+    WHERE created_at >= :start AND created_at < :end AND card_ref IS NOT NULL
+        AND external_id IS NOT NULL AND actor = coalesce(:actor, actor)
+    GROUP BY wallet_id, card_ref, 3
+    ORDER BY bool_or(cardinality(leg_accounts) > 0) DESC
+""")
+
+
+class Mismatch(msgspec.Struct):
+    finding: Literal["missing_in_ledger", "missing_in_file", "amount_differs", "merchant_differs"]
+    external_id: str
+    file_centavos: int | None = None
+    ledger_centavos: int | None = None
+    row: int | None = None
+    transaction_id: str | None = None
+    # All those that add up to `file_centavos`. `row` is the first.
+    rows: list[int] | None = None
+
+
+class Reconciliation(msgspec.Struct):
+    rows: int
+    matched: int = 0
+    mismatches: list[Mismatch] = []
+
+
+async def reconcile(
+    database: Database, lines: Lines, start: datetime, end: datetime, actor: str | None
+) -> Reconciliation:
+    period = {"start": start, "end": end, "actor": actor}
+    result = await database.on_replicas(lambda link: _match(link, lines, period), LONG_SECONDS)
+    if (line_before := await database.archived_before()) and start < line_before:
+        raise BooksError("That period is archived. Restore it first.")
+    return result
+
+
+async def _match(
+    connection: AsyncConnection, lines: Lines, period: Mapping[str, object]
+) -> Reconciliation:
+    result = Reconciliation(len(lines))
+    is_settled = bytearray(MAX_ROWS + 1)
+    # An id is unique only for its wallet, so the amount tells apart those that share one.
+    doubtful: list[AnyRow] = []
+    async for some in (await connection.stream(_PURCHASES, period)).partitions(1_000):
+        for purchase in some:
+            own = _lines_of(purchase, lines, is_settled)
+            if _net(own) == purchase.amount:
+                _settle(result, purchase, own, is_settled)
+            elif same := [line for line in own if line.amount == purchase.amount]:
+                _settle(result, purchase, same[:1], is_settled)
+            else:
+                doubtful.append(purchase)
+    for purchase in doubtful:
+        _settle(result, purchase, _lines_of(purchase, lines, is_settled), is_settled)
+    unsettled = (line for line in lines if not is_settled[line.row])
+    for name, group in groupby(unsettled, attrgetter("external_id")):
+        left = list(group)
+        if any(line.amount for line in left):
+            rows = [line.row for line in left]
+            result.mismatches.append(
+                Mismatch("missing_in_ledger", name, _net(left), row=rows[0], rows=rows)
+            )
+    result.mismatches.sort(key=lambda found: (found.finding, found.external_id))
+    return result
+
+
+def _net(lines: Iterable[Cleared]) -> int:
+    return sum(line.amount for line in lines)
+
+
+def _lines_of(purchase: AnyRow, lines: Lines, is_settled: bytearray) -> list[Cleared]:
+    return [
+        line
+        for name in {purchase.purchase, *purchase.messages}
+        for line in lines.named(name)
+        if not is_settled[line.row] and line.card_ref in (None, purchase.card_ref)
+    ]
+
+
+def _settle(
+    result: Reconciliation, purchase: AnyRow, own: list[Cleared], is_settled: bytearray
+) -> None:
+    for line in own:
+        is_settled[line.row] = True
+    found = Mismatch("missing_in_file", purchase.purchase, None, purchase.amount)
+    found.transaction_id = transaction_id(purchase.wallet_id, purchase.sequence)
+    if own:
+        found.finding, found.file_centavos = "amount_differs", _net(own)
+        found.rows = sorted(line.row for line in own)
+        found.row = found.rows[0]
+    if _net(own) != purchase.amount:
+        result.mismatches.append(found)
+    elif {line.merchant_id for line in own} - {"", purchase.merchant_id}:
+        found.finding = "merchant_differs"
+        result.mismatches.append(found)
+    else:
+        result.matched += len(own)

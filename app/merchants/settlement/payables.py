@@ -1,0 +1,84 @@
+"""A merchant's balance: closed days, the worker's sums of the open ones, and what came since."""
+
+from typing import NamedTuple
+
+import msgspec
+from sqlalchemy import func, select, text
+
+from app.books.closing.service import first_open_day
+from app.ledger.database import Database
+from app.ledger.days.cutoff import BooksError, seal_history, witnessed_time
+from app.ledger.days.totals import LONG_SECONDS, Query, legs_within
+from app.ledger.services import Services
+from app.ledger.stamps import CLOCK_BOUND, EARLIEST
+
+_LOCK = 0xB0160
+
+_SPAN = """
+    (SELECT coalesce(max(ends_at), :earliest) AS starts_at FROM closed_days) AS closed
+    LEFT JOIN recent_span USING (starts_at)
+"""
+_COVERED = text(f"SELECT starts_at, ends_at FROM {_SPAN}").bindparams(earliest=EARLIEST)
+# One statement, so that a day that closes meanwhile counts once.
+_SUMMED = text(f"""
+    SELECT coalesce(ends_at, starts_at), (
+        SELECT coalesce(sum(credits - debits), 0) FROM closed_totals WHERE account = :account
+    ) + (
+        SELECT coalesce(sum(payable), 0) FROM recent_payables
+        WHERE account = :account AND ends_at IS NOT NULL)
+    FROM {_SPAN}
+""").bindparams(earliest=EARLIEST)
+_ADD = text("""
+    INSERT INTO recent_payables AS earlier
+    SELECT key, value::numeric FROM json_each_text(CAST(:gains AS json))
+    ON CONFLICT (account) DO UPDATE SET payable = earlier.payable + excluded.payable
+""")
+
+
+class Payable(NamedTuple):
+    summed: int
+    # Of the events that `summed` lacks.
+    rest: Query
+
+
+async def payable_of(database: Database, account: str) -> Payable:
+    [(until, summed)] = await database.run(_SUMMED.bindparams(account=account))
+    legs = legs_within(until, None, account).c
+    return Payable(int(summed), select(-func.sum(legs.amount)).where(legs.account == account))
+
+
+async def forget_recent_payables(database: Database) -> None:
+    """After a loss, since they may count events that are gone."""
+    async with database.transaction(LONG_SECONDS) as connection:
+        await connection.execute(select(func.pg_advisory_xact_lock(_LOCK)))
+        await connection.execute(text("DELETE FROM recent_span"))
+
+
+async def sum_recent_payables(services: Services) -> bool:
+    """The worker's job. Once a day has closed, it starts again from that day's end."""
+    cut_off = await witnessed_time(services.database) - 2 * CLOCK_BOUND
+    # Only a close or a settlement takes the seal into another day, should all clocks be wrong.
+    if services.database.calendar.day_of(cut_off) > await first_open_day(services):
+        return False
+    try:
+        await seal_history(services, cut_off, seconds=1)
+    except BooksError:
+        return False
+    async with services.database.transaction(LONG_SECONDS) as connection:
+        if not await connection.scalar(select(func.pg_try_advisory_xact_lock(_LOCK))):
+            return False
+        start, end = (await connection.execute(_COVERED)).one()
+        if (end or start) >= cut_off:
+            return False
+        legs = legs_within(end or start, cut_off, None).c
+        gains = select(legs.account, -func.sum(legs.amount)).group_by(legs.account)
+        found = await connection.execute(gains.where(legs.account.startswith("merchant:")))
+        content = msgspec.json.encode({account: int(gain) for account, gain in found}).decode()
+        if not end:
+            await connection.execute(text("DELETE FROM recent_payables"))
+        await connection.execute(_ADD, {"gains": content})
+        await connection.execute(text("DELETE FROM recent_span"))
+        await connection.execute(
+            text("INSERT INTO recent_span VALUES (:start, :end)"), {"start": start, "end": cut_off}
+        )
+    return False

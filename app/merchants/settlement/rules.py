@@ -1,0 +1,116 @@
+"""A merchant's wallet keeps how much it was ever paid, so any runs in any order pay once."""
+
+from datetime import date, datetime, timedelta
+from typing import ClassVar
+from uuid import UUID
+
+import msgspec
+
+from app.ledger.accounts import BANK, FEES, payable
+from app.ledger.commands import DONE, Answer, Command, Decision, Subject
+from app.ledger.events import Fact
+from app.ledger.ids import SETTLEMENT
+from app.ledger.positions import keeping
+from app.ledger.program.model import Program
+from app.ledger.wallet import Kind, Wallet
+from app.merchants.settlement.schemas import Settlement
+from app.platform.problems import bad_field
+
+BOOKS_WALLET = SETTLEMENT.derive()
+RUN = "settlement_run"
+PAID = Subject("paid", "all")
+# A caller's "now" may be this far ahead of the database's.
+CLOCK_SLACK = timedelta(seconds=60)
+
+
+class Run(msgspec.Struct):
+    id: UUID
+    external_id: str
+    until: datetime
+    status: str = "pending"
+    merchants: int = 0
+    gross: int = 0
+    fee: int = 0
+    net: int = 0
+
+    def shown(self) -> Settlement:
+        return Settlement.model_validate(self, from_attributes=True)
+
+
+class Paid(msgspec.Struct):
+    gross: int
+    until: datetime
+
+
+class RequestRun(Command, kw_only=True):
+    kind: Kind = Kind.BOOKS
+    opens: bool = True
+    run: Run
+    archived_before: datetime | None
+
+    def decide(self, wallet: Wallet, program: Program, now: datetime) -> Decision:
+        run = self.run
+        if run.until > now + CLOCK_SLACK:
+            raise bad_field("until", "is in the future")
+        if self.archived_before and run.until < self.archived_before:
+            raise bad_field("until", "is in an archived month")
+        answer = Answer.of(202, run.shown())
+        return keeping(answer, Fact(type=RUN), self.subject, run, due_at=run.until)
+
+
+class FinishRun(Command, kw_only=True):
+    kind: Kind = Kind.BOOKS
+    run: Run
+
+    def decide(self, wallet: Wallet, program: Program, now: datetime) -> Decision:
+        fact = Fact(type="settlement_completed", amount=self.run.gross)
+        return keeping(DONE, fact, self.subject, self.run)
+
+
+class Settle(Command, kw_only=True):
+    """Its answer is the row of `payouts`, so a repeat can store what a crash did not."""
+
+    needs_stamp: ClassVar[bool] = True
+
+    kind: Kind = Kind.MERCHANT
+    opens: bool = True
+    subject: Subject = PAID
+    run: Run
+    merchant_id: str
+    # All purchases less all refunds, from the ledger's beginning to the run's cut-off.
+    earned: int
+    oldest_purchase: date
+    # The sequence of its latest event that a payout file has.
+    last_listed: int
+
+    def decide_on(
+        self, stored: msgspec.Raw | None, wallet: Wallet, program: Program, now: datetime
+    ) -> Decision:
+        if wallet.version < self.last_listed:
+            # The wallet has lost a payout, and would make it again. `bolso repair` comes first.
+            return Decision(DONE)
+        paid = msgspec.json.decode(stored, type=Paid) if stored else None
+        gross = self.earned - (paid.gross if paid else 0)
+        # A run with a later cut-off came first, or refunds exceed purchases and carry over.
+        if (paid and paid.until >= self.run.until) or gross <= 0:
+            return Decision(DONE)
+        fees = program.fees
+        fee = gross * fees.merchants.get(self.merchant_id, fees.basis_points) // 10_000
+        terms = {
+            "settlement_id": str(self.run.id),
+            "fee": fee,
+            "net": gross - fee,
+            "pay_by": str(self.oldest_purchase + timedelta(days=fees.payment_days)),
+        }
+        fact = Fact(
+            type="settlement",
+            amount=gross,
+            merchant_id=self.merchant_id,
+            legs={payable(self.merchant_id): gross, FEES: -fee, BANK: fee - gross},
+            details=terms,
+        )
+        event = {"sequence": wallet.version + 1, "created_at": now}
+        payout = msgspec.json.encode(
+            {**terms, **event, "gross": gross, "merchant_id": fact.merchant_id}
+        )
+        return keeping(Answer(201, payout.decode()), fact, PAID, Paid(self.earned, self.run.until))

@@ -1,0 +1,121 @@
+"""Starts settlements, and carries them out. Every step can be repeated, by any worker at once."""
+
+from datetime import UTC, datetime, timedelta
+from itertools import islice
+
+import msgspec
+from sqlalchemy import func, select, text
+
+from app.ledger import accounts
+from app.ledger.commands import WORKER, Answer, Origin, Request, Subject, fingerprint
+from app.ledger.days.cutoff import seal_history
+from app.ledger.days.tables import closed_days, payouts
+from app.ledger.days.totals import LONG_SECONDS
+from app.ledger.ids import MERCHANT, SETTLEMENT
+from app.ledger.pacing import submit_paced
+from app.ledger.services import Services
+from app.ledger.stamps import CLOCK_BOUND
+from app.ledger.tables import requests
+from app.merchants.settlement import queries
+from app.merchants.settlement.rules import BOOKS_WALLET, RUN, FinishRun, RequestRun, Run, Settle
+from app.merchants.settlement.schemas import NewSettlement
+
+AT_ONCE = 200
+
+STORE_PAYOUTS = text("""
+    INSERT INTO payouts
+    SELECT * FROM json_populate_recordset(NULL::payouts, CAST(:payouts AS json))
+    ON CONFLICT DO NOTHING
+""")
+
+
+async def request_settlement(services: Services, origin: Origin, wanted: NewSettlement) -> Answer:
+    name = wanted.external_id
+    return await services.ledger.submit(
+        RequestRun(
+            wallet_id=BOOKS_WALLET,
+            origin=origin,
+            request=Request(RUN, name, fingerprint(wanted)),
+            subject=Subject(RUN, name),
+            run=Run(SETTLEMENT.derive(name), name, wanted.until),
+            archived_before=await services.database.archived_before(BOOKS_WALLET),
+        )
+    )
+
+
+async def settle_if_overdue(services: Services) -> bool:
+    """Requests a settlement of the closed days, so that no merchant waits on someone's memory."""
+    database, days = services.database, closed_days.c
+    after_days = (await services.ledger.recent_program(BOOKS_WALLET)).fees.settle_after_days
+    [(first, last)] = await database.run(select(func.min(days.day), func.max(days.day)))
+    if not (after_days and last):
+        return False
+    [(since,)] = await database.run(queries.LAST_CUT_OFF)
+    since = max(database.calendar.day_of(since), first) if since else first
+    if last - since >= timedelta(days=after_days - 1):
+        until = database.calendar.end(last)
+        wanted = NewSettlement.model_construct(external_id=f"automatic-{last}", until=until)
+        await request_settlement(services, WORKER, wanted)
+    return False
+
+
+async def settle_due(services: Services) -> bool:
+    """The worker's job: finishes the pending settlement with the earliest cut-off."""
+    database = services.database
+    due = queries.RUNS.where(
+        requests.c.due_at < func.least(func.now() - CLOCK_BOUND, datetime.now(UTC))
+    )
+    rows = await database.run(due.order_by(requests.c.due_at).limit(1))
+    if not rows:
+        return False
+    run = queries.as_run(rows[0])
+    await seal_history(services, run.until)
+    once = Request("settlement", SETTLEMENT.format(run.id), fingerprint({}))
+    oldest = await queries.oldest_unpaid(database, run.until)
+    listed = await queries.last_listed(database)
+    last_day = database.calendar.day_of(run.until)
+    commands = (
+        Settle(
+            wallet_id=MERCHANT.derive(merchant_id),
+            origin=WORKER,
+            request=once,
+            run=run,
+            merchant_id=merchant_id,
+            earned=earned,
+            oldest_purchase=oldest.get(accounts.payable(merchant_id), last_day),
+            last_listed=listed.get(merchant_id, 0),
+        )
+        for merchant_id, earned in (await queries.earnings(database, run.until)).items()
+    )
+    while some := list(islice(commands, AT_ONCE)):
+        made = []
+        for outcome in await submit_paced(services, some):
+            if isinstance(outcome, BaseException):
+                raise outcome
+            made += [outcome.body] if outcome.body else []
+        await database.run(STORE_PAYOUTS.bindparams(payouts=f"[{','.join(made)}]"))
+    await _finish(services, run)
+    return True
+
+
+async def _finish(services: Services, run: Run) -> None:
+    # By its name, since a run that `bolso repair` starts has the id of the one that was lost.
+    once = Request(
+        "settlement", SETTLEMENT.format(SETTLEMENT.derive(run.external_id)), fingerprint({})
+    )
+    paid = payouts.c
+    sums = select(func.count(), *map(func.sum, (paid.gross, paid.fee, paid.net)))
+    [row] = await services.database.run(sums.where(paid.settlement_id == run.id), LONG_SECONDS)
+    merchants, gross, fee, net = (int(value or 0) for value in row)
+    completed = msgspec.structs.replace(
+        run, status="completed", merchants=merchants, gross=gross, fee=fee, net=net
+    )
+    await services.ledger.submit(
+        FinishRun(
+            wallet_id=BOOKS_WALLET,
+            origin=WORKER,
+            request=once,
+            subject=Subject(RUN, run.external_id),
+            run=completed,
+        )
+    )

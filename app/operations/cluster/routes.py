@@ -1,0 +1,69 @@
+import asyncio
+import time
+from collections import deque
+
+import msgspec
+from fastapi import APIRouter
+from pydantic import BaseModel, Field
+
+from app.ledger.calls import AsAuditor
+from app.operations.cluster.ledger import EVENTS, connect
+from app.platform.settings import DatabaseSettings
+from sharding.cluster.survey import Survey, take_survey
+
+# However many consoles are open, a process asks the cluster no more often than this.
+FRESH_SECONDS = 1.5
+# Rates are over at most this long. PostgreSQL updates its counters about once a second.
+WINDOW_SECONDS = 10
+
+router = APIRouter(prefix="/v1", tags=["Cluster"])
+
+_turn = asyncio.Lock()
+_recent: deque[Survey] = deque(maxlen=8)
+
+
+class Load(BaseModel):
+    node: str = Field(examples=["worker-1:5432"])
+    bytes: int = Field(examples=[48_000_000])
+    writes_per_second: float = Field(examples=[61.5])
+
+
+class ClusterNode(Load):
+    role: str = Field(examples=["worker"])
+    takes_shards: bool
+    error: str | None = Field(description="Why it did not answer.", examples=[None])
+
+
+class ClusterShard(Load):
+    shard_id: int = Field(examples=[102012])
+
+
+class ShardMove(BaseModel):
+    shard_id: int = Field(examples=[102012])
+    kind: str = Field(description="`move` or `split`.", examples=["move"])
+    source: str = Field(examples=["worker-1:5432"])
+    target: str = Field(examples=["worker-3:5432"])
+    phase: str = Field(examples=["Catching Up"])
+
+
+class Cluster(BaseModel):
+    citus: str | None = Field(description="Null on plain PostgreSQL.", examples=["13.2.0"])
+    nodes: list[ClusterNode]
+    shards: list[ClusterShard]
+    moving: list[ShardMove]
+
+
+@router.get("/cluster")
+async def get_cluster(_: AsAuditor) -> Cluster:
+    """For auditors. What the console draws. Rates need a second call within 10 seconds."""
+    async with _turn:
+        if not _recent or time.time() - _recent[-1].taken_at > FRESH_SECONDS:
+            earlier = next((s for s in _recent if time.time() - s.taken_at < WINDOW_SECONDS), None)
+            _recent.append(await asyncio.to_thread(_survey, earlier))
+        return Cluster.model_validate(msgspec.to_builtins(_recent[-1]))
+
+
+def _survey(earlier: Survey | None) -> Survey:
+    url = DatabaseSettings().database_url.get_secret_value()
+    with connect(url) as coordinator, coordinator.briefly(seconds=10):
+        return take_survey(coordinator, EVENTS, earlier)

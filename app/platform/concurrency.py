@@ -1,0 +1,37 @@
+"""Works through many items, with only so many of them under way at once."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TypeVar
+
+from app.platform.cpu_time import metered
+
+Item = TypeVar("Item")
+
+
+async def for_each(
+    items: Iterable[Item], work: Callable[[Item], Awaitable[object]], at_once: int
+) -> None:
+    """The first failure cancels the rest, and is raised as itself."""
+    remaining = iter(items)
+
+    async def take_turns() -> None:
+        for item in remaining:
+            await work(item)
+            # Work may need no wait, and the process's other tasks must get their turn.
+            await asyncio.sleep(0)
+
+    async def take_metered_turns() -> None:
+        await metered(take_turns())
+
+    async def run_all() -> None:
+        async with asyncio.TaskGroup() as group:
+            for _ in range(at_once):
+                group.create_task(take_metered_turns())
+
+    try:
+        # In a task of its own. Before Python 3.13, a group that fails leaves its task marked as
+        # cancelled, and in 3.11.2 that task's next timeout then ends it.
+        await asyncio.create_task(run_all())
+    except ExceptionGroup as failures:
+        raise failures.exceptions[0] from None

@@ -1,0 +1,161 @@
+"""What every request passes: correlation id, authentication, limits, errors and telemetry."""
+
+import asyncio
+import re
+import secrets
+import time
+from collections.abc import Awaitable
+from contextlib import suppress
+from http import HTTPMethod
+
+from starlette.requests import ClientDisconnect
+from starlette.routing import Match
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from app.ledger.calls import Call, origin_of
+from app.ledger.commands import Answer
+from app.platform.cpu_time import metered
+from app.platform.http.bodies import MAX_BODY_BYTES, check_encoding, read_body
+from app.platform.http.lean import LeanRoute
+from app.platform.http.operations import Operations
+from app.platform.http.responses import respond, respond_to_error
+from app.platform.identity.verifier import Verifier
+from app.platform.problems import bad_field, rate_limited
+from app.platform.telemetry.tracing import RequestSpans, end_request, traceparent_of
+from app.platform.telemetry.traffic import RouteNames, traffic
+
+# What proxies record for a caller that hung up before it could be answered.
+HUNG_UP = 499
+
+# Made once and not logged, so that a client over its limit costs the others little.
+_RATE_LIMITED = respond(Answer.refusing(rate_limited()), rate_limited().headers)
+_valid_correlation_id = re.compile(rb"[ -~]{1,128}").fullmatch
+
+
+def correlation_id_of(given: bytes | None) -> str:
+    return given.decode() if given and _valid_correlation_id(given) else secrets.token_hex(8)
+
+
+class Gateway:
+    def __init__(
+        self,
+        app: ASGIApp,
+        verifier: Verifier,
+        names: RouteNames,
+        operations: Operations,
+        tracing: RequestSpans | None,
+        lean: dict[tuple[str, str], LeanRoute],
+    ) -> None:
+        self._app = app
+        self._verifier = verifier
+        self._shares = verifier.shares
+        self._names = names
+        self._operations = operations
+        self._tracing = tracing
+        self._lean = lean
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        began, status, caller, span, visit = time.perf_counter(), HUNG_UP, None, None, None
+        route = scope["method"], scope["path"]
+        if (lean := self._lean.get(route)) is None:
+            route = self._names(*route)
+        headers = dict(scope["headers"])
+        given = headers.get(b"x-correlation-id")
+        correlation_id = correlation_id_of(given)
+
+        def send_with_id(message: Message) -> Awaitable[None]:
+            nonlocal status
+            if "headers" in message:
+                status = message["status"]
+                message["headers"] = [
+                    *message["headers"],
+                    (b"x-correlation-id", correlation_id.encode()),
+                ]
+            return send(message)
+
+        try:
+            if not scope["path"].startswith("/v1/"):
+                return await self._app(scope, receive, send_with_id)
+            token = headers.get(b"authorization", b"")
+            bearer = self._verifier.remembered(token) or await self._verifier.verify(token)
+            caller = bearer.caller
+            is_within_rate = bearer.admit(scope, headers)
+            # From here on, a refusal is paid for too.
+            if bearer.tenant and not (visit := await self._shares.enter(bearer.tenant)):
+                bearer.allowance.note_refusal("tenant_share")
+                await _discard_body(receive, self._shares.delay_refusal(bearer.tenant))
+                return await _RATE_LIMITED(scope, receive, send_with_id)
+            if not is_within_rate:
+                return await _RATE_LIMITED(scope, receive, send_with_id)
+            if given and given != correlation_id.encode():
+                raise bad_field("X-Correlation-ID", "at most 128 printable ASCII characters")
+            if b"content-encoding" in headers:
+                check_encoding(headers[b"content-encoding"])
+            if self._tracing:
+                span = self._tracing.start(route, headers.get(b"traceparent"))
+            services, trace = scope["state"]["services"], traceparent_of(span) if span else None
+            call = Call(caller, origin_of(caller, correlation_id, trace, services), services)
+            if lean is None:
+                scope["state"].update(call=call, visit=visit)
+                return await metered(self._route(scope, headers, call, receive, send_with_id))
+            response = await lean(await read_body(headers, receive, MAX_BODY_BYTES), call)
+            self._shares.card_message_at = began
+            await response(scope, receive, send_with_id)
+        except ClientDisconnect:
+            return None
+        except Exception as error:
+            await metered(_fail(error, correlation_id, scope, receive, send_with_id))
+        finally:
+            if visit:
+                visit.leave()
+            traffic.request(route, caller, status, time.perf_counter() - began)
+            if span:
+                end_request(span, status, correlation_id)
+
+    async def _route(
+        self, scope: Scope, headers: dict[bytes, bytes], call: Call, receive: Receive, send: Send
+    ) -> None:
+        async def receive_again() -> Message:
+            return {"type": "http.request", "body": body}
+
+        # As on a lean route, the body is JSON whatever its label says, such as curl's default.
+        scope["headers"] = [*{**headers, b"content-type": b"application/json"}.items()]
+        if operation := self._operations.find(scope["method"], scope["path"]):
+            operation.check(call, scope["query_string"])
+            if not operation.reads_own_body:
+                body = await read_body(headers, receive, operation.body_limit)
+                operation.check_body(body)
+                return await self._app(scope, receive_again, send)
+        return await self._app(scope, receive, send)
+
+
+async def _fail(
+    error: Exception, correlation_id: str, scope: Scope, receive: Receive, send: Send
+) -> None:
+    response = respond_to_error(error, correlation_id)
+    if response.status_code == 405:
+        response.headers["Allow"] = _methods_at(scope)
+    await response(scope, receive, send)
+
+
+async def _discard_body(receive: Receive, seconds: float) -> None:
+    """Waits that long, or until the client hangs up, with none of its body in memory."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            while (await receive())["type"] != "http.disconnect":
+                pass
+
+
+def _methods_at(scope: Scope) -> str:
+    """The router names only the methods of the first route that has the path."""
+    routes = scope["app"].routes
+    return ", ".join(
+        method
+        for method in HTTPMethod
+        if any(
+            route.matches({**scope, "method": method.replace("HEAD", "GET")})[0] == Match.FULL
+            for route in routes
+        )
+    )

@@ -1,0 +1,46 @@
+"""Serves a hot endpoint without FastAPI's router and dependency solver, which cost 100 µs a call.
+
+The endpoint is declared as usual, so it keeps its model, its roles and its place in OpenAPI.
+"""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, get_args, get_type_hints
+
+from fastapi import APIRouter, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.routing import APIRoute
+from pydantic import BaseModel, ValidationError
+
+from app.ledger.calls import Allow, Call
+from app.platform.http.bodies import check_keys
+
+
+class LeanRoute:
+    """For an endpoint that takes just `body` and `call`, and returns a Response."""
+
+    def __init__(self, endpoint: Callable[[Any, Call], Awaitable[Response]]) -> None:
+        hints = get_type_hints(endpoint, include_extras=True)
+        self._endpoint = endpoint
+        self._model: type[BaseModel] = hints["body"]
+        self._allow: Allow = get_args(hints["call"])[1].dependency
+
+    def __call__(self, content: bytes, call: Call) -> Awaitable[Response]:
+        self._allow.check(call)
+        try:
+            body = self._model.model_validate_json(content)
+        except ValidationError as error:
+            errors = [{**fault, "loc": ("body", *fault["loc"])} for fault in error.errors()]
+            raise RequestValidationError(errors) from None
+        # Every key has a colon, so nearly all messages need no second look.
+        if content.count(b":") > len(body.__pydantic_fields_set__):
+            check_keys(content)
+        return self._endpoint(body, call)
+
+
+def lean_routes(router: APIRouter) -> dict[tuple[str, str], LeanRoute]:
+    return {
+        (method, route.path): LeanRoute(route.endpoint)
+        for route in router.routes
+        if isinstance(route, APIRoute)
+        for method in route.methods or ()
+    }

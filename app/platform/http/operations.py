@@ -1,0 +1,77 @@
+"""What each route declares that it takes. The gateway refuses the rest before it reads the body."""
+
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import parse_qsl
+
+from fastapi import FastAPI
+from fastapi.dependencies.models import Dependant
+from fastapi.routing import APIRoute, RouteContext, iter_route_contexts
+
+from app.ledger.calls import Allow, Call
+from app.platform.http.bodies import MAX_BODY_BYTES, check_keys
+from app.platform.http.uploads import READERS
+from app.platform.problems import MAX_FAULTS, bad_field, fault_at, malformed
+
+LARGER_BODY_BYTES = {"/v1/program": 1024 * 1024}
+
+
+class Operation:
+    def __init__(self, route: RouteContext, documented: dict[str, Any]) -> None:
+        dependencies = list(_dependencies(route.dependant))
+        self.matches = route.path_regex.match
+        self.reads_own_body = any(dependency in READERS for dependency in dependencies)
+        self.body_limit = LARGER_BODY_BYTES.get(route.path_format or "", MAX_BODY_BYTES)
+        self._allows = [dependency for dependency in dependencies if isinstance(dependency, Allow)]
+        self._takes_body = "requestBody" in documented
+        self._is_parsed = route.body_field is not None
+        self._parameters = [
+            parameter["name"]
+            for parameter in documented.get("parameters", ())
+            if parameter["in"] == "query"
+        ]
+
+    def check(self, call: Call, query: bytes) -> None:
+        for allow in self._allows:
+            allow.check(call)
+        faults, seen = [], set[str]()
+        for name, value in parse_qsl(query.decode("latin-1"), keep_blank_values=True)[:MAX_FAULTS]:
+            if name not in self._parameters:
+                known = ", ".join(self._parameters) or "none"
+                faults.append(fault_at([name], f"unknown query parameter: this call takes {known}"))
+            elif name in seen:
+                faults.append(fault_at([name], "is given more than once"))
+            elif not value:
+                faults.append(fault_at([name], "has no value: give one, or leave it out"))
+            seen.add(name)
+        if faults:
+            raise malformed(faults)
+
+    def check_body(self, body: bytes) -> None:
+        if self._is_parsed:
+            check_keys(body)
+        # Some clients send an empty object with every call, and nothing in it is ignored.
+        elif not self._takes_body and body.strip() not in (b"", b"{}"):
+            raise bad_field("body", "this call takes none")
+
+
+class Operations:
+    def __init__(self, api: FastAPI) -> None:
+        paths = api.openapi()["paths"]
+        self._by_method: dict[str, list[Operation]] = {}
+        for route in iter_route_contexts(api.routes):
+            if isinstance(route.original_route, APIRoute):
+                for method in route.methods or ():
+                    documented = paths.get(route.path_format, {}).get(method.lower(), {})
+                    self._by_method.setdefault(method, []).append(Operation(route, documented))
+
+    def find(self, method: str, path: str) -> Operation | None:
+        """The first that matches, as in the router. It answers 404 or 405 if there is none."""
+        candidates = self._by_method.get("GET" if method == "HEAD" else method, ())
+        return next((operation for operation in candidates if operation.matches(path)), None)
+
+
+def _dependencies(dependant: Dependant) -> Iterator[object]:
+    for child in dependant.dependencies:
+        yield child.call
+        yield from _dependencies(child)

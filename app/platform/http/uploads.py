@@ -1,0 +1,109 @@
+"""Large bodies: each is streamed to a temporary file, and then waits for its employer's turn."""
+
+import asyncio
+import errno
+import fcntl
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import IO, Annotated
+from uuid import UUID
+
+from fastapi import Depends, Request
+from starlette.requests import ClientDisconnect
+
+from app.ledger.calls import AsEmployer
+from app.platform.fields import EmployerId
+from app.platform.http.bodies import MAX_BODY_BYTES, announced_size, check_size
+from app.platform.http.fair_queue import MIB, FairQueue, Place
+from app.platform.problems import timed_out, unavailable
+
+MAX_FILE_BYTES, MAX_JSON_BYTES = 64 * MIB, 16 * MIB
+# A slow upload would otherwise keep its room on disk for hours.
+RECEIVE_SECONDS = 900
+PREFIX = "bolso-upload-"
+
+# One for the process, like the memory and the disk that it guards.
+_queue = FairQueue()
+
+
+def upload_folder() -> Path:
+    try:
+        return Path(tempfile.gettempdir())
+    except FileNotFoundError:
+        raise ValueError("Uploads need a writable folder. Mount /tmp, or set TMPDIR.") from None
+
+
+def remove_abandoned_uploads() -> None:
+    """Those that a killed process left behind. A file in use is locked."""
+    for path in upload_folder().glob(f"{PREFIX}*"):
+        with suppress(OSError), path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            path.unlink()
+
+
+@asynccontextmanager
+async def _in_turn(request: Request, employer_id: UUID, limit: int) -> AsyncIterator[Path]:
+    size = announced_size(dict(request.scope["headers"])) or 0
+    check_size(size, limit)
+    with _queue.place(employer_id) as place:
+        _queue.reserve(place, size)
+        # The queue bounds it from here, and the employer's other calls need not wait for it.
+        if visit := request.state.visit:
+            visit.leave()
+        with tempfile.NamedTemporaryFile(prefix=PREFIX) as file:
+            fcntl.flock(file, fcntl.LOCK_SH)
+            await _receive(request, file, place, limit)
+            async with _queue.turn(place):
+                if await request.is_disconnected():
+                    raise ClientDisconnect
+                try:
+                    yield Path(file.name)
+                finally:
+                    if visit:
+                        _queue.rest(employer_id, visit.take_rest())
+
+
+async def _receive(request: Request, file: IO[bytes], place: Place, limit: int) -> None:
+    size = 0
+    try:
+        async with asyncio.timeout(RECEIVE_SECONDS):
+            async for chunk in request.stream():
+                size += len(chunk)
+                check_size(size, limit)
+                _queue.reserve(place, size)
+                await asyncio.to_thread(file.write, chunk)
+            await asyncio.to_thread(file.flush)
+    except TimeoutError:
+        raise timed_out(f"An upload must arrive within {RECEIVE_SECONDS} seconds.") from None
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise unavailable("The disk for uploads is full.") from None
+
+
+async def _file(employer_id: EmployerId, request: Request, call: AsEmployer) -> AsyncIterator[Path]:
+    call.caller.must_own("employer", employer_id)
+    async with _in_turn(request, employer_id, MAX_FILE_BYTES) as path:
+        yield path
+
+
+async def _json(
+    employer_id: EmployerId, request: Request, call: AsEmployer
+) -> AsyncIterator[bytes]:
+    call.caller.must_own("employer", employer_id)
+    size = announced_size(dict(request.scope["headers"]))
+    if size is not None and size <= MAX_BODY_BYTES:
+        yield await request.body()
+        return
+    async with _in_turn(request, employer_id, MAX_JSON_BYTES) as path:
+        yield await asyncio.to_thread(path.read_bytes)
+
+
+# The gateway leaves the body of a route that has one of these unread.
+READERS = (_file, _json)
+
+# For an employer's routes. The turn ends with the endpoint, and not when its answer has been read.
+Upload = Annotated[Path, Depends(_file, scope="function")]
+LargeJson = Annotated[bytes, Depends(_json, scope="function")]

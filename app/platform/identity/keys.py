@@ -1,0 +1,140 @@
+"""The issuer's public keys."""
+
+import asyncio
+import json
+import ssl
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import httpx
+import jwt
+import structlog
+
+from app.platform.identity.settings import RotationSettings
+from app.platform.problems import unavailable
+from app.platform.settings import VerifierSettings
+
+# A token with an unknown key makes us ask again, but no more often than this.
+COOLDOWN_SECONDS = 5
+FETCH_SECONDS = 2
+# Never HMAC: a key set is public, so a shared secret in it would let anyone sign.
+ALGORITHMS = [
+    "RS256",
+    "RS384",
+    "RS512",
+    "PS256",
+    "PS384",
+    "PS512",
+    "ES256",
+    "ES384",
+    "ES512",
+    "EdDSA",
+]
+
+_NO_KEYS = "The key set has no public key for signatures."
+
+log = structlog.get_logger()
+
+Jwk = dict[str, Any]
+
+
+class KeySet:
+    """Keeps the last good keys while the issuer is down, so that purchases go on.
+
+    From its first use on it reads them at an interval, whether or not requests come.
+    """
+
+    def __init__(self, settings: VerifierSettings, on_change: Callable[[], None]) -> None:
+        self._settings = settings
+        self._refresh_seconds = RotationSettings().jwks_refresh_seconds
+        self._on_change = on_change
+        self._listed: list[Jwk] = []
+        self._keys: dict[str | None, list[jwt.PyJWK]] = {}
+        self._failed = False
+        self._asked_at = -float("inf")
+        self._asking: asyncio.Task[None] | None = None
+        self._timer: asyncio.TimerHandle | None = None
+
+    async def find(self, key_id: str | None) -> list[jwt.PyJWK]:
+        """There may be several: RFC 7517 makes `kid` optional, and lets keys share one."""
+        if key_id not in self._keys:
+            if time.monotonic() - self._asked_at > COOLDOWN_SECONDS:
+                self._ask()
+            if self._asking:
+                await asyncio.shield(self._asking)
+            if self._failed:
+                raise unavailable("The token issuer's keys can't be read.")
+        return self._keys.get(key_id, [])
+
+    def _ask(self) -> None:
+        if self._asking is None:
+            if self._timer:
+                self._timer.cancel()
+            self._asked_at = time.monotonic()
+            self._asking = asyncio.create_task(self._refresh())
+
+    async def _refresh(self) -> None:
+        try:
+            async with asyncio.timeout(2 * FETCH_SECONDS):
+                listed = await asyncio.to_thread(_read, self._settings)
+            if listed != self._listed:
+                self._listed, self._keys = listed, _by_id(listed)
+                self._on_change()
+                log.info("keys_changed", ids=[key_id for key_id in self._keys if key_id])
+            # Only now, since an issuer can withdraw its last key too.
+            if not self._keys:
+                raise jwt.PyJWKSetError(_NO_KEYS)
+            self._failed = False
+        except Exception as error:  # An issuer in trouble can answer anything.
+            self._failed = True
+            log.warning("keys_not_refreshed", error=repr(error))
+        self._asking = None
+        self._timer = asyncio.get_running_loop().call_later(self._refresh_seconds, self._ask)
+
+
+def check_key_file(settings: VerifierSettings) -> None:
+    if settings.jwks_file and not _by_id(_read(settings)):
+        raise jwt.PyJWKSetError(_NO_KEYS)
+
+
+def _read(settings: VerifierSettings) -> list[Jwk]:
+    if settings.jwks_file:
+        document = json.loads(settings.jwks_file.read_bytes())
+    else:
+        url, trust = str(settings.jwks_url), ssl.create_default_context()
+        # Plain HTTP is for loopback. A proxy could answer with keys of its own.
+        proxies = url.startswith("https:")
+        answer = httpx.get(url, verify=trust, timeout=FETCH_SECONDS, trust_env=proxies)
+        document = answer.raise_for_status().json()
+    match document:
+        case {"keys": list(listed)} if all(isinstance(jwk, dict) for jwk in listed):
+            return listed
+    raise jwt.PyJWKSetError('A key set is a JSON object with a list of "keys".')
+
+
+def _by_id(listed: list[Jwk]) -> dict[str | None, list[jwt.PyJWK]]:
+    usable = [forms for jwk in listed if (forms := _for_each_algorithm(jwk))]
+    keys: dict[str | None, list[jwt.PyJWK]] = {}
+    for forms in usable:
+        keys.setdefault(forms[0].key_id, []).extend(forms)
+    # OpenID Connect lets an issuer with one key leave `kid` out of its tokens.
+    return keys | {None: usable[0]} if len(usable) == 1 else keys
+
+
+def _for_each_algorithm(jwk: Jwk) -> list[jwt.PyJWK]:
+    """Empty for a key that we can't use, which RFC 7517 says to ignore."""
+    with suppress(jwt.PyJWTError, TypeError, ValueError, AttributeError):
+        if jwk.get("use") not in ("sig", None) or "verify" not in jwk.get("key_ops", ["verify"]):
+            return []
+        if not isinstance(jwk.get("kid"), str | None):
+            return []
+        # With `d`, PyJWT would make a private key, and an RSA one can't verify.
+        public = {name: value for name, value in jwk.items() if name != "d"}
+        if jwk.get("kty") == "RSA" and not jwk.get("alg"):
+            # PyJWT would take it for RS256 alone.
+            return [jwt.PyJWK(public, name) for name in ALGORITHMS if name[:2] in ("RS", "PS")]
+        if (key := jwt.PyJWK(public)).algorithm_name in ALGORITHMS:
+            return [key]
+    return []

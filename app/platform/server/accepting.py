@@ -1,0 +1,67 @@
+"""Takes on new connections under overload, when clients open many of them.
+
+libuv accepts one in each turn of its loop, and the turns of a busy process are long. The others
+would wait for seconds in the kernel, where no deadline sees them.
+"""
+
+import asyncio
+import resource
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import uvloop
+
+from app.platform.server import connections
+
+# So that processes with time to spare, which share the port, take their part first.
+GRACE_SECONDS = 0.05
+AT_ONCE = 2_048
+
+
+def allow_many_sockets() -> None:
+    """For this process and its children. Many systems start them at 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard if hard > 0 else max(soft, 2**14), hard))
+
+
+class EagerLoop(uvloop.Loop):
+    async def create_server(  # type: ignore[override]
+        self, new_protocol: Callable[[], asyncio.Protocol], **options: Any
+    ) -> asyncio.AbstractServer:
+        adopting: set[asyncio.Task[None]] = set()
+        is_due = False
+        tls = {"ssl": options.pop("ssl")}
+        if tls["ssl"]:
+            tls["ssl_handshake_timeout"] = connections.STALL_SECONDS * connections.TICK
+
+        async def adopt(connection: socket.socket) -> None:
+            with suppress(OSError):
+                await self.connect_accepted_socket(new_protocol, connection, **tls)
+
+        def accept_the_rest() -> None:
+            nonlocal is_due
+            is_due = False
+            for listener in server.sockets:
+                with suppress(OSError), listener.dup() as own:
+                    own.setblocking(False)
+                    for _ in range(AT_ONCE):
+                        adopting.add(task := self.create_task(adopt(own.accept()[0])))
+                        task.add_done_callback(adopting.remove)
+
+        def on_accept() -> asyncio.Protocol:
+            nonlocal is_due
+            if not is_due:
+                is_due = True
+                self.call_later(GRACE_SECONDS, accept_the_rest)
+            return new_protocol()
+
+        server: Any = await super().create_server(on_accept, **tls, **options)
+        # An answer that its client never reads can wait in the kernel, where no sweep sees it.
+        if hasattr(socket, "TCP_USER_TIMEOUT"):
+            milliseconds = round(connections.STALL_SECONDS * connections.TICK * 1000)
+            for listener in server.sockets:
+                listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
+        return server  # type: ignore[no-any-return]

@@ -1,0 +1,191 @@
+"""Bounds what one connection can hold: the size of its headers, its pipeline and its time.
+
+A request only updates a few counters. Once a second, a sweep sees which connections have not moved.
+"""
+
+import asyncio
+from enum import IntEnum
+from typing import Any
+from weakref import WeakSet
+
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE
+from uvicorn.server import ServerState
+
+from app.ledger.commands import Answer
+from app.platform.http.gateway import correlation_id_of
+from app.platform.http.responses import respond
+from app.platform.problems import RefusedError, headers_too_large, timed_out
+from app.platform.server.shedding import SheddingHttp
+from app.platform.telemetry.traffic import OTHER, traffic
+
+MAX_HEAD_BYTES, MAX_HEADERS = 32 * 1024, 100
+MAX_PIPELINED = 32
+# A body or an answer must end in this time, or move by so many bytes.
+STALL_SECONDS, PROGRESS_BYTES = 30, 64 * 1024
+MAX_QUIET_CONNECTIONS = 4_096
+# Many clients read no answer until they have sent all. So this much of a refused one is discarded.
+MAX_DISCARDED_BYTES = 128 * 1024 * 1024
+# The parser has no limits of its own, so it is fed this much between two checks.
+SLICE_BYTES = 4096
+# The wall time of a sweep's second.
+TICK = 1.0
+
+_swept = WeakSet[ServerState]()
+
+
+class Awaited(IntEnum):
+    """What the server is waiting for. With too many connections, the highest go first."""
+
+    NOTHING = 0
+    NEXT_REQUEST = 1
+    READING = 2
+    BODY = 3
+    HEADERS = 4
+
+
+class _StopParsingError(Exception):
+    pass
+
+
+class BoundedHttp(SheddingHttp):
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(transport)
+        self._requests = self._drains = self._head_bytes = self._body_bytes = 0
+        self._in_body = self._is_deaf = False
+        self._last_whole = object()
+        self._position: tuple[int, ...] = ()
+        self.awaited, self.quiet_seconds = Awaited.HEADERS, 0
+        if self.server_state not in _swept:
+            _swept.add(self.server_state)
+            self.loop.call_later(TICK, _sweep, self.server_state)
+
+    def data_received(self, data: bytes) -> None:
+        if self._is_deaf:
+            self._count_discarded(len(data))
+        elif len(data) > SLICE_BYTES:
+            for first in range(0, len(data), SLICE_BYTES):
+                if not self.transport.is_closing():
+                    self.data_received(data[first : first + SLICE_BYTES])
+        else:
+            self._head_bytes += len(data)
+            super().data_received(data)
+            # A chunked body's trailers count as headers too.
+            if self._head_bytes and not self._is_deaf and self._has_too_much_head():
+                self._refuse(headers_too_large(MAX_HEAD_BYTES, MAX_HEADERS))
+
+    def on_headers_complete(self) -> None:
+        if len(self.headers) > MAX_HEADERS or len(self.pipeline) >= MAX_PIPELINED:
+            self._refuse(headers_too_large(MAX_HEAD_BYTES, MAX_HEADERS))
+            raise _StopParsingError
+        self._requests += 1
+        self._head_bytes = self._body_bytes = 0
+        self._in_body = True
+        super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._head_bytes = 0
+        if self.cycle.response_complete:
+            return self._count_discarded(len(body))
+        self._body_bytes += len(body)
+        return super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self._head_bytes, self._in_body, self._last_whole = 0, False, self.scope
+        super().on_message_complete()
+
+    def on_response_complete(self) -> None:
+        if self.pipeline:
+            super().on_response_complete()
+        elif not self.transport.is_closing():
+            # The sweep closes idle connections, which saves uvicorn's timer for each request.
+            self.flow.resume_reading()
+
+    def resume_writing(self) -> None:
+        self._drains += 1
+        super().resume_writing()
+
+    def send_400_response(self, msg: str) -> None:
+        if not self._is_deaf:
+            super().send_400_response(msg)
+
+    def pass_a_second(self) -> None:
+        unsent = self.transport.get_write_buffer_size()
+        self.awaited = Awaited.READING if unsent else self._find_awaited()
+        received, unsent = self._body_bytes // PROGRESS_BYTES, unsent // PROGRESS_BYTES
+        position = self.awaited, self._requests, self._drains, received, unsent
+        has_moved = position != self._position or self.awaited is Awaited.NOTHING
+        self._position, self.quiet_seconds = position, 0 if has_moved else self.quiet_seconds + 1
+        is_idle = self.awaited is Awaited.NEXT_REQUEST
+        if self.quiet_seconds >= (self.timeout_keep_alive if is_idle else STALL_SECONDS):
+            self.end()
+
+    def end(self) -> None:
+        if self.awaited is Awaited.READING:
+            # Closing would wait for the client to take the rest.
+            return self.transport.abort()
+        # On an unused connection, a client would take a 408 for the answer to its next request.
+        if self.awaited is Awaited.HEADERS:
+            is_unanswered = self.scope not in (None, self._last_whole) and not self._is_deaf
+        else:
+            is_unanswered = self.awaited is Awaited.BODY and not self.cycle.response_started
+        if is_unanswered:
+            self._answer(timed_out("The request stalled."))
+            if self._in_body:
+                self.cycle.disconnected = True
+        return self.transport.close()
+
+    def _find_awaited(self) -> Awaited:
+        if self.transport.is_closing() or self.flow.write_paused:
+            return Awaited.READING
+        cycle = self.cycle
+        if cycle and not cycle.response_complete:
+            is_our_wait = self.flow.read_paused or self.pipeline or cycle.waiting_for_100_continue
+            return Awaited.BODY if self._in_body and not is_our_wait else Awaited.NOTHING
+        if self._in_body:
+            return Awaited.BODY
+        has_begun = self._head_bytes or self.scope is not self._last_whole
+        return Awaited.HEADERS if has_begun else Awaited.NEXT_REQUEST
+
+    def _has_too_much_head(self) -> bool:
+        return self._head_bytes > MAX_HEAD_BYTES or len(self.headers or ()) > MAX_HEADERS
+
+    def _count_discarded(self, size: int) -> None:
+        self._body_bytes += size
+        if self._body_bytes > MAX_DISCARDED_BYTES:
+            self.transport.close()
+
+    def _refuse(self, refusal: RefusedError) -> None:
+        """Takes no more from this connection."""
+        self._is_deaf = True
+        if self._in_body:
+            self.transport.close()
+        elif self.cycle and not self.cycle.response_complete:
+            # The earlier requests are answered. The client then sends the rest on a new connection.
+            self.cycle.keep_alive = False
+        else:
+            self._answer(refusal)
+            traffic.request((OTHER, OTHER), None, refusal.problem.status, 0)
+            # Closing with bytes unread would reset the connection, and could lose the answer.
+            if self.transport.can_write_eof():
+                self.transport.write_eof()
+
+    def _answer(self, refusal: RefusedError) -> None:
+        headers = {"Connection": "close", "X-Correlation-ID": correlation_id_of(None)}
+        response = respond(Answer.refusing(refusal), headers)
+        lines = b"".join(b"%s: %s\r\n" % header for header in response.raw_headers)
+        self.transport.write(STATUS_LINE[response.status_code] + lines + b"\r\n" + response.body)
+
+
+def _sweep(server: ServerState) -> None:
+    if not server.connections:
+        return _swept.remove(server)
+    asyncio.get_running_loop().call_later(TICK, _sweep, server)
+    connections: list[Any] = list(server.connections)
+    for connection in connections:
+        connection.pass_a_second()
+    quiet = [one for one in connections if one.quiet_seconds and not one.transport.is_closing()]
+    if len(quiet) > MAX_QUIET_CONNECTIONS:
+        quiet.sort(key=lambda one: (one.awaited, one.quiet_seconds))
+        for connection in quiet[MAX_QUIET_CONNECTIONS:]:
+            connection.end()
+    return None

@@ -1,0 +1,59 @@
+"""uvicorn's HTTP protocol, with one packet for a short answer instead of two."""
+
+import asyncio
+from collections import deque
+from typing import Any
+
+from app.platform.server.connections import BoundedHttp
+
+# The connections that have something to send. A process has one event loop.
+_corked: deque["_Corked"] = deque()
+
+
+def _flush_all() -> None:
+    try:
+        while _corked:
+            _corked.popleft().flush()
+    finally:
+        # Or after one write that raises, no connection would ever be flushed again.
+        if _corked:
+            asyncio.get_running_loop().call_soon(_flush_all)
+
+
+class _Corked:
+    """Joins the writes of one turn of the event loop. Each costs a system call and a wake-up."""
+
+    def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
+        self._transport = transport
+        self._loop = loop
+        self._pending: list[bytes] = []
+        self.is_closing = transport.is_closing
+
+    def write(self, data: bytes) -> None:
+        if not self._pending:
+            if not _corked:
+                self._loop.call_soon(_flush_all)
+            _corked.append(self)
+        self._pending.append(data)
+
+    def close(self) -> None:
+        self.flush()
+        self._transport.close()
+
+    def write_eof(self) -> None:
+        self.flush()
+        self._transport.write_eof()
+
+    def flush(self) -> None:
+        if self._pending and not self._transport.is_closing():
+            self._transport.write(b"".join(self._pending))
+        self._pending.clear()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+
+class CorkedHttp(BoundedHttp):
+    def connection_made(self, transport: Any) -> None:
+        corked: Any = _Corked(transport, self.loop)
+        super().connection_made(corked)

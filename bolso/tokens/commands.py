@@ -1,0 +1,86 @@
+"""The commands about tokens: the local issuer, and the actor that a subject becomes."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+tokens = typer.Typer()
+
+
+@tokens.command()
+def token(
+    role: Annotated[
+        Literal["admin", "processor", "employer", "cardholder", "auditor"], typer.Option()
+    ],
+    subject: Annotated[str, typer.Option(help="Stored as the actor of what the token does.")],
+    employer: Annotated[str | None, typer.Option(help="For the employer role.")] = None,
+    wallet: Annotated[str | None, typer.Option(help="For the cardholder role.")] = None,
+    hours: Annotated[float, typer.Option(min=0, max=24 * 366, help="Until it expires.")] = 24,
+    certificate: Annotated[
+        Path | None,
+        typer.Option(exists=True, dir_okay=False, help="Bind it to this client certificate (PEM)."),
+    ] = None,
+) -> None:
+    """Print a JWT, signed with the key in BOLSO_SIGNING_KEY_FILE."""
+    from app.platform.identity.callers import Role
+    from app.platform.identity.signer import sign_token
+    from app.platform.settings import SignerSettings
+
+    print(
+        sign_token(
+            SignerSettings(),
+            Role(role),
+            subject,
+            employer_id=employer,
+            wallet_id=wallet,
+            hours=hours,
+            certificate=certificate,
+        )
+    )
+
+
+@tokens.command()
+def keys(
+    folder: Annotated[Path, typer.Argument(help="Gets signing-key.pem and jwks.json.")],
+    prepare: Annotated[
+        bool, typer.Option("--prepare", help="List the next key, but don't sign with it yet.")
+    ] = False,
+    rotate: Annotated[
+        bool, typer.Option("--rotate", help="Sign with the next key. Former ones stay listed.")
+    ] = False,
+    withdraw: Annotated[
+        bool, typer.Option("--withdraw", help="Unlist former keys, which ends their tokens.")
+    ] = False,
+) -> None:
+    """Make or rotate a signing key and its key set, for a trial that has no issuer.
+
+    With no option, it keeps the keys that exist.
+    """
+    from app.platform.identity.signer import KeyFolder
+
+    ring = KeyFolder(folder)
+    if (prepare or rotate or withdraw) and not ring.signing.exists():
+        raise typer.BadParameter(f"{folder} has no {ring.signing.name} to rotate.")
+    folder.mkdir(parents=True, exist_ok=True)
+    if rotate:
+        ring.rotate()
+    if prepare:
+        ring.prepare()
+    if withdraw:
+        ring.withdraw()
+    for state, key_id in ring.publish():
+        print(f"{state} key: {key_id}", file=sys.stderr)
+    print(f"BOLSO_SIGNING_KEY_FILE={ring.signing}\nBOLSO_JWKS_FILE={ring.key_set}")
+
+
+@tokens.command()
+def actor(subject: Annotated[str, typer.Argument(help="A token's `sub`.")]) -> None:
+    """Print the actor that events have for a subject. A CPF in it becomes a pseudonym."""
+    from app.ledger.pseudonyms import read_pseudonyms
+    from app.ledger.services import check_schema
+    from app.platform.settings import DatabaseSettings
+
+    check_schema(settings := DatabaseSettings())
+    print(read_pseudonyms(settings.database_url.get_secret_value()).conceal(subject))

@@ -1,0 +1,64 @@
+"""With a stale shard map, a batch spans nodes. A repeat in it must undo the commit on them all."""
+
+import asyncio
+
+import pytest
+
+from app.cards.purchases.rules import Authorize
+from app.cards.purchases.schemas import Authorization
+from app.cards.purchases.service import send
+from app.ledger.commands import Origin
+from app.ledger.ids import CARD
+from app.ledger.services import open_services
+from app.platform.settings import DatabaseSettings
+from sharding.router import Router
+from sharding.shard_map import ShardMap
+from tests.support.client import expect, new_id
+
+_PORT = """
+    SELECT nodeport FROM pg_dist_shard_placement
+    WHERE shardid = get_shard_id_for_distribution_column('wallets', %s::uuid)
+"""
+
+
+def a_holder_on_each_worker(api):
+    holders = {}
+    while len(holders) < 2:
+        holder = api.holder()
+        holders[api.database.value(_PORT, [holder.uuid])] = holder
+    return [api.give(holder, meal=1_000) for holder in holders.values()]
+
+
+@pytest.mark.parametrize("repeater", [0, 1], ids=["on the batch's node", "on another node"])
+def test_a_repeat_in_a_batch_that_spans_nodes_moves_no_money(citus_api, monkeypatch, repeater):
+    api, holders = citus_api, a_holder_on_each_worker(citus_api)
+    names = [new_id(), new_id()]
+    first = api.buy(holders[repeater].card, 100, external_id=names[repeater])
+    expect(first, 201)
+
+    async def no_map(router, seconds=None):
+        router.shard_map = ShardMap()
+
+    async def buy_together():
+        settings = DatabaseSettings(database_url=api.database.service_url, timeout_seconds=60)
+        async with open_services(settings) as services:
+            sales = [
+                Authorization(
+                    external_id=name, card_token=h.card, amount=100, mcc="5812", merchant_id="shop"
+                )
+                for name, h in zip(names, holders, strict=True)
+            ]
+            for sale in sales:
+                await services.cards.find(CARD.derive(sale.card_token))
+            origin = Origin("test", "test")
+            return await asyncio.gather(
+                *(send(services, origin, Authorize, s, True) for s in sales)
+            )
+
+    monkeypatch.setattr(Router, "refresh", no_map)
+    answers = asyncio.run(buy_together())
+
+    assert [answer.replayed for answer in answers] == [repeater == 0, repeater == 1]
+    assert answers[repeater].body == first.text
+    for holder in holders:
+        assert api.books(holder.wallet) == {"meal": 900, "shop": 100}

@@ -1,0 +1,87 @@
+from collections import Counter
+from functools import partial
+
+import pytest
+
+from tests.app.cards.purchases.script import play
+from tests.support.client import at_once, expect
+
+AT_MOST_TWO = {"fraud": {"velocity": {"count": 2, "seconds": 600}}}
+NO_REPEATS = {"fraud": {"repeat": {"seconds": 600}}}
+
+
+def limits(**values):
+    return {"limits": values}
+
+
+@pytest.mark.parametrize(
+    ("changes", "script", "why"),
+    [
+        (limits(purchase_amount=50), "buy 50 alone; buy 51 -> 61", "purchase_amount"),
+        (limits(purchase_amount=50), "hold 40; increment 10; increment 1 -> 61", "purchase_amount"),
+        (limits(day_amount=50), "buy 30 alone; hold 20; buy 1 alone -> 61", "day_amount"),
+        (limits(day_amount=50), "hold 40; capture 40; increment 11 -> 61", "day_amount"),
+        (limits(month_amount=50), "buy 30 alone; buy 21 -> 61", "month_amount"),
+        (
+            limits(day_count=2),
+            "buy 1 alone; hold 1; increment 1; buy 0 alone; buy 1 alone -> 65",
+            "day_count",
+        ),
+        (limits(month_count=1), "buy 1; buy 1 alone -> 65", "month_count"),
+        (
+            limits(day_amount=50),
+            "buy 50; reverse 20; buy 20 alone; buy 1 alone -> 61",
+            "day_amount",
+        ),
+        (
+            limits(day_amount=50),
+            "hold 50; capture 30; buy 20 alone; buy 1 alone -> 61",
+            "day_amount",
+        ),
+        (limits(day_count=1), "buy 9; reverse; buy 1 alone; buy 1 alone -> 65", "day_count"),
+        (limits(day_count=1), "buy 9; reverse 8; buy 1 alone -> 65", "day_count"),
+        (
+            limits(day_count=1),
+            "buy 999 -> 51; reverse; buy 1 alone; buy 1 alone -> 65",
+            "day_count",
+        ),
+        (limits(day_amount=50), "buy 50; refund 50; buy 1 alone -> 61", "day_amount"),
+        (
+            limits(day_amount=50),
+            "capture 60 first; advise 9 alone; buy 1 alone -> 61",
+            "day_amount",
+        ),
+        (AT_MOST_TWO, "buy 1 alone; hold 2; increment 1; buy 3 alone -> 59", "velocity"),
+        (NO_REPEATS, "buy 5; buy 6 alone; buy 5 elsewhere alone; buy 5 alone -> 59", "repeat"),
+        (NO_REPEATS, "buy 5; reverse; buy 5 alone; buy 5 alone -> 59", "repeat"),
+    ],
+)
+def test_the_last_request_is_declined_and_the_feed_says_why(issuer, changes, script, why):
+    holder = issuer.give(issuer.holder(), meal=200)
+    expect(issuer.set_program(**changes), 200)
+    *_, decline = play(issuer, holder, script)
+    feed = issuer.get(f"/v1/wallets/{holder.wallet}/events", type="decline", order="newest")
+    event = expect(feed, 200)["data"][0]
+    assert (event["reason"], *event["details"].values()) == (decline["code"], why)
+
+
+def test_a_new_limit_counts_what_was_spent_before_it(issuer):
+    holder = issuer.give(issuer.holder(), meal=200)
+    play(issuer, holder, "buy 45")
+    expect(issuer.set_program(**limits(month_amount=50)), 200)
+    play(issuer, holder, "buy 6 alone -> 61; buy 5")
+
+
+@pytest.mark.parametrize(
+    ("changes", "code"),
+    [
+        (limits(day_amount=79), "61"),
+        (limits(day_count=7), "65"),
+        ({"fraud": {"velocity": {"count": 7, "seconds": 600}}}, "59"),
+    ],
+)
+def test_limits_hold_exactly_in_a_race(issuer, changes, code):
+    holder = issuer.give(issuer.holder(), meal=10_000)
+    expect(issuer.set_program(**changes), 200)
+    answers = at_once([partial(issuer.buy, holder.card, 10)] * 60)
+    assert Counter(answer.json()["response_code"] for answer in answers) == {"00": 7, code: 53}
