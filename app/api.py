@@ -1,7 +1,7 @@
 """Puts the features' routes together as the HTTP API."""
 
 import gc
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator, Awaitable, Iterable
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 from typing import Any, NoReturn
@@ -17,13 +17,16 @@ from app.books.reports.routes import router as reports
 from app.cards.purchases.routes import router as purchases
 from app.cards.registry.preloading import preloading_cards
 from app.cards.registry.routes import router as cards
+from app.cards.risk.scorer import scorer_of
 from app.cards.statements.routes import router as statements
 from app.console.routes import router as console
 from app.employers.accounts.routes import router as employers
 from app.employers.employees.routes import router as wallets
 from app.employers.enrolment.routes import router as enrolment
 from app.employers.funding.routes import router as funding
-from app.ledger.program.routes import router as program
+from app.employers.program.routes import router as program
+from app.events.cache import balance_cache
+from app.ledger.calls import new_call
 from app.ledger.services import open_services
 from app.merchants.settlement.merchants import router as merchants
 from app.merchants.settlement.routes import router as settlements
@@ -40,6 +43,7 @@ from app.platform.http.operations import Operations
 from app.platform.http.uploads import remove_abandoned_uploads
 from app.platform.identity.verifier import Verifier
 from app.platform.logs import configure_logs, log_writer
+from app.platform.server.shedding import Shedding
 from app.platform.settings import DatabaseSettings, VerifierSettings
 from app.platform.telemetry.settings import telemetry_settings
 from app.platform.telemetry.tracing import RequestSpans, exporting_traces, tracing_is_on
@@ -52,11 +56,12 @@ PAGES = ("/docs", "/docs/assets/{name}", "/openapi.json", "/console", "/console/
 def create_api() -> ASGIApp:
     configure_logs()
     verifier = Verifier(VerifierSettings())
+    lean = lean_routes(purchases)
     api = FastAPIOffline(
         title="Bolso",
         version=version("bolso"),
         description=DESCRIPTION,
-        lifespan=lambda _: _lifespan(verifier),
+        lifespan=lambda _: _lifespan(verifier, lean),
         static_url="/docs/assets",
         redoc_url=None,
         redirect_slashes=False,
@@ -70,11 +75,11 @@ def create_api() -> ASGIApp:
     for router in (purchases, *setup, *books, cluster, console, health):
         api.include_router(router)
     complete_openapi(api)
-    names, lean = RouteNames([*api.openapi()["paths"], *PAGES]), lean_routes(purchases)
+    names = RouteNames([*api.openapi()["paths"], *PAGES])
     tracing = RequestSpans(telemetry_settings().traces_per_second) if tracing_is_on() else None
     operations = Operations(api)
-    api.add_middleware(Gateway, verifier, names, operations, tracing, lean={})
-    shortcut = Gateway(api, verifier, names, operations, tracing, lean)
+    api.add_middleware(Gateway, verifier, new_call, names, operations, tracing, lean={})
+    shortcut = Gateway(api, verifier, new_call, names, operations, tracing, lean)
 
     def serve(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
         """Lean routes skip FastAPI's own middleware too. One with a query is checked as usual."""
@@ -85,16 +90,22 @@ def create_api() -> ASGIApp:
 
 
 @asynccontextmanager
-async def _lifespan(verifier: Verifier) -> AsyncIterator[dict[str, Any]]:
+async def _lifespan(
+    verifier: Verifier, lean: Iterable[tuple[str, str]]
+) -> AsyncIterator[dict[str, Any]]:
     remove_abandoned_uploads()
     with exporting_traces("bolso-api"):
         async with open_services(DatabaseSettings()) as services, preloading_cards(services):
+            # Made now, so that a wrong setting stops the start and no request pays for it.
+            scorer_of(services)
+            balance_cache(services)
             watch_reads(services.database)
             # Spares the collector from walking the libraries' objects in the middle of a purchase.
             gc.freeze()
             gc.set_threshold(20_000)
             yield {
                 "services": services,
+                "shedding": Shedding(lean, services.ledger.is_swamped),
                 "check_keys": KeyCheck(verifier),
                 "nodes": NodeChecks(services.router),
                 "figures": LedgerFigures(services.router),

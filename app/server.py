@@ -4,6 +4,8 @@ from contextlib import nullcontext
 
 import uvicorn
 
+from app.cards.risk.settings import ScorerSettings
+from app.events.settings import CacheSettings
 from app.ledger.services import check_schema
 from app.platform.http.uploads import upload_folder
 from app.platform.identity.keys import check_key_file
@@ -12,7 +14,7 @@ from app.platform.identity.verifier import Verifier
 from app.platform.logs import configure_logs
 from app.platform.server.accepting import allow_many_sockets
 from app.platform.server.tls import server_context
-from app.platform.settings import CacheSettings, DatabaseSettings, ScorerSettings, VerifierSettings
+from app.platform.settings import DatabaseSettings, VerifierSettings
 from app.platform.telemetry.processes import shared_metrics
 from app.platform.telemetry.settings import telemetry_settings
 from app.platform.telemetry.tracing import tracing_is_on

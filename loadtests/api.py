@@ -14,9 +14,9 @@ import httpx
 import psutil
 from pydantic import HttpUrl
 
-from app.ledger.ids import EMPLOYER, transaction_id
 from app.platform.identity.callers import Role
 from app.platform.identity.signer import sign_token
+from app.platform.ids import EMPLOYER, transaction_id
 from app.platform.settings import ClientSettings, SignerSettings
 from loadtests.nodes import connect_to_ledger
 from loadtests.scenarios import BOLSO

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from app.ledger import accounts
-from app.ledger.ids import WALLET
 from app.ledger.stamps import EARLIEST
+from app.platform.ids import WALLET
 from loadtests.nodes import Connection
 from loadtests.workload import CENTAVOS, BenchmarkError, Tally
 

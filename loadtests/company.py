@@ -17,11 +17,12 @@ from app.employers.funding.crediting import credit_due_pages
 from app.employers.funding.queries import as_order, orders, orders_of
 from app.employers.funding.schemas import NewOrder
 from app.employers.funding.service import place_order
-from app.ledger.commands import Answer, Origin
-from app.ledger.ids import EMPLOYER
+from app.ledger.commands import Origin
 from app.ledger.services import Services
+from app.platform.answers import Answer
 from app.platform.concurrency import for_each
 from app.platform.identity.callers import Caller, Role
+from app.platform.ids import EMPLOYER
 from loadtests.workload import seeded_wallet
 from sharding.batching import UnavailableError
 

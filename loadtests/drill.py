@@ -11,8 +11,8 @@ import msgspec
 from psycopg.conninfo import make_conninfo
 
 from app.books.history import connect as connect_to
-from app.ledger.ids import WALLET
 from app.operations.cluster.ledger import connect
+from app.platform.ids import WALLET
 from loadtests import seed
 from loadtests.api import named_api
 from loadtests.books import check_books

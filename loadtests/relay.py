@@ -13,9 +13,9 @@ import psutil
 from pydantic import HttpUrl
 
 from app.books.history import connect
-from app.events.sinks.interface import require_extra
+from app.events.errors import require_extra
+from app.events.settings import KafkaSettings
 from app.ledger.sweep import IDS
-from app.platform.settings import KafkaSettings
 from loadtests import seed
 from loadtests.api import named_api
 from loadtests.generator import send_all, send_paced

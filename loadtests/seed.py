@@ -10,10 +10,10 @@ from rich.console import Console
 from rich.progress import Progress
 from sqlalchemy import select
 
-from app.ledger.ids import EMPLOYER
 from app.ledger.services import Services, open_services
 from app.ledger.tables import wallets
 from app.ledger.wallet import Kind
+from app.platform.ids import EMPLOYER
 from app.platform.logs import configure_logs
 from app.platform.settings import DatabaseSettings
 from loadtests import demo

@@ -10,9 +10,9 @@ from uuid import UUID
 
 from pydantic import HttpUrl
 
-from app.ledger.ids import EMPLOYER, WALLET
 from app.platform.identity.callers import Role
 from app.platform.identity.signer import sign_token
+from app.platform.ids import EMPLOYER, WALLET
 from app.platform.settings import SignerSettings
 
 MERCHANTS = 1_000

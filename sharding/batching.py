@@ -53,7 +53,7 @@ class UnavailableError(Exception):
 
 
 class StalledError(UnavailableError):
-    """A hasty job's node has stopped finishing batches."""
+    """A fail-fast job's node has stopped finishing batches."""
 
 
 class BlockedError(Exception):
@@ -63,7 +63,7 @@ class BlockedError(Exception):
         self.key = key
 
 
-class Limits(NamedTuple):
+class QueueLimits(NamedTuple):
     # Jobs that may wait for one node.
     queue_size: int
     timeout_seconds: float
@@ -88,7 +88,7 @@ class Job(Generic[Item, Result]):
     deadline: float
     future: asyncio.Future[Result]
     submitted_at: float = 0
-    hasty: bool = False
+    fail_fast: bool = False
     races_lost: int = 0
     shard_id: int = 0
     # By `time.perf_counter`, since the loop's clock counts whole milliseconds.
@@ -109,7 +109,7 @@ Runner = Callable[[AsyncConnection, list[Job[Item, Result]], Width], Awaitable[N
 
 
 class Batcher(Generic[Item, Result]):
-    def __init__(self, router: Router, run: Runner[Item, Result], limits: Limits) -> None:
+    def __init__(self, router: Router, run: Runner[Item, Result], limits: QueueLimits) -> None:
         self._router = router
         self._run = run
         self._seconds = limits.timeout_seconds * DEADLINE_SHARE
@@ -131,17 +131,19 @@ class Batcher(Generic[Item, Result]):
         item: Item,
         extra_seconds: float = 0,
         apart: bool = False,
-        hasty: bool = False,
+        fail_fast: bool = False,
     ) -> Result:
         """A job that takes long goes `apart`, so that its node's others don't wait behind it.
 
-        A `hasty` one has somewhere else to go, so it does not wait for a node that has stalled.
+        A `fail_fast` one has somewhere else to go, so it does not wait for a node that has stalled.
         """
         now = self._loop.time()
         deadline = (began.get() or now) + self._seconds + extra_seconds
-        job: Job[Item, Result] = Job(key, item, deadline, self._loop.create_future(), now, hasty)
+        job: Job[Item, Result] = Job(
+            key, item, deadline, self._loop.create_future(), now, fail_fast
+        )
         lane = self._lane_of(job, Width.SHARD if apart else Width.NODE)
-        if hasty and lane.node in self._admission.stalled:
+        if fail_fast and lane.node in self._admission.stalled:
             raise StalledError
         # Each node has its own bound, so that a dead one can't crowd out the others.
         waiting = self._waiting[lane.node]
@@ -170,7 +172,7 @@ class Batcher(Generic[Item, Result]):
             self._admission.note_wait(node, min(job.submitted_at for job in jobs), now)
             is_stalled = node in self._admission.stalled
             for job in self._still_wanted(jobs):
-                if job.hasty and is_stalled:
+                if job.fail_fast and is_stalled:
                     job.finish(StalledError())
         self._is_ticking = any(self._waiting.values())
         if self._is_ticking:

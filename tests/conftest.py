@@ -1,4 +1,4 @@
-"""Most tests take `api` or `servers`, and so run once on plain PostgreSQL and once on Citus."""
+"""A test that takes `api` or `servers` runs on Citus. With `both_engines`, on PostgreSQL too."""
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -39,9 +39,16 @@ def citus_servers(tmp_path_factory):
         yield servers
 
 
-@pytest.fixture(params=["postgres", "citus"])
-def engine(request):
-    return request.param
+def pytest_generate_tests(metafunc):
+    markers = metafunc.definition.iter_markers
+    chooses_its_own = any("engine" in mark.args[0] for mark in markers("parametrize"))
+    if "engine" in metafunc.fixturenames and any(markers("both_engines")) and not chooses_its_own:
+        metafunc.parametrize("engine", ["postgres", "citus"])
+
+
+@pytest.fixture
+def engine():
+    return "citus" if machine_has_citus() else "postgres"
 
 
 @pytest.fixture

@@ -15,9 +15,9 @@ import psycopg
 
 from app.ledger.database import FOR_LONG_QUERIES
 from app.ledger.events import Event
-from app.ledger.program.model import Program, ProgramVersion
+from app.ledger.program import Program, ProgramVersion
 from app.ledger.stamps import EARLIEST
-from app.ledger.sweep import Share
+from app.ledger.sweep import IdRange
 from sharding.router import CONNECTION_OPTIONS
 
 EVENTS_PER_SPAN = 50_000
@@ -120,7 +120,7 @@ def store_events(admin: Connection, events: Sequence[Event]) -> None:
 
 def spans_of(count: int) -> list[Span]:
     """Ids are hashes, so equal spans have about as many wallets."""
-    shares = (Share.of(rank, count) for rank in range(count))
+    shares = (IdRange.of(rank, count) for rank in range(count))
     return [Span(UUID(int=start), UUID(int=end - 1)) for start, end in shares]
 
 

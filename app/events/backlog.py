@@ -6,11 +6,11 @@ from uuid import UUID
 import msgspec
 from sqlalchemy import ColumnElement, func, literal_column, select
 
-from app.events.sinks.interface import SinkError
+from app.events.errors import SinkError
 from app.events.subscriptions import IS_RUNNING, REGISTERED, find_sink
 from app.events.tables import outbox, relays
 from app.ledger.database import Database
-from app.ledger.ids import parse_transaction_id, transaction_id
+from app.platform.ids import parse_transaction_id, transaction_id
 
 SCAN_SECONDS = 120
 

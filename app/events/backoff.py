@@ -17,7 +17,7 @@ def back_off(failures: int, longest: float) -> float:
     return min(FIRST_WAIT_SECONDS * 2.0 ** min(failures - 1, 30), longest) * random.uniform(0.8, 1)
 
 
-class Health:
+class Backoff:
     def __init__(self) -> None:
         self.outage: Failure | None = None
         self._failing: set[UUID] = set()

@@ -1,19 +1,17 @@
 """Versioned balances in Redis. No decision reads them, and the ledger can always replace them."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
 from datetime import datetime
+from functools import cache
 from typing import TYPE_CHECKING
 from uuid import UUID
 
 import msgspec
-from sqlalchemy import select
 
-from app.events.sinks.interface import SinkError, require_extra
-from app.events.tables import ledger
-from app.ledger.database import Database
-from app.platform.settings import CacheSettings
+from app.events.errors import SinkError, require_extra
+from app.events.settings import CacheSettings
+from app.ledger.services import Services
 
 if TYPE_CHECKING:
     from redis.asyncio import Redis
@@ -36,7 +34,7 @@ class CacheDownError(Exception):
     pass
 
 
-class Entry(msgspec.Struct, gc=False):
+class CacheEntry(msgspec.Struct, gc=False):
     version: int
     as_of: datetime
     balances: dict[str, int]
@@ -51,19 +49,19 @@ class BalanceCache:
         where = redis.connection_pool.connection_kwargs
         self.target = where.get("path") or f"{where.get('host')}:{where.get('port', 6379)}"
 
-    async def find(self, wallet_id: UUID) -> Entry | None:
+    async def find(self, wallet_id: UUID) -> CacheEntry | None:
         """None too if Redis does not answer."""
         with suppress(CacheDownError, msgspec.DecodeError):
             key = f"{self._prefix}{wallet_id}"
             if stored := await self._call(READ_SECONDS, "HGET", key, "entry"):
-                return msgspec.json.decode(stored, type=Entry)
+                return msgspec.json.decode(stored, type=CacheEntry)
         return None
 
-    async def offer(self, wallet_id: UUID, entry: Entry) -> None:
+    async def offer(self, wallet_id: UUID, entry: CacheEntry) -> None:
         with suppress(CacheDownError):
             await self.store({wallet_id: entry}, READ_SECONDS)
 
-    async def store(self, entries: dict[UUID, Entry], seconds: float = WRITE_SECONDS) -> None:
+    async def store(self, entries: dict[UUID, CacheEntry], seconds: float = WRITE_SECONDS) -> None:
         keys = [f"{self._prefix}{wallet_id}" for wallet_id in entries]
         values = [part for e in entries.values() for part in (e.version, msgspec.json.encode(e))]
         await self._call(seconds, "EVAL", _STORE_IF_NEWER, len(keys), *keys, *values)
@@ -79,13 +77,10 @@ class BalanceCache:
             raise CacheDownError(str(error) or "no answer from Redis") from None
 
 
-@asynccontextmanager
-async def open_cache(
-    settings: CacheSettings, database: Database
-) -> AsyncIterator[BalanceCache | None]:
-    if not settings.redis_url:
-        yield None
-        return
+@cache
+def balance_cache(services: Services) -> BalanceCache | None:
+    if not (url := CacheSettings().redis_url):
+        return None
     require_extra("redis", "redis", "BOLSO_REDIS_URL")
     from redis.asyncio import Redis
     from redis.asyncio.retry import Retry
@@ -93,11 +88,8 @@ async def open_cache(
 
     try:
         # One more try at once, for a connection that died while it was idle.
-        client = Redis.from_url(settings.redis_url.get_secret_value(), retry=Retry(NoBackoff(), 1))
+        client = Redis.from_url(url.get_secret_value(), retry=Retry(NoBackoff(), 1))
     except ValueError:
         raise SinkError("BOLSO_REDIS_URL is not of the form redis://HOST:PORT/NUMBER.") from None
-    try:
-        [(ledger_id,)] = await database.run(select(ledger.c.ledger_id))
-        yield BalanceCache(client, ledger_id)
-    finally:
-        await client.aclose()
+    services.cleanup.push_async_callback(client.aclose)
+    return BalanceCache(client, services.ledger_id)

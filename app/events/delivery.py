@@ -7,11 +7,9 @@ from operator import attrgetter
 from uuid import UUID
 
 import msgspec
-from sqlalchemy import select
 
 from app.events.envelope import wrap
 from app.events.sinks.interface import Parcel, Sink
-from app.events.tables import ledger
 from app.events.traces import Trace, delivery_spans
 from app.ledger.events import Event
 from app.ledger.functions import SqlFunction
@@ -22,7 +20,7 @@ from sharding.shard_map import Node
 CALL_SECONDS = 30
 
 
-class Run(msgspec.Struct, gc=False):
+class EventRange(msgspec.Struct, gc=False):
     """A wallet's events from `first` to `last`. Their times spare a look at other months."""
 
     wallet_id: UUID
@@ -34,7 +32,7 @@ class Run(msgspec.Struct, gc=False):
     attempts: int = 0
     traced: bool = False
 
-    def after(self, parcel: Parcel) -> "Run | None":
+    def after(self, parcel: Parcel) -> "EventRange | None":
         """What is left to send."""
         if not parcel.taken:
             return self
@@ -50,20 +48,15 @@ class _Loaded(msgspec.Struct):
 _load = SqlFunction("load_events", 2, _Loaded)
 
 
-async def source_of(services: Services) -> str:
-    [(ledger_id,)] = await services.database.run(select(ledger.c.ledger_id))
-    return str(ledger_id.urn)
-
-
-class Courier:
-    def __init__(self, services: Services, sink: Sink, source: str) -> None:
+class Delivery:
+    def __init__(self, services: Services, sink: Sink) -> None:
         self.sink = sink
         self._router = services.router
-        self._source = source
+        self._source = services.ledger_id.urn
 
-    def batches(self, runs: Iterable[Run]) -> Iterator[list[Run]]:
+    def batches(self, runs: Iterable[EventRange]) -> Iterator[list[EventRange]]:
         """Each is for one node, and fits one delivery, unless it is a single long run."""
-        filling: defaultdict[Node | None, list[Run]] = defaultdict(list)
+        filling: defaultdict[Node | None, list[EventRange]] = defaultdict(list)
         sizes: defaultdict[Node | None, int] = defaultdict(int)
         for run in runs:
             node = self._router.shard_map.locate(run.wallet_id).node
@@ -75,7 +68,9 @@ class Courier:
             sizes[node] += size
         yield from filling.values()
 
-    async def carry(self, batch: list[Run], number: int = 0) -> list[tuple[Run, Parcel]]:
+    async def carry(
+        self, batch: list[EventRange], number: int = 0
+    ) -> list[tuple[EventRange, Parcel]]:
         """One delivery. `number` is the sink's in the outbox, where the traces are."""
         route = batch[0].wallet_id
         node = self._router.shard_map.locate(route).node
@@ -97,7 +92,7 @@ class Courier:
                 await self.sink.deliver(parcels)
         return carried
 
-    def _next_part(self, run: Run) -> Run:
+    def _next_part(self, run: EventRange) -> EventRange:
         if not self.sink.wants_every_event:
             return msgspec.structs.replace(run, first=run.last)
         last = run.first + self.sink.batch_size - 1

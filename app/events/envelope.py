@@ -9,8 +9,8 @@ from uuid import UUID
 from msgspec import UNSET, Meta, Struct, UnsetType, json
 
 from app.ledger.events import NO_HASH, Event
-from app.ledger.ids import EMPLOYER, WALLET, transaction_id
 from app.ledger.pseudonyms import WITHHELD
+from app.platform.ids import EMPLOYER, WALLET, transaction_id
 
 CONTENT_TYPE = "application/cloudevents+json"
 

@@ -7,12 +7,12 @@ from contextlib import asynccontextmanager
 from sqlalchemy import func, select
 
 from app.events import subscriptions
-from app.events.delivery import CALL_SECONDS, Courier, source_of
+from app.events.delivery import CALL_SECONDS, Delivery
 from app.events.relay import Relay
+from app.events.settings import RelaySettings
 from app.events.sinks.configured import open_sinks
 from app.ledger.services import Services
-from app.ledger.sweep import Share, Sweep
-from app.platform.settings import RelaySettings
+from app.ledger.sweep import IdRange, Sweep
 
 DISCARD_ROWS = 50_000
 
@@ -25,15 +25,14 @@ async def relay_jobs(services: Services) -> AsyncIterator[Jobs]:
     attempts, sweep = RelaySettings().event_attempts, Sweep(DISCARD_ROWS)
 
     async def discard_unwanted(services: Services) -> bool:
-        discard = func.discard_unwanted(*sweep.next_step(Share()))
+        discard = func.discard_unwanted(*sweep.next_step(IdRange()))
         [(rows,)] = await services.database.run(select(discard), CALL_SECONDS)
-        return sweep.advance(Share(), rows)
+        return sweep.advance(IdRange(), rows)
 
     async with open_sinks(services) as sinks:
         numbers = await subscriptions.register(services.database, sinks) if sinks else []
-        source = await source_of(services)
         relays = [
-            Relay(services, Courier(services, sink, source), number, attempts)
+            Relay(services, Delivery(services, sink), number, attempts)
             for sink, number in zip(sinks, numbers, strict=True)
         ]
         jobs: Jobs = {discard_unwanted: 3}

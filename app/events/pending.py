@@ -7,16 +7,18 @@ from uuid import UUID
 
 import psycopg
 
-from app.events.delivery import CALL_SECONDS, Run
+from app.events.delivery import CALL_SECONDS, EventRange
 from app.ledger.functions import SqlFunction
 from sharding.router import Router, means_node_is_down
 from sharding.shard_map import Node
 
-_everywhere = SqlFunction("find_pending", 1, list[Run])
-_on_one_node = SqlFunction("find_pending_here", 1, list[Run])
+_everywhere = SqlFunction("find_pending", 1, list[EventRange])
+_on_one_node = SqlFunction("find_pending_here", 1, list[EventRange])
 
 
-async def find_pending(router: Router, sink: int, low: UUID, high: UUID, most: int) -> list[Run]:
+async def find_pending(
+    router: Router, sink: int, low: UUID, high: UUID, most: int
+) -> list[EventRange]:
     """The first `most` wallets from `low` to `high`."""
     bounds = {"sink": sink, "low": low, "high": high, "most": most}
     silent, keys = router.liveness.silent, router.shard_map.a_key_on_each_node
@@ -30,7 +32,7 @@ async def find_pending(router: Router, sink: int, low: UUID, high: UUID, most: i
             if not silent:
                 raise
 
-    runs: list[Run] = []
+    runs: list[EventRange] = []
 
     async def look_on(node: Node | None) -> None:
         with suppress(psycopg.OperationalError):

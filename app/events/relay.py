@@ -22,15 +22,15 @@ from app.events import subscriptions
 from app.events.backoff import (
     LONGEST_EVENT_WAIT_SECONDS,
     LONGEST_OUTAGE_WAIT_SECONDS,
-    Health,
+    Backoff,
     back_off,
 )
-from app.events.delivery import CALL_SECONDS, Courier, Run
+from app.events.delivery import CALL_SECONDS, Delivery, EventRange
 from app.events.pending import find_pending
 from app.events.sinks.interface import Parcel
 from app.ledger.functions import SqlFunction
 from app.ledger.services import Services
-from app.ledger.sweep import Share, Sweep
+from app.ledger.sweep import IdRange, Sweep
 from sharding.batching import UnavailableError
 
 LOOK_EVERY_SECONDS = 0.2
@@ -66,18 +66,18 @@ _settle = SqlFunction("settle_outbox", 2, type(None))
 
 
 class Relay:
-    def __init__(self, services: Services, courier: Courier, number: int, attempts: int) -> None:
+    def __init__(self, services: Services, delivery: Delivery, number: int, attempts: int) -> None:
         self._services = services
-        self._courier = courier
-        self._name = courier.sink.name
+        self._delivery = delivery
+        self._name = delivery.sink.name
         self._number = number
         self._max_attempts = attempts
         self._id = uuid4()
-        self._share: Share | None = None
+        self._share: IdRange | None = None
         self._sweep = Sweep(WALLETS_PER_LOOK)
-        self._health = Health()
-        self._queued: deque[list[Run]] = deque()
-        self._in_flight: dict[asyncio.Task[None], list[Run]] = {}
+        self._health = Backoff()
+        self._queued: deque[list[EventRange]] = deque()
+        self._in_flight: dict[asyncio.Task[None], list[EventRange]] = {}
         self._look_at = self._resume_at = 0.0
         self._setbacks = 0
         self._trouble: str | None = None
@@ -85,7 +85,7 @@ class Relay:
             metric.labels(self._name)
 
     async def claim_share(self, services: Services) -> bool:
-        sink = self._number, self._courier.sink.target
+        sink = self._number, self._delivery.sink.target
         share = await subscriptions.report_in(services.database, *sink, self._id, self._trouble)
         if share != self._share:
             self._share = share
@@ -124,7 +124,7 @@ class Relay:
         with suppress(psycopg.Error, SQLAlchemyError):
             await subscriptions.leave(self._services.database, self._id)
 
-    async def _look(self, share: Share) -> None:
+    async def _look(self, share: IdRange) -> None:
         # Taken before the query, whose answer may be older than a delivery that ends meanwhile.
         busy = {run.wallet_id for batch in self._in_flight.values() for run in batch}
         (low, high), most = self._sweep.next_step(share), 2 * WALLETS_PER_LOOK
@@ -134,16 +134,16 @@ class Relay:
         if not self._sweep.advance(share, len(runs), stopped_at):
             # A look that is slow, as past many parked events, must not take the database over.
             self._look_at = started + max(LOOK_EVERY_SECONDS, 3 * (time.monotonic() - started))
-        self._queued.extend(self._courier.batches(r for r in runs if r.wallet_id not in busy))
+        self._queued.extend(self._delivery.batches(r for r in runs if r.wallet_id not in busy))
         if not self._health.outage and not runs:
             self._recover()
 
-    async def _send(self, batch: list[Run]) -> None:
+    async def _send(self, batch: list[EventRange]) -> None:
         """Keeps in `batch` the runs that it still works on."""
         deadline = time.monotonic() + TURN_SECONDS
         try:
             while batch and time.monotonic() < deadline:
-                carried = await self._courier.carry(batch, self._number)
+                carried = await self._delivery.carry(batch, self._number)
                 parcels = [parcel for _, parcel in carried]
                 self._count(parcels)
                 if outage := self._health.judge(parcels):
@@ -167,7 +167,7 @@ class Relay:
             await asyncio.wait([router.liveness.check(node)])
         return node in router.liveness.silent
 
-    def _receipt(self, run: Run, parcel: Parcel) -> _Receipt:
+    def _receipt(self, run: EventRange, parcel: Parcel) -> _Receipt:
         taken = parcel.events[parcel.taken - 1].sequence if parcel.taken else run.first - 1
         if not parcel.failure:
             return _Receipt(run.wallet_id, taken)

@@ -10,9 +10,10 @@ import psycopg
 from sqlalchemy import func, select, true
 
 from app.events.backoff import LONGEST_OUTAGE_WAIT_SECONDS, back_off
-from app.events.delivery import Courier, Run, source_of
+from app.events.delivery import Delivery, EventRange
 from app.events.envelope import wallet_name
-from app.events.sinks.interface import Sink, SinkError
+from app.events.errors import SinkError
+from app.events.sinks.interface import Sink
 from app.ledger.services import Services
 from app.ledger.tables import AnyRow, ledger_events, wallets
 from sharding.batching import UnavailableError
@@ -39,7 +40,7 @@ class Replayed(msgspec.Struct):
     late_starts: list[LateStart] = []
 
 
-class Replay:
+class Resend:
     def __init__(self, services: Services, sink: Sink, since: datetime | None) -> None:
         self._services = services
         self._sink = sink
@@ -51,15 +52,15 @@ class Replay:
         self, only: UUID | None, after: UUID | None, on_page: Callable[[Replayed], None]
     ) -> Replayed:
         """Each wallet's events in order, and the wallets in the order of their ids."""
-        courier = Courier(self._services, self._sink, await source_of(self._services))
+        delivery = Delivery(self._services, self._sink)
         line = await self._services.database.archived_before()
         may_be_archived = bool(line and (not self._since or self._since < line))
         async for page in self._pages(only, after, may_be_archived):
             runs = await self._runs(page, may_be_archived)
             try:
                 async with asyncio.TaskGroup() as group:
-                    for batch in courier.batches(runs):
-                        group.create_task(self._send(courier, batch))
+                    for batch in delivery.batches(runs):
+                        group.create_task(self._send(delivery, batch))
             except* SinkError as errors:
                 resume = f" Go on with --after {wallet_name(after, None)}" if after else ""
                 raise SinkError(f"{errors.exceptions[0]}{resume}") from None
@@ -86,7 +87,7 @@ class Replay:
             yield page
             after = page[-1].wallet_id
 
-    async def _runs(self, page: Sequence[AnyRow], may_be_archived: bool) -> list[Run]:
+    async def _runs(self, page: Sequence[AnyRow], may_be_archived: bool) -> list[EventRange]:
         events = ledger_events.c
         query = (
             select(
@@ -98,7 +99,10 @@ class Replay:
             .where(events.created_at >= (self._since or datetime.fromtimestamp(0, UTC)))
             .group_by(events.wallet_id)
         )
-        runs = {row[0]: Run(*row) for row in await self._services.database.run(query, PAGE_SECONDS)}
+        runs = {
+            row[0]: EventRange(*row)
+            for row in await self._services.database.run(query, PAGE_SECONDS)
+        }
         for wallet_id, employer_id, version in page if may_be_archived else ():
             first = runs[wallet_id].first if wallet_id in runs else version + 1
             if first > 1:
@@ -108,12 +112,12 @@ class Replay:
                     self._done.late_starts.append(late)
         return list(runs.values())
 
-    async def _send(self, courier: Courier, batch: list[Run]) -> None:
+    async def _send(self, delivery: Delivery, batch: list[EventRange]) -> None:
         failures = 0
         async with self._turns:
             while batch:
                 try:
-                    carried = await courier.carry(batch)
+                    carried = await delivery.carry(batch)
                 except (psycopg.Error, UnavailableError) as error:
                     taken, trouble = 0, f"The ledger could not be read: {error}."
                 else:

@@ -7,10 +7,11 @@ import structlog
 from sqlalchemy import delete, func, select, update
 from sqlalchemy.dialects.postgresql import insert
 
-from app.events.sinks.interface import Sink, SinkError
+from app.events.errors import SinkError
+from app.events.sinks.interface import Sink
 from app.events.tables import relays, sinks
 from app.ledger.database import Database
-from app.ledger.sweep import Share
+from app.ledger.sweep import IdRange
 from app.ledger.tables import AnyRow
 
 MAX_SINKS = 16
@@ -72,7 +73,7 @@ async def remove(database: Database, number: int) -> None:
 
 async def report_in(
     database: Database, number: int, target: str, relay: UUID, trouble: str | None
-) -> Share | None:
+) -> IdRange | None:
     """This relay's share of the wallets, or None if its sink was removed or has moved.
 
     Shares can overlap for a moment. That repeats events, but can't reorder them, since each relay
@@ -89,7 +90,7 @@ async def report_in(
         )
         running = select(relays.c.relay).where(relays.c.sink == number, IS_RUNNING)
         peers = sorted((await connection.scalars(running)).all())
-    return Share.of(peers.index(relay), len(peers))
+    return IdRange.of(peers.index(relay), len(peers))
 
 
 async def leave(database: Database, relay: UUID) -> None:

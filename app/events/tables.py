@@ -13,4 +13,3 @@ sinks = table(
 relays = table(
     "relays", column("relay", Uuid), column("seen_at", DateTime), column("sink"), column("trouble")
 )
-ledger = table("ledger", column("ledger_id"))

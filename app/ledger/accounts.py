@@ -2,9 +2,6 @@
 
 from collections.abc import Mapping
 from functools import lru_cache
-from uuid import UUID
-
-from app.ledger.ids import ORDER
 
 BANK = "bank"
 FEES = "fees"
@@ -35,10 +32,6 @@ def payable(merchant_id: str) -> str:
 
 def merchant_of(account: str) -> str:
     return account.removeprefix("merchant:").removesuffix(":payable")
-
-
-def in_transit(order_id: UUID) -> str:
-    return f"in_transit:{ORDER.format(order_id)}"
 
 
 def move(legs: Legs, amount: int, *, debit: str, credit: str) -> Legs:

@@ -9,12 +9,13 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from app.ledger import accounts
-from app.ledger.commands import Answer, Command
+from app.ledger.commands import Command
 from app.ledger.events import HASH_VERSION, Event, Fact
-from app.ledger.program.model import Program
+from app.ledger.program import Program
 from app.ledger.requests import NULL, NotLoadedError, StoredRequest
 from app.ledger.stamps import DECIDED_AT, EARLIEST, Clock
 from app.ledger.wallet import Wallet
+from app.platform.answers import Answer
 from app.platform.cpfs import without_cpfs
 from app.platform.problems import idempotency_conflict, not_found
 
@@ -73,7 +74,7 @@ class Batch:
 
         now, stamp = self._clock.read(wallet.updated_at, command.not_before)
         moment = stamp if command.needs_stamp else now
-        decision = command.decide_from(find, wallet, self._program, moment)
+        decision = command.decide(wallet, self._program, moment, find)
         answer, fact = decision.answer, decision.fact
         if fact is None:
             return answer
@@ -95,8 +96,8 @@ class Batch:
         for scope, name, position, due_at in decision.positions:
             row = self._row_to_store(wallet, (wallet.wallet_id.int, scope, name))
             row.position, row.due_at = msgspec.Raw(position), due_at
-        if decision.brief:
-            self.new_requests[key] = replace(row, body=decision.brief, position=NULL)
+        if decision.compact_row:
+            self.new_requests[key] = replace(row, body=decision.compact_row, position=NULL)
         if decision.attachments:
             for table, rows in decision.attachments.items():
                 self.attachments[table] += rows
@@ -114,7 +115,7 @@ class Batch:
             row = self._requests[key] = StoredRequest(wallet.wallet_id, key[1], key[2])
             self.new_requests[key] = row
         elif key in self.new_requests:
-            # In place of a brief, which would not have this change.
+            # In place of a compact row, which would not have this change.
             self.new_requests[key] = row
         else:
             self.changed_requests[key] = row

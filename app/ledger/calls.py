@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 from uuid import UUID
 
-from fastapi import Depends, Request
-from fastapi.security import HTTPBearer
+from fastapi import Depends
 from sqlalchemy import Executable, Select, select
 
 from app.ledger.commands import Origin
@@ -15,21 +14,12 @@ from app.ledger.services import Services
 from app.ledger.tables import AnyRow, wallets
 from app.ledger.wallet import Kind
 from app.platform.cpfs import without_cpfs
+from app.platform.http.access import Allow
 from app.platform.identity.callers import Caller, Role
-from app.platform.problems import forbidden, not_found, unavailable
+from app.platform.problems import not_found, unavailable
 
 # A report may take long, and must leave connections for other reads.
 _reports = asyncio.Semaphore(3)
-
-# Only tells OpenAPI: the gateway has checked the token before any route runs.
-_bearer = HTTPBearer(bearerFormat="JWT", auto_error=False)
-
-
-def origin_of(caller: Caller, correlation_id: str, trace: str | None, services: Services) -> Origin:
-    """Events keep it for good, and many issuers of tokens name a person by their CPF."""
-    if caller.role is Role.PROCESSOR:
-        return Origin(caller.sub, correlation_id, trace)
-    return Origin(services.pseudonyms.conceal(caller.sub), without_cpfs(correlation_id), trace)
 
 
 @dataclass(slots=True)
@@ -70,19 +60,13 @@ class Call:
         return rows[0]
 
 
-class Allow:
-    """A dependency that lets these roles through, and an admin always."""
-
-    def __init__(self, *roles: Role) -> None:
-        self.roles = (Role.ADMIN, *roles)
-
-    def check(self, call: Call) -> Call:
-        if call.caller.role not in self.roles:
-            raise forbidden(f"This needs one of these roles: {', '.join(self.roles)}.")
-        return call
-
-    async def __call__(self, request: Request, _: Annotated[object, Depends(_bearer)]) -> Call:
-        return self.check(request.state.call)
+def new_call(state: dict[str, Any], caller: Caller, correlation_id: str, trace: str | None) -> Call:
+    services: Services = state["services"]
+    if caller.role is Role.PROCESSOR:
+        return Call(caller, Origin(caller.sub, correlation_id, trace), services)
+    # Events keep the origin for good, and many issuers of tokens name a person by their CPF.
+    actor = services.pseudonyms.conceal(caller.sub)
+    return Call(caller, Origin(actor, without_cpfs(correlation_id), trace), services)
 
 
 AsAdmin = Annotated[Call, Depends(Allow())]

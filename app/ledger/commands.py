@@ -10,11 +10,11 @@ import msgspec
 from pydantic import BaseModel
 
 from app.ledger.events import Fact
-from app.ledger.program.model import Program
+from app.ledger.program import Program
 from app.ledger.requests import FindRow, StoredRequest, position_in
 from app.ledger.wallet import Kind, Wallet
+from app.platform.answers import Answer
 from app.platform.fields import Posted
-from app.platform.problems import RefusedError
 
 _sorted_json = msgspec.json.Encoder(order="sorted").encode
 
@@ -51,20 +51,6 @@ def fingerprint(content: BaseModel | dict[str, Any]) -> UUID:
     return UUID(bytes=sha256(_sorted_json(content)).digest()[:16])
 
 
-class Answer(msgspec.Struct, frozen=True, gc=False):
-    status: int
-    body: str
-    replayed: bool = False
-
-    @classmethod
-    def of(cls, status: int, body: BaseModel) -> "Answer":
-        return cls(status, body.model_dump_json(exclude_none=True))
-
-    @classmethod
-    def refusing(cls, refusal: RefusedError) -> "Answer":
-        return cls.of(refusal.problem.status, refusal.problem)
-
-
 DONE = Answer(204, "")
 
 
@@ -87,7 +73,7 @@ class Decision(msgspec.Struct, gc=False):
     attachments: dict[str, list[dict[str, Any]]] | None = None
     positions: Sequence[NewPosition] = ()
     # Stored in place of both answer and position. The SQL function `whole_body` reads it.
-    brief: str | None = None
+    compact_row: str | None = None
 
 
 class Command(msgspec.Struct, kw_only=True):
@@ -139,26 +125,20 @@ class Command(msgspec.Struct, kw_only=True):
         """Whether this is a repeat of `first`, though its content differs."""
         return False
 
-    def decide(self, wallet: Wallet, program: Program, now: datetime) -> Decision:
-        """Pure: no I/O, and no change to `wallet`. It may run more than once.
+    def decide(self, wallet: Wallet, program: Program, now: datetime, find: FindRow) -> Decision:
+        """The rule. It does no I/O and does not change `wallet`, so it may run more than once.
 
         A refusal that is raised leaves no trace. One that is returned with a fact is a decline,
         which is recorded and uses up the request's id.
+
+        `find` reads the wallet's rows of `requests`.
         """
         raise NotImplementedError
 
-    def decide_on(
-        self, stored: msgspec.Raw | None, wallet: Wallet, program: Program, now: datetime
-    ) -> Decision:
-        """A command with a subject has this instead of `decide`. `stored` is its position."""
-        return self.decide(wallet, program, now)
-
-    def decide_from(
-        self, find: FindRow, wallet: Wallet, program: Program, now: datetime
-    ) -> Decision:
-        """A command that reads several positions has this instead."""
-        stored = position_in(find(*self.subject)) if self.subject else None
-        return self.decide_on(stored, wallet, program, now)
+    def stored_position(self, find: FindRow) -> msgspec.Raw | None:
+        """What the wallet keeps under this command's subject."""
+        assert self.subject
+        return position_in(find(*self.subject))
 
 
 class Find(Command):
@@ -166,5 +146,5 @@ class Find(Command):
 
     only_reads: ClassVar[bool] = True
 
-    def decide(self, wallet: Wallet, program: Program, now: datetime) -> Decision:
+    def decide(self, wallet: Wallet, program: Program, now: datetime, find: FindRow) -> Decision:
         return Decision(DONE)

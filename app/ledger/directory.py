@@ -6,7 +6,7 @@ from uuid import UUID
 from psycopg import AsyncConnection
 
 from app.ledger.functions import SqlFunction
-from sharding.batching import Batcher, Job, Limits, Width
+from sharding.batching import Batcher, Job, QueueLimits, Width
 from sharding.router import Router
 
 Item = TypeVar("Item")
@@ -14,12 +14,14 @@ Result = TypeVar("Result")
 
 
 class DirectoryCall(Generic[Item, Result]):
-    def __init__(self, router: Router, function: SqlFunction[list[Result]], limits: Limits) -> None:
+    def __init__(
+        self, router: Router, function: SqlFunction[list[Result]], limits: QueueLimits
+    ) -> None:
         self._function = function
         self._batcher = Batcher(router, self._run, limits)
 
-    async def __call__(self, key: UUID, item: Item, hasty: bool = False) -> Result:
-        return await self._batcher.submit(key, item, hasty=hasty)
+    async def __call__(self, key: UUID, item: Item, fail_fast: bool = False) -> Result:
+        return await self._batcher.submit(key, item, fail_fast=fail_fast)
 
     async def _run(
         self, connection: AsyncConnection, jobs: list[Job[Item, Result]], width: Width

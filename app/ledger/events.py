@@ -86,7 +86,7 @@ class Event(Particulars, kw_only=True):
 
     @property
     def decided_at(self) -> datetime:
-        """The `now` that its rule saw. Limits, briefs and positions go by this."""
+        """The `now` that its rule saw. Limits, compact rows and positions go by this."""
         noted = self.details and self.details.get(DECIDED_AT)
         return datetime.fromisoformat(noted) if noted else self.created_at
 

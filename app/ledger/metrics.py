@@ -4,7 +4,8 @@ import time
 
 from prometheus_client import Counter, Histogram
 
-from app.ledger.commands import Answer, Command
+from app.ledger.commands import Command
+from app.platform.answers import Answer
 from app.platform.telemetry.histograms import SECONDS, observe_all
 from app.platform.telemetry.settings import telemetry_settings
 from app.platform.telemetry.tracing import past_span

@@ -12,10 +12,11 @@ from pydantic import Field
 from sqlalchemy import func, select
 from sqlalchemy.exc import SQLAlchemyError
 
-from app.ledger.commands import Answer, Command
+from app.ledger.commands import Command
 from app.ledger.database import Database
 from app.ledger.services import Services
 from app.ledger.tables import ledger_events
+from app.platform.answers import Answer
 from app.platform.settings import Environment
 
 # Commands in one turn: so few that a purchase that meets them hardly waits.

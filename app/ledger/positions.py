@@ -2,11 +2,12 @@ from datetime import datetime
 
 import msgspec
 
-from app.ledger.commands import Answer, Decision, NewPosition, Subject
+from app.ledger.commands import Decision, NewPosition, Subject
 from app.ledger.events import Fact
+from app.platform.answers import Answer
 
 
-def keeping(
+def with_position(
     answer: Answer,
     fact: Fact,
     subject: Subject | None,

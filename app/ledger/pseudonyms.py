@@ -9,8 +9,8 @@ from uuid import UUID
 
 import psycopg
 
-from app.ledger.ids import WALLET
 from app.platform.cpfs import without_cpfs
+from app.platform.ids import WALLET
 from sharding.router import CONNECTION_OPTIONS
 
 WITHHELD = "withheld"

@@ -1,24 +1,21 @@
 """What a process holds open: the API, the worker and commands all start here."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
+from uuid import UUID
 from zoneinfo import ZoneInfo
 
 import psycopg
 
-from app.cards.registry.directory import CardDirectory
-from app.cards.risk.scorer import Scorer, open_scorer
-from app.employers.employees.directory import EmployeeDirectory
-from app.events.cache import BalanceCache, open_cache
 from app.ledger.calendar import Calendar
 from app.ledger.database import Database
 from app.ledger.outages import obstacle_query
 from app.ledger.pseudonyms import Pseudonyms, read_pseudonyms
 from app.ledger.write_path import WritePath
-from app.platform.settings import CacheSettings, DatabaseSettings, ScorerSettings
+from app.platform.settings import DatabaseSettings
 from schema import REVISION
-from sharding.batching import Limits
+from sharding.batching import QueueLimits
 from sharding.router import CONNECTION_OPTIONS, Router
 
 
@@ -26,25 +23,28 @@ class WrongSchemaError(Exception):
     pass
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Services:
+    """A feature that needs an object for the life of the process caches it by these."""
+
+    settings: DatabaseSettings
+    ledger_id: UUID
     router: Router
     ledger: WritePath
     database: Database
-    cards: CardDirectory
-    employees: EmployeeDirectory
     pseudonyms: Pseudonyms
-    scorer: Scorer | None
-    cache: BalanceCache | None
+    queue_limits: QueueLimits
+    # What a feature adds here is closed with the services.
+    cleanup: AsyncExitStack
 
 
-def check_schema(settings: DatabaseSettings) -> tuple[str, ZoneInfo]:
-    """Returns the name of the reader's role, and the ledger's time zone."""
+def check_schema(settings: DatabaseSettings) -> tuple[UUID, str, ZoneInfo]:
+    """Returns the ledger's id, the name of the reader's role, and the ledger's time zone."""
     url = settings.database_url.get_secret_value()
     with psycopg.connect(url, **CONNECTION_OPTIONS) as connection:
         try:
-            query = "SELECT schema_revision(), reader_role, time_zone FROM ledger"
-            [(revision, reader_role, zone)] = connection.execute(query)
+            query = "SELECT schema_revision(), ledger_id, reader_role, time_zone FROM ledger"
+            [(revision, ledger_id, reader_role, zone)] = connection.execute(query)
         except (psycopg.errors.UndefinedTable, psycopg.errors.UndefinedFunction):
             revision = ""
     if revision < REVISION:
@@ -54,13 +54,13 @@ def check_schema(settings: DatabaseSettings) -> tuple[str, ZoneInfo]:
             f"The database is at schema {revision}, newer than this code's {REVISION}. "
             "Upgrade Bolso."
         )
-    return reader_role, ZoneInfo(zone)
+    return ledger_id, reader_role, ZoneInfo(zone)
 
 
 @asynccontextmanager
 async def open_services(settings: DatabaseSettings) -> AsyncIterator[Services]:
     url = settings.database_url.get_secret_value()
-    reader_role, zone = check_schema(settings)
+    ledger_id, reader_role, zone = check_schema(settings)
     pseudonyms = read_pseudonyms(url)
     router = Router(
         url,
@@ -71,22 +71,18 @@ async def open_services(settings: DatabaseSettings) -> AsyncIterator[Services]:
         timeout_seconds=settings.timeout_seconds,
     )
     database = Database(url, router, reader_role, settings.timeout_seconds, Calendar(zone))
-    limits = Limits(settings.queue_size, settings.timeout_seconds)
+    limits = QueueLimits(settings.queue_size, settings.timeout_seconds)
     try:
-        async with (
-            router.running(),
-            open_scorer(ScorerSettings()) as scorer,
-            open_cache(CacheSettings(), database) as cache,
-        ):
+        async with router.running(), AsyncExitStack() as cleanup:
             yield Services(
+                settings=settings,
+                ledger_id=ledger_id,
                 router=router,
                 ledger=WritePath(router, zone, limits),
                 database=database,
-                cards=CardDirectory(router, limits, settings.card_cache_size),
-                employees=EmployeeDirectory(router, limits),
                 pseudonyms=pseudonyms,
-                scorer=scorer,
-                cache=cache,
+                queue_limits=limits,
+                cleanup=cleanup,
             )
     finally:
         await database.engine.dispose()

@@ -6,7 +6,7 @@ import msgspec
 
 from app.ledger.accounts import pocket_of
 from app.ledger.events import Event
-from app.ledger.program.model import MAX_RECENT, Program
+from app.ledger.program import MAX_RECENT, Program
 from app.ledger.stamps import DECIDED_AT
 
 # Every write to a wallet reads them all. One that is dropped is summed from the events again.
@@ -49,7 +49,7 @@ class Spending(msgspec.Struct, omit_defaults=True):
     def in_month_of(self, day: str) -> tuple[int, int]:
         return (self.month_amount, self.month_count) if day[:7] <= self.day[:7] else (0, 0)
 
-    def count(self, event: Event, program: Program) -> None:
+    def count(self, event: Event, program: Program, implied: bool) -> None:
         details, merchant_id = event.details, event.merchant_id or ""
         if details and "paid_before" in details:
             if len(self.paid_to) >= MAX_MERCHANTS:
@@ -68,7 +68,7 @@ class Spending(msgspec.Struct, omit_defaults=True):
             self.day = min(self.day, today)
         if details and details.keys() != {DECIDED_AT}:
             changes = details.get("spent", ())
-        elif event.type == "purchase":
+        elif implied:
             # The usual purchase is stored with no details, since its columns say it all.
             changes = [(program.day_of(event.decided_at), event.amount, 1)]
         else:

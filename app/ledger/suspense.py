@@ -10,10 +10,10 @@ MAX_ITEMS = 500
 Suspense = list[tuple[str, int]]
 
 
-def suspense_after(suspense: Suspense | None, event: Event) -> Suspense | None:
+def suspense_after(suspense: Suspense | None, event: Event, clears_oldest: bool) -> Suspense | None:
     items = dict(suspense or ())
     credit = -event.leg_amounts[event.leg_accounts.index(SUSPENSE)]
-    if event.type == "adjustment" and not event.original_external_id:
+    if clears_oldest and not event.original_external_id:
         # It names no item, so it clears the oldest that it can.
         for name, amount in items.items():
             if amount * credit < 0:

@@ -12,7 +12,7 @@ _FIRST_WIDTH = IDS // 512
 _MOST_GROWTH = 8
 
 
-class Share(NamedTuple):
+class IdRange(NamedTuple):
     """The ids from `start` up to, but not with, `end`."""
 
     start: int = 0
@@ -29,7 +29,7 @@ class Sweep:
         self._width = _FIRST_WIDTH
         self._start = self._end = 0
 
-    def next_step(self, share: Share) -> tuple[UUID, UUID]:
+    def next_step(self, share: IdRange) -> tuple[UUID, UUID]:
         """The lowest and highest id to look at. Until `advance`, each call is for less."""
         if self._end > self._start:
             self._width = max(1, self._width // _MOST_GROWTH)
@@ -38,7 +38,7 @@ class Sweep:
         self._end = min(self._start + self._width, share.end)
         return UUID(int=self._start), UUID(int=self._end - 1)
 
-    def advance(self, share: Share, rows: int, stopped_at: UUID | None = None) -> bool:
+    def advance(self, share: IdRange, rows: int, stopped_at: UUID | None = None) -> bool:
         """Returns whether the round goes on."""
         end = stopped_at.int + 1 if stopped_at else self._end
         fitting = (end - self._start) * self._rows_per_step // rows if rows else IDS

@@ -7,11 +7,12 @@ from uuid import UUID
 import msgspec
 
 from app.ledger import accounts
+from app.ledger.event_types import type_named
 from app.ledger.events import NO_HASH, Event
-from app.ledger.ids import transaction_id
-from app.ledger.program.model import Program
+from app.ledger.program import Program
 from app.ledger.spending import Spending
 from app.ledger.suspense import Suspense, suspense_after
+from app.platform.ids import transaction_id
 
 
 class Kind(StrEnum):
@@ -90,15 +91,14 @@ class Wallet(msgspec.Struct, kw_only=True):
         self.version = event.sequence
         self.updated_at = event.created_at
         self.balances = event.balances
+        event_type = type_named(event.type)
         in_suspense = accounts.SUSPENSE in event.leg_accounts
         # What an admin clears from suspense into a pocket is a refund too.
-        if event.card_ref or event.type == "expiry" or in_suspense:
-            self.spending.count(event, program)
+        if event.card_ref or event_type.counts_as_spending or in_suspense:
+            self.spending.count(event, program, event_type.implies_spending)
         if in_suspense:
-            self.suspense = suspense_after(self.suspense, event)
-        if details := event.details:
-            if event.card_ref and "card_status" in details:
-                restriction = msgspec.convert(details, Restriction)
-                is_plain = restriction == Restriction()
-                self.cards[event.card_ref] = details["card_status"] if is_plain else restriction
-            self.name = details.get("name", self.name)
+            self.suspense = suspense_after(self.suspense, event, event_type.clears_oldest_suspense)
+        if event.details:
+            self.name = event.details.get("name", self.name)
+        if event_type.apply:
+            event_type.apply(self, event)

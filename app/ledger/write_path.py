@@ -11,16 +11,17 @@ import psycopg
 from psycopg import AsyncConnection
 
 from app.ledger.batch import Batch, Loaded
-from app.ledger.commands import WORKER, Answer, Command, Find
+from app.ledger.commands import WORKER, Command, Find
 from app.ledger.functions import SqlFunction
-from app.ledger.ids import WALLET
 from app.ledger.metrics import LOCK_WAITS, LOST_RACES, batch_begins
-from app.ledger.program.model import Program, ProgramVersion
+from app.ledger.program import Program, ProgramVersion
 from app.ledger.replication import await_replicas
 from app.ledger.requests import NotLoadedError
+from app.platform.answers import Answer
+from app.platform.ids import WALLET
 from app.platform.problems import RefusedError
 from app.platform.telemetry.tracing import spans
-from sharding.batching import Batcher, BlockedError, Job, Limits, Width, is_transient
+from sharding.batching import Batcher, BlockedError, Job, QueueLimits, Width, is_transient
 from sharding.commits import confirmed
 from sharding.router import Router
 
@@ -39,7 +40,7 @@ Outcomes = list[tuple[Write, Answer | Exception]]
 
 
 class WritePath:
-    def __init__(self, router: Router, zone: ZoneInfo, limits: Limits) -> None:
+    def __init__(self, router: Router, zone: ZoneInfo, limits: QueueLimits) -> None:
         self._zone = zone
         self._program: Program | None = None
         self._program_seen_at = 0.0

@@ -15,13 +15,10 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
-    PlainSerializer,
-    PlainValidator,
-    WithJsonSchema,
 )
-from pydantic_core import PydanticCustomError
+from pydantic_core import CoreSchema, PydanticCustomError, core_schema
 
-from app.ledger.ids import EMPLOYER, ORDER, SETTLEMENT, WALLET, IdFormat
+from app.platform.ids import EMPLOYER, WALLET, IdFormat
 
 MAX_AMOUNT = 10**13
 _NO_CONTROLS = r"^[^\x00-\x1f\x7f]*$"
@@ -96,15 +93,21 @@ def _checked_cnpj(number: str) -> str:
         raise ValueError("not a valid CNPJ") from None
 
 
-class _Id:
+class IdField:
     """Makes a UUID field read and print as one kind of id."""
 
     def __init__(self, kind: IdFormat) -> None:
         self.kind = kind
-        example = kind.format(UUID("0194f3a2-7c1e-8b5d-9a40-3f6e2d1c8b77"))
-        self.validator = PlainValidator(self._parse)
-        self.serializer = PlainSerializer(kind.format, return_type=str)
-        self.schema = WithJsonSchema({"type": "string", "examples": [example]})
+
+    def __get_pydantic_core_schema__(self, *_: object) -> CoreSchema:
+        printed = core_schema.plain_serializer_function_ser_schema(
+            self.kind.format, return_schema=core_schema.str_schema()
+        )
+        return core_schema.no_info_plain_validator_function(self._parse, serialization=printed)
+
+    def __get_pydantic_json_schema__(self, *_: object) -> dict[str, Any]:
+        example = self.kind.format(UUID("0194f3a2-7c1e-8b5d-9a40-3f6e2d1c8b77"))
+        return {"type": "string", "examples": [example]}
 
     def _parse(self, value: object) -> UUID:
         parsed = self.kind.parse(value) if isinstance(value, str) else value
@@ -113,11 +116,8 @@ class _Id:
         return parsed
 
 
-_wallet, _employer, _order, _run = map(_Id, (WALLET, EMPLOYER, ORDER, SETTLEMENT))
-WalletId = Annotated[UUID, _wallet.validator, _wallet.serializer, _wallet.schema]
-EmployerId = Annotated[UUID, _employer.validator, _employer.serializer, _employer.schema]
-OrderId = Annotated[UUID, _order.validator, _order.serializer, _order.schema]
-SettlementId = Annotated[UUID, _run.validator, _run.serializer, _run.schema]
+WalletId = Annotated[UUID, IdField(WALLET)]
+EmployerId = Annotated[UUID, IdField(EMPLOYER)]
 TransactionId = Annotated[str, Field(examples=["txn_0194f3a27c1e8b5d9a403f6e2d1c8b77_42"])]
 
 Instant = Annotated[

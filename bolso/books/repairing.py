@@ -5,7 +5,7 @@ from typing import Any
 from app.books.repair.loose_ends import LooseEnd
 from app.books.repair.service import find_loose_ends, repair
 from app.ledger.days.cutoff import BooksError
-from app.ledger.ids import WALLET
+from app.platform.ids import WALLET
 from bolso.books.tasks import SHOWN, with_services
 from bolso.reporting import confirm, progress, report, say
 

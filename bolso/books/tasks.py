@@ -12,15 +12,16 @@ from app.books import history
 from app.books.closing import service as closing
 from app.books.verify.rebuild import rebuild_totals, rebuild_wallets
 from app.books.verify.replay import BEYOND_REPAIR, Damage
-from app.books.verify.service import Verdict, verify
+from app.books.verify.service import Verification, verify
 from app.ledger.calendar import DAY
+from app.ledger.days import open_days
 from app.ledger.days.cutoff import BooksError
 from app.ledger.days.totals import last_closed
-from app.ledger.ids import EMPLOYER, WALLET, transaction_id
 from app.ledger.running import run_with_services
 from app.ledger.services import Services
 from app.merchants.reconciliation.matching import Mismatch, Reconciliation, reconcile
 from app.merchants.reconciliation.sheet import read_clearing_file
+from app.platform.ids import EMPLOYER, WALLET, transaction_id
 from app.platform.settings import AdminSettings, DatabaseSettings
 from app.platform.sheets.cells import reais
 from app.platform.sheets.export import as_csv
@@ -38,7 +39,7 @@ def with_services(work: Callable[[Services], Awaitable[Result]]) -> Result:
 
 def close_days(last: date | None, wait_seconds: float, as_json: bool) -> None:
     async def close(services: Services) -> list[closing.ClosedDay]:
-        today, first = await closing.today(services), await closing.first_open_day(services)
+        today, first = await open_days.today(services), await open_days.first_open_day(services)
         if last and last >= today:
             raise BooksError(f"{last} has not ended. Today is {today} in the ledger's time zone.")
         count, closed = ((last or today - DAY) - first).days + 1, []
@@ -60,7 +61,7 @@ def close_days(last: date | None, wait_seconds: float, as_json: bool) -> None:
     report(with_services(close), as_json, show)
 
 
-def _verdict(wallet: str | None, deep: bool, digests: list[str], jobs: int) -> Verdict:
+def _verdict(wallet: str | None, deep: bool, digests: list[str], jobs: int) -> Verification:
     wallet_id = (WALLET.parse(wallet) or EMPLOYER.parse(wallet)) if wallet else None
     if wallet and not wallet_id:
         raise BooksError(f"A wallet's id is {WALLET.prefix} and a UUID.")

@@ -8,7 +8,6 @@ from uuid import UUID
 
 import msgspec
 
-from app.ledger.ids import EMPLOYER, WALLET
 from app.operations.cluster.audit import LedgerAudit
 from app.operations.cluster.ledger import (
     EVENTS,
@@ -18,6 +17,7 @@ from app.operations.cluster.ledger import (
     hottest_wallets,
     service_roles,
 )
+from app.platform.ids import EMPLOYER, WALLET
 from app.platform.settings import AdminSettings, MigrationSettings
 from sharding.cluster import auditing, membership, plans
 from sharding.cluster.changes import Changes

@@ -114,7 +114,7 @@ def replay(
     as_json: AsJson = False,
 ) -> None:
     """Send history from the ledger to the sink in this command's settings."""
-    from app.events.replay import Replay
+    from app.events.replay import Resend
     from app.events.sinks.configured import open_sinks
 
     only, start = _wallet_id(wallet), _wallet_id(after)
@@ -125,7 +125,7 @@ def replay(
             if len(chosen) != 1:
                 names = ", ".join(sink.name for sink in sinks)
                 raise typer.BadParameter(f"Choose one of these with --sink: {names}.")
-            return await Replay(services, chosen[0], since).run(
+            return await Resend(services, chosen[0], since).run(
                 only, start, lambda done: say(f"{done.events:,} events of {done.wallets:,} wallets")
             )
 
@@ -149,7 +149,7 @@ def _run(work: Callable[["Services"], Awaitable[Result]]) -> Result:
 
 
 def _at_least_one(sinks: list["Sink"]) -> list["Sink"]:
-    from app.events.sinks.interface import SinkError
+    from app.events.errors import SinkError
 
     if not sinks:
         raise SinkError("Set BOLSO_WEBHOOK_URL, BOLSO_KAFKA_BROKERS or BOLSO_REDIS_URL.")
@@ -157,7 +157,7 @@ def _at_least_one(sinks: list["Sink"]) -> list["Sink"]:
 
 
 def _wallet_id(text: str | None) -> UUID | None:
-    from app.ledger.ids import EMPLOYER, WALLET
+    from app.platform.ids import EMPLOYER, WALLET
 
     if text is None:
         return None

@@ -11,9 +11,9 @@ from typing import Any, NoReturn
 
 import httpx
 
-from app.ledger.ids import EMPLOYER
 from app.platform.identity.callers import Role
 from app.platform.identity.signer import sign_token
+from app.platform.ids import EMPLOYER
 from app.platform.problems import CellFault
 from app.platform.settings import ClientSettings, SignerSettings
 from app.platform.sheets.cells import reais

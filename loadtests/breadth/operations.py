@@ -12,7 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from app.ledger.ids import WALLET
+from app.platform.ids import WALLET
 from loadtests.api import own_api
 from loadtests.breadth.bench import Bench, Figure, Scenario
 from loadtests.breadth.picks import Pick

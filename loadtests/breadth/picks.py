@@ -7,10 +7,11 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import quote
 
+from app.employers.funding.ids import ORDER
 from app.ledger.calendar import DAY
-from app.ledger.ids import EMPLOYER, ORDER, WALLET, transaction_id
 from app.ledger.stamps import CLOCK_BOUND
 from app.platform.http.paging import encode_cursor
+from app.platform.ids import EMPLOYER, WALLET, transaction_id
 from loadtests.breadth.bench import Bench, fresh_id
 from loadtests.breadth.population import EVENTS_TO_ENROL, card_of
 from loadtests.company import made_up_cpf

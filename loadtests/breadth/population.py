@@ -9,8 +9,9 @@ from uuid import UUID
 
 import msgspec
 
+from app.employers.funding.ids import ORDER
 from app.ledger.calendar import DAY, Calendar
-from app.ledger.ids import EMPLOYER, ORDER, WALLET
+from app.platform.ids import EMPLOYER, WALLET
 from loadtests import seed
 from loadtests.workload import MERCHANT_SKEW
 

@@ -12,19 +12,22 @@ from psycopg import sql
 
 from app.books.history import Connection
 from app.books.verify.snapshots import snapshot_row
+from app.cards.ids import CARD
 from app.cards.purchases.position import PURCHASE
 from app.cards.purchases.rows import sender_of
 from app.cards.purchases.rules import auth_code
 from app.employers.accounts.rules import Deposit, OpenEmployer
 from app.employers.accounts.schemas import NewDeposit, NewEmployer
-from app.employers.funding.rules import PAGE_ITEMS, Draft, PlaceOrder, Share
+from app.employers.funding.ids import ORDER, in_transit
+from app.employers.funding.rules import PAGE_ITEMS, Draft, NamedCredit, PlaceOrder
 from app.ledger import accounts
 from app.ledger.calendar import Calendar
-from app.ledger.commands import DONE, Answer, Command, Origin, Request, fingerprint
+from app.ledger.commands import DONE, Command, Origin, Request, fingerprint
 from app.ledger.events import HASH_VERSION, Event
-from app.ledger.ids import CARD, EMPLOYER, ORDER, WALLET
-from app.ledger.program.model import Program
+from app.ledger.program import Program
 from app.ledger.wallet import CardStatus, Wallet
+from app.platform.answers import Answer
+from app.platform.ids import EMPLOYER, WALLET
 from loadtests import seed
 from loadtests.breadth.population import Cohort, card_of
 from loadtests.company import CNPJ, made_up_cpf
@@ -112,7 +115,9 @@ class Rows:
         draft = Draft()
         for first in range(0, len(cohort.numbers), PAGE_ITEMS):
             page = map(cohort.wallet_id, cohort.numbers[first : first + PAGE_ITEMS])
-            draft.add_page([Share(one, POCKET, CREDIT_CENTAVOS, "wallet_id", one) for one in page])
+            draft.add_page(
+                [NamedCredit(one, POCKET, CREDIT_CENTAVOS, "wallet_id", one) for one in page]
+            )
         money = NewDeposit(external_id=cohort.order, amount=draft.total)
         request = Request("deposit", cohort.order, fingerprint(money))
         self._decide(wallet, cohort.at, Deposit(request=request, amount=draft.total, **about))
@@ -131,7 +136,7 @@ class Rows:
         )
         item = f"{ORDER.format(order_id)}:{number - cohort.numbers[0]}"
         request = Request("credit", item, fingerprint({POCKET: CREDIT_CENTAVOS}))
-        legs = {accounts.in_transit(order_id): CREDIT_CENTAVOS, AVAILABLE: -CREDIT_CENTAVOS}
+        legs = {in_transit(order_id): CREDIT_CENTAVOS, AVAILABLE: -CREDIT_CENTAVOS}
         self._post(wallet, at, request, DONE, legs, type="funding", amount=CREDIT_CENTAVOS)
 
     def purchase(self, wallet: Wallet, number: int, at: datetime, merchant: str) -> None:
@@ -165,7 +170,7 @@ class Rows:
         self._tables[table].append([row[column] for column in COLUMNS[table].split()])
 
     def _decide(self, wallet: Wallet, at: datetime, command: Command) -> None:
-        decision = command.decide_on(None, wallet, self._program, at)
+        decision = command.decide(wallet, self._program, at, lambda *_: None)
         answer, fact, attachments = decision.answer, decision.fact, decision.attachments
         assert fact
         columns = {"type": fact.type, "amount": fact.amount}

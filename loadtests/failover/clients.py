@@ -15,9 +15,9 @@ from typing import Any
 
 from pydantic import HttpUrl
 
-from app.ledger.ids import EMPLOYER, WALLET
 from app.platform.identity.callers import Role
 from app.platform.identity.signer import sign_token
+from app.platform.ids import EMPLOYER, WALLET
 from app.platform.settings import SignerSettings
 from loadtests import seed
 from loadtests.nodes import connect_to_ledger

@@ -11,7 +11,7 @@ from uuid import UUID
 import msgspec
 import psutil
 
-from app.ledger.ids import EMPLOYER
+from app.platform.ids import EMPLOYER
 from loadtests import seed
 from loadtests.api import own_api
 from loadtests.failover.clients import Clients

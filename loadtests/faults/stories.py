@@ -12,7 +12,7 @@ from random import Random
 from typing import NamedTuple
 from uuid import UUID
 
-from app.ledger.ids import CARD
+from app.cards.ids import CARD
 from app.ledger.pseudonyms import Pseudonyms
 from app.merchants.settlement.rules import BOOKS_WALLET
 from loadtests.company import made_up_cpf

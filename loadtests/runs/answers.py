@@ -6,7 +6,7 @@ from datetime import datetime
 
 import msgspec
 
-from app.ledger.ids import transaction_id
+from app.platform.ids import transaction_id
 from loadtests.nodes import Connection
 from loadtests.runs.protocol import Plan, Told
 from loadtests.workload import UNAFFORDABLE, seeded_wallet

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import httpx
 
-from app.ledger.ids import EMPLOYER, WALLET
 from app.operations.cluster.ledger import connect
 from app.platform.identity.callers import Role
 from app.platform.identity.signer import sign_token
+from app.platform.ids import EMPLOYER, WALLET
 from app.platform.settings import SignerSettings
 from loadtests.changes import run_cluster_command, shard_changes
 from loadtests.nodes import connect_to_ledger, required_admin_url

@@ -7,7 +7,7 @@ from typing import Any
 
 import gevent  # type: ignore[import-untyped]
 
-from app.ledger.ids import WALLET
+from app.platform.ids import WALLET
 from loadtests.runs.protocol import Plan
 from loadtests.runs.terminal import Arrival, Message, Terminal
 from loadtests.workload import CENTAVOS, UNAFFORDABLE, pick_merchant, seeded_wallet

@@ -3,8 +3,8 @@ import json
 import jwt
 import pytest
 
-from app.ledger.ids import EMPLOYER
 from app.platform.identity.signer import ensure_keys
+from app.platform.ids import EMPLOYER
 
 ISSUER = {"jwt_issuer": "trial", "jwt_audience": "bolso"}
 

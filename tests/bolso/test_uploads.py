@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 from typer.testing import CliRunner
 
-from app.ledger.ids import EMPLOYER
+from app.platform.ids import EMPLOYER
 from bolso.cli import cli
 from bolso.files import uploads
 

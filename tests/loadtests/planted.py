@@ -7,8 +7,8 @@ from app.cards.purchases.rules import Authorize
 from app.events.sinks.webhook import WebhookSink
 from app.ledger import accounts
 from app.ledger.calls import Call
-from app.ledger.commands import Answer
 from app.merchants.settlement import queries
+from app.platform.answers import Answer
 from bolso.cli import main
 from sharding import batching
 

@@ -29,9 +29,9 @@ def test_an_event_stamped_far_from_the_clock_is_not_stored(ledger, monkeypatch, 
         start_batch(batch, loaded, *arguments)
 
     class Note(Command):
-        def decide(self, wallet, program, now):
+        def decide(self, wallet, program, now, find):
             stamps.append(now)
-            return Decision(DONE, Fact(type="note", reason=str(seconds)))
+            return Decision(DONE, Fact(type="verification", reason=str(seconds)))
 
     async def write():
         settings = DatabaseSettings(database_url=ledger.database.service_url, timeout_seconds=60)

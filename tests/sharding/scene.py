@@ -9,10 +9,11 @@ import psutil
 import psycopg
 
 from app.ledger.accounts import BANK, PREFUNDED
-from app.ledger.commands import Answer, Command, Decision, Origin, Request, fingerprint
+from app.ledger.commands import Command, Decision, Origin, Request, fingerprint
 from app.ledger.events import Fact
 from app.ledger.services import open_services
 from app.ledger.wallet import Kind
+from app.platform.answers import Answer
 from app.platform.settings import DatabaseSettings
 from sharding.local.children import is_running
 from sharding.local.cluster import LocalCluster
@@ -23,7 +24,7 @@ from tests.support.deployment import Deployment, eventually
 class Add(Command, kw_only=True):
     amount: int
 
-    def decide(self, wallet, program, now):
+    def decide(self, wallet, program, now, find):
         legs = {BANK: self.amount, PREFUNDED: -self.amount}
         return Decision(Answer(201, "{}"), Fact(type="deposit", legs=legs))
 

@@ -13,7 +13,7 @@ import pytest
 from psycopg.conninfo import make_conninfo
 
 from schema import NAMESPACE
-from sharding.batching import BATCH_SIZE, SIDE_CONNECTIONS, Batcher, Limits, UnavailableError
+from sharding.batching import BATCH_SIZE, SIDE_CONNECTIONS, Batcher, QueueLimits, UnavailableError
 from sharding.router import CONNECTIONS_PER_NODE
 from tests.sharding.scene import Add, add, balance, locked, new_keys, services_of, sessions, soon
 from tests.support.client import Client, expect, new_id
@@ -26,13 +26,13 @@ WAITING = "wait_event_type = 'Lock'"
 
 
 class Broken(Add):
-    def decide(self, wallet, program, now):
+    def decide(self, wallet, program, now, find):
         raise ZeroDivisionError
 
 
 class Unbalanced(Add):
-    def decide(self, wallet, program, now):
-        decision = super().decide(wallet, program, now)
+    def decide(self, wallet, program, now, find):
+        decision = super().decide(wallet, program, now, find)
         decision.fact.legs["suspense"] = 1
         return decision
 
@@ -93,7 +93,7 @@ async def test_a_job_beyond_a_limit_of_postgresql_is_not_retried(plain_database)
             job.finish("done")
 
     async with services_of(plain_database) as services:
-        submit = partial(Batcher(services.router, run, Limits(10, 20)).submit, uuid4())
+        submit = partial(Batcher(services.router, run, QueueLimits(10, 20)).submit, uuid4())
         small, huge = await asyncio.gather(submit(1), submit(2**30), return_exceptions=True)
     assert (small, type(huge)) == ("done", psycopg.errors.ProgramLimitExceeded)
 
@@ -165,7 +165,7 @@ async def test_a_job_whose_deadline_passed_while_it_waited_never_runs(plain_data
             await release.wait()
 
     async with services_of(plain_database) as services, asyncio.TaskGroup() as tasks:
-        submit = partial(Batcher(services.router, run, Limits(10, 0.1)).submit, uuid4())
+        submit = partial(Batcher(services.router, run, QueueLimits(10, 0.1)).submit, uuid4())
         if waits_for == "a connection":
             held = asyncio.Barrier(CONNECTIONS_PER_NODE + 1)
             for _ in range(CONNECTIONS_PER_NODE):

@@ -5,13 +5,13 @@ from functools import partial
 
 import pytest
 
-from app.ledger.ids import CARD
+from app.cards.ids import CARD
 from tests.support.client import Client, at_once, expect, new_id
 from tests.support.deployment import eventually
 
 
 @pytest.fixture(scope="module")
-def hasty_apis(cluster):
+def impatient_apis(cluster):
     deployment = cluster.deployment
     processes = {
         route: deployment.start_api(route=route, timeout_seconds=1)
@@ -50,9 +50,9 @@ def warm_up(apis, holders):
 
 
 @pytest.mark.parametrize("failure", ["killed", "frozen"])
-def test_a_failed_worker_costs_only_its_own_wallets(cluster, hasty_apis, holders, failure):
+def test_a_failed_worker_costs_only_its_own_wallets(cluster, impatient_apis, holders, failure):
     (port, [hit, *_]), (_, [spared, *_]) = holders().items()
-    apis = list(hasty_apis.values())
+    apis = list(impatient_apis.values())
     warm_up(apis, [hit, spared])
     before = meal(apis[0], hit)
     purchases = [purchase(api, hit) for api in apis for _ in range(3)]
@@ -73,9 +73,11 @@ def test_a_failed_worker_costs_only_its_own_wallets(cluster, hasty_apis, holders
 
 
 @pytest.mark.parametrize("failure", ["killed", "frozen"])
-def test_direct_purchases_and_reads_outlast_the_coordinator(cluster, hasty_apis, holders, failure):
+def test_direct_purchases_and_reads_outlast_the_coordinator(
+    cluster, impatient_apis, holders, failure
+):
     (port, [holder, *_]), _ = holders().items()
-    direct, indirect = hasty_apis["direct"], hasty_apis["coordinator"]
+    direct, indirect = impatient_apis["direct"], impatient_apis["coordinator"]
     warm_up([direct, indirect], [holder])
     before, refused = meal(direct, holder), purchase(indirect, holder)
 
@@ -105,20 +107,20 @@ def holder_with_its_card_elsewhere(cluster, api):
 
 
 @pytest.mark.parametrize("failure", ["killed", "frozen"])
-def test_a_card_works_while_the_node_of_its_row_is_down(cluster, apis, hasty_apis, failure):
+def test_a_card_works_while_the_node_of_its_row_is_down(cluster, apis, impatient_apis, failure):
     holder, port = holder_with_its_card_elsewhere(cluster, apis["direct"])
     with getattr(cluster, failure)(port):
         newcomer = cluster.deployment.start_api()
-        for api in (*hasty_apis.values(), Client(cluster.deployment, [newcomer.url])):
+        for api in (*impatient_apis.values(), Client(cluster.deployment, [newcomer.url])):
             until_served(purchase(api, holder))
         newcomer.kill()
     assert meal(apis["direct"], holder) == 997
 
 
 def test_a_card_that_was_a_stray_waits_for_the_node_that_has_its_old_messages(
-    cluster, apis, hasty_apis
+    cluster, apis, impatient_apis
 ):
-    api, hasty = apis["direct"], hasty_apis["direct"]
+    api, hasty = apis["direct"], impatient_apis["direct"]
     holder, port = holder_with_its_card_elsewhere(cluster, api)
     card = next(c for c in iter(new_id, None) if cluster.place_of(CARD.derive(c))[1] == port)
     early = partial(hasty.buy, card, 1, external_id=new_id())
@@ -143,8 +145,8 @@ def test_the_worker_copies_the_cards_of_an_earlier_release(deploy, servers):
     eventually(lambda: set(deployment.database.rows("TABLE card_copies")) == cards)
 
 
-def test_a_report_is_refused_and_not_kept_waiting_by_a_frozen_worker(cluster, hasty_apis):
-    report = partial(hasty_apis["direct"].get, "/v1/reports/trial-balance")
+def test_a_report_is_refused_and_not_kept_waiting_by_a_frozen_worker(cluster, impatient_apis):
+    report = partial(impatient_apis["direct"].get, "/v1/reports/trial-balance")
     until_served(report)
     with cluster.frozen(cluster.local.servers[1].port):
         # The client gives up long before the report's own limit.
@@ -153,9 +155,11 @@ def test_a_report_is_refused_and_not_kept_waiting_by_a_frozen_worker(cluster, ha
     until_served(report)
 
 
-def test_a_worker_that_returns_before_the_coordinator_is_used_again(cluster, hasty_apis, holders):
+def test_a_worker_that_returns_before_the_coordinator_is_used_again(
+    cluster, impatient_apis, holders
+):
     (port, [holder, *_]), _ = holders().items()
-    api = hasty_apis["direct"]
+    api = impatient_apis["direct"]
     until_served(purchase(api, holder))
     with ExitStack() as coordinator:
         with cluster.killed(port):

@@ -12,6 +12,7 @@ from app.books.corrections.rules import Adjust, Undo
 from app.books.corrections.schemas import Adjustment
 from app.books.verify.positions import Requests
 from app.books.verify.replay import Replay
+from app.cards.ids import CARD
 from app.cards.purchases import follow_ups, schemas
 from app.cards.purchases.follow_ups import ExpireHold, NeedsPaymentsError, Payments
 from app.cards.purchases.position import PURCHASE
@@ -19,12 +20,12 @@ from app.cards.purchases.rows import NeedsEventError
 from app.cards.purchases.rules import Authorize
 from app.ledger.accounts import pocket_of
 from app.ledger.batch import Batch, Loaded
-from app.ledger.commands import WORKER, Answer, Command, Decision, Origin, Subject
+from app.ledger.commands import WORKER, Command, Decision, Origin, Subject
 from app.ledger.events import Fact, PastEvent
-from app.ledger.ids import CARD
-from app.ledger.program.model import Program, ProgramVersion
+from app.ledger.program import Program, ProgramVersion
 from app.ledger.requests import NotLoadedError
 from app.ledger.wallet import Kind
+from app.platform.answers import Answer
 from app.platform.problems import RefusedError
 from tests.support.client import books_of, with_usual_fields
 
@@ -56,7 +57,7 @@ class Happen(Command, kw_only=True):
     wallet_id: UUID = WALLET
     fact: Fact
 
-    def decide(self, wallet, program, now):
+    def decide(self, wallet, program, now, find):
         return Decision(Answer(200, "{}"), self.fact)
 
 
@@ -70,7 +71,7 @@ class Memory:
         self.give(self.holder, **pockets)
 
     @classmethod
-    def of(cls, wallet, program, now):
+    def of(cls, wallet, program, now, find):
         """Quicker, since no events lead up to the wallet."""
         memory = cls.__new__(cls)
         memory.program, memory._batch = program, Batch(Loaded(now, [wallet], [], None), program)

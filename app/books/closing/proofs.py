@@ -10,12 +10,13 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from app.books.closing.digest import DayFacts
 from app.books.history import LATEST
 from app.books.repair.rules import RECOVERY, REPAIR
+from app.employers.funding.ids import ORDER, in_transit
 from app.ledger import accounts
-from app.ledger.days.tables import closed_totals, payouts
+from app.ledger.days.tables import closed_totals
 from app.ledger.days.totals import Total, totals_within
-from app.ledger.ids import ORDER
 from app.ledger.stamps import CLOCK_BOUND
 from app.ledger.tables import AnyRow
+from app.merchants.settlement.tables import payouts
 
 # A page is marked after its credits commit, by another node's clock.
 _ORDERS = text("""
@@ -83,7 +84,7 @@ async def _orders(
     """By account: those that moved money, and those that were not long done."""
     order_ids = [ORDER.parse(account.partition(":")[2]) for account in moved]
     found = await connection.execute(_ORDERS, {**bounds, "moved": order_ids})
-    return {accounts.in_transit(order.order_id): order for order in found}
+    return {in_transit(order.order_id): order for order in found}
 
 
 async def _closed_totals(connection: AsyncConnection, names: Iterable[str]) -> Sequence[AnyRow]:

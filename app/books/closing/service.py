@@ -9,9 +9,10 @@ from sqlalchemy import func, insert, select, text
 from app.books.closing.digest import measure_day
 from app.books.closing.proofs import find_faults
 from app.ledger.calendar import DAY
-from app.ledger.days.cutoff import PATIENCE_SECONDS, BooksError, seal_history, witnessed_time
+from app.ledger.days.cutoff import PATIENCE_SECONDS, BooksError, seal_history
+from app.ledger.days.open_days import first_open_day, today
 from app.ledger.days.tables import closed_days
-from app.ledger.days.totals import LONG_SECONDS, events, last_closed
+from app.ledger.days.totals import LONG_SECONDS, events
 from app.ledger.services import Services
 from app.merchants.settlement.service import settle_due, settle_if_overdue
 
@@ -38,23 +39,6 @@ class ClosedDay(msgspec.Struct):
     day: date
     events: int
     digest: str
-
-
-async def today(services: Services) -> date:
-    return services.database.calendar.day_of(await witnessed_time(services.database))
-
-
-async def first_open_day(services: Services) -> date:
-    database = services.database
-    if closed := await last_closed(database):
-        day: date = closed.day + DAY
-        return day
-    day = await today(services)
-    oldest = select(func.min(events.created_at)).where(
-        events.created_at < database.calendar.start(day)
-    )
-    [(first,)] = await database.run(oldest, LONG_SECONDS)
-    return database.calendar.day_of(first) if first else day
 
 
 async def close_day(

@@ -8,13 +8,13 @@ from app.books.corrections.schemas import Adjustment, Correction, SuspenseItem, 
 from app.books.corrections.service import reverse_transaction
 from app.ledger.calls import AsAdmin, AsAuditor
 from app.ledger.commands import Request, fingerprint
-from app.ledger.ids import parse_transaction_id
 from app.ledger.tables import AnyRow, wallets
 from app.ledger.wallet import Kind
 from app.platform.fields import Page, Posted, TransactionId, WalletId
 from app.platform.http.openapi import idempotent
 from app.platform.http.paging import Paging
 from app.platform.http.responses import respond
+from app.platform.ids import parse_transaction_id
 from app.platform.problems import archived, not_found
 
 router = APIRouter(prefix="/v1", tags=["Corrections"])

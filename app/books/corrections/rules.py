@@ -9,29 +9,20 @@ import msgspec
 from app.books.corrections.schemas import Adjustment
 from app.cards.purchases.booking import Booking
 from app.cards.purchases.follow_ups import strike_out
-from app.cards.purchases.position import PURCHASE
 from app.cards.purchases.rows import UNDONE, Rows
 from app.cards.purchases.standing import WHOLE
 from app.ledger import accounts
 from app.ledger.accounts import PREFUNDED, SUSPENSE, available, pocket_of
-from app.ledger.commands import DONE, Answer, Command, Decision, Subject, posted
+from app.ledger.commands import DONE, Command, Decision, Subject, posted
+from app.ledger.event_types import type_named
 from app.ledger.events import Fact, PastEvent
-from app.ledger.ids import transaction_id
-from app.ledger.positions import keeping
-from app.ledger.program.model import Program
+from app.ledger.positions import with_position
+from app.ledger.program import Program
 from app.ledger.requests import FindRow
 from app.ledger.wallet import Kind, Wallet
+from app.platform.answers import Answer
+from app.platform.ids import transaction_id
 from app.platform.problems import RefusedError, archived, bad_field, not_found
-
-# By the type of a card message's event, the scope of its row.
-_SCOPES_OF_CARDS = {
-    "purchase": PURCHASE,
-    "hold": PURCHASE,
-    "capture": "capture",
-    "refund": "refund",
-    "chargeback": "chargeback",
-}
-_REVERSIBLE = ("deposit", "funding", "adjustment", *_SCOPES_OF_CARDS)
 
 
 def insufficient_funds() -> RefusedError:
@@ -76,7 +67,7 @@ class Adjust(Command, kw_only=True):
     kind: Kind | None = None
     adjustment: Adjustment
 
-    def decide(self, wallet: Wallet, program: Program, now: datetime) -> Decision:
+    def decide(self, wallet: Wallet, program: Program, now: datetime, find: FindRow) -> Decision:
         if wallet.kind not in (Kind.EMPLOYEE, Kind.STRAY_CARD):
             raise not_found("wallet")
         pockets = program.pockets if wallet.kind == Kind.EMPLOYEE else ()
@@ -107,11 +98,9 @@ class Undo(Command, kw_only=True):
     mistake: PastEvent
     reason: str
 
-    def decide_from(
-        self, find: FindRow, wallet: Wallet, program: Program, now: datetime
-    ) -> Decision:
-        mistake = self.mistake
-        if mistake.type not in _REVERSIBLE or not mistake.legs:
+    def decide(self, wallet: Wallet, program: Program, now: datetime, find: FindRow) -> Decision:
+        mistake, event_type = self.mistake, type_named(self.mistake.type)
+        if not event_type.reversible or not mistake.legs:
             raise not_reversible()
         fact = Fact(
             type="reversal",
@@ -123,7 +112,7 @@ class Undo(Command, kw_only=True):
             merchant_id=mistake.merchant_id,
             details={"reverses": transaction_id(wallet.wallet_id, mistake.sequence)},
         )
-        if scope := _SCOPES_OF_CARDS.get(mistake.type):
+        if scope := event_type.message_scope:
             rows = Rows(find, events={mistake.sequence: mistake})
             return self._strike_out(Booking(rows, wallet, program, now), scope, fact)
 
@@ -135,7 +124,7 @@ class Undo(Command, kw_only=True):
             return decision
         # A credit's money is now in transit again, until the employer's wallet takes it back.
         due_at = now if mistake.type == "funding" else None
-        return keeping(decision.answer, fact, subject, Undone([mistake.sequence]), due_at)
+        return with_position(decision.answer, fact, subject, Undone([mistake.sequence]), due_at)
 
     def _strike_out(self, booking: Booking, scope: str, fact: Fact) -> Decision:
         mistake, wallet = self.mistake, booking.wallet
@@ -159,7 +148,7 @@ class UndoArchived(Command, kw_only=True):
 
     kind: Kind | None = None
 
-    def decide(self, wallet: Wallet, program: Program, now: datetime) -> Decision:
+    def decide(self, wallet: Wallet, program: Program, now: datetime, find: FindRow) -> Decision:
         raise archived()
 
 
@@ -168,7 +157,7 @@ class TakeBackFunding(Command, kw_only=True):
     account: str
     amount: int
 
-    def decide(self, wallet: Wallet, program: Program, now: datetime) -> Decision:
+    def decide(self, wallet: Wallet, program: Program, now: datetime, find: FindRow) -> Decision:
         legs = accounts.move({}, self.amount, debit=self.account, credit=PREFUNDED)
         return Decision(DONE, Fact(type="funding_returned", amount=self.amount, legs=legs))
 
@@ -177,9 +166,9 @@ class NoteReturn(Command, kw_only=True):
     kind: Kind = Kind.EMPLOYEE
     sequence: int
 
-    def decide(self, wallet: Wallet, program: Program, now: datetime) -> Decision:
+    def decide(self, wallet: Wallet, program: Program, now: datetime, find: FindRow) -> Decision:
         fact = Fact(
             type="funding_returned",
             details={"reverses": transaction_id(wallet.wallet_id, self.sequence)},
         )
-        return keeping(DONE, fact, self.subject, Undone([self.sequence]))
+        return with_position(DONE, fact, self.subject, Undone([self.sequence]))

@@ -7,13 +7,14 @@ from sqlalchemy import select
 from app.books.corrections.rules import NoteReturn, TakeBackFunding, Undo, UndoArchived
 from app.books.corrections.schemas import Correction
 from app.cards.purchases.rows import UNDONE
-from app.cards.statements.queries import events, events_of, no_such_event
-from app.ledger.commands import WORKER, Answer, Origin, Request, Subject, fingerprint
+from app.ledger.commands import WORKER, Origin, Request, Subject, fingerprint
 from app.ledger.due import work_on_due
 from app.ledger.events import PastEvent
-from app.ledger.ids import transaction_id
+from app.ledger.queries import events, events_of, no_such_event
 from app.ledger.services import Services
 from app.ledger.tables import AnyRow, wallets
+from app.platform.answers import Answer
+from app.platform.ids import transaction_id
 from app.platform.problems import RefusedError
 from sharding.batching import UnavailableError
 

@@ -9,16 +9,18 @@ from sqlalchemy import func, select, text
 from app.books.history import Span, spans_of
 from app.books.repair.loose_ends import LooseEnd, submitting
 from app.books.repair.rules import RECOVERY, REPAIR, NoteLoss
+from app.cards.ids import CARD
+from app.cards.registry.directory import card_directory
 from app.cards.registry.rules import ChangeCard, CloseStray, RegisterCard
 from app.employers.employees.rules import OpenWallet
 from app.ledger.commands import Request, fingerprint
 from app.ledger.database import Database
 from app.ledger.days.totals import LONG_SECONDS
-from app.ledger.ids import CARD, EMPLOYER, WALLET
 from app.ledger.services import Services
 from app.ledger.tables import wallets
 from app.ledger.wallet import CardStatus
 from app.platform.identity.callers import Caller, Role
+from app.platform.ids import EMPLOYER, WALLET
 
 # The two sides meet on the coordinator, which takes only so much at once.
 WALLETS_PER_SPAN = 1_000_000
@@ -142,7 +144,10 @@ async def _is_anothers(database: Database, card_ref: UUID, wallet_id: UUID) -> b
 
 
 async def _register(card_ref: UUID, wallet_id: UUID, services: Services) -> None:
-    submit, entry = services.ledger.submit, await services.cards.claim(card_ref, wallet_id)
+    submit, entry = (
+        services.ledger.submit,
+        await card_directory(services).claim(card_ref, wallet_id),
+    )
     if entry.wallet_id != wallet_id:
         admin = Caller(sub=REPAIR.actor, role=Role.ADMIN, exp=0)
         await submit(

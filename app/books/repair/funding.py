@@ -16,16 +16,18 @@ from app.books.repair.loose_ends import LooseEnd, Mend, submitting
 from app.books.repair.rules import RECOVERY, REPAIR, CoverCredits, ReverseAgain
 from app.cards.purchases.rows import UNDONE
 from app.employers.funding.crediting import credit_due_pages
+from app.employers.funding.ids import ORDER, in_transit
 from app.employers.funding.queries import SAME_ORDER, orders, pages
 from app.employers.funding.rules import COVER, Cover
+from app.employers.funding.tables import funding_orders, funding_pages
 from app.ledger import accounts
 from app.ledger.commands import Request, Subject, fingerprint
 from app.ledger.database import Database
 from app.ledger.days.totals import LONG_SECONDS, events, last_closed, totals_until
 from app.ledger.events import PastEvent
-from app.ledger.ids import ORDER, parse_transaction_id, transaction_id
 from app.ledger.services import Services
-from app.ledger.tables import AnyRow, funding_orders, funding_pages, requests
+from app.ledger.tables import AnyRow, requests
+from app.platform.ids import parse_transaction_id, transaction_id
 from app.platform.sheets.cells import reais
 
 ORDERS_AT_ONCE = 50
@@ -94,7 +96,7 @@ async def _check_orders(
         .where(pages.order_id.in_(order_ids)),
         LONG_SECONDS,
     )
-    by_account = {accounts.in_transit(order_id): order_id for order_id in order_ids}
+    by_account = {in_transit(order_id): order_id for order_id in order_ids}
     query = select(
         events.wallet_id,
         events.employer_id,
@@ -214,7 +216,7 @@ def _check_returns(
                 wallet_id=credit.employer_id,
                 origin=REPAIR,
                 request=Request("return", key, fingerprint({})),
-                account=accounts.in_transit(order_id),
+                account=in_transit(order_id),
                 amount=credit.amount,
             )
             yield LooseEnd(

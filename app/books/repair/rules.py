@@ -10,13 +10,15 @@ from app.books.corrections.rules import Undone
 from app.employers.funding.rules import Cover
 from app.ledger import accounts
 from app.ledger.accounts import BANK, FEES, PREFUNDED
-from app.ledger.commands import DONE, Answer, Command, Decision, Origin, Subject
+from app.ledger.commands import DONE, Command, Decision, Origin, Subject
 from app.ledger.events import Fact, PastEvent
-from app.ledger.ids import transaction_id
-from app.ledger.positions import keeping
-from app.ledger.program.model import Program
+from app.ledger.positions import with_position
+from app.ledger.program import Program
+from app.ledger.requests import FindRow
 from app.ledger.wallet import Kind, Wallet
 from app.merchants.settlement.rules import PAID, Paid
+from app.platform.answers import Answer
+from app.platform.ids import transaction_id
 
 REPAIR = Origin(actor="bolso", correlation_id="repair")
 # The type of an event that only a repair makes, and the scope of its notes.
@@ -31,9 +33,8 @@ class CoverCredits(Command, kw_only=True):
     order_id: UUID
     amount: int
 
-    def decide_on(
-        self, stored: msgspec.Raw | None, wallet: Wallet, program: Program, now: datetime
-    ) -> Decision:
+    def decide(self, wallet: Wallet, program: Program, now: datetime, find: FindRow) -> Decision:
+        stored = self.stored_position(find)
         old = Cover.of(stored)
         charged = min(self.amount, old.charged + wallet.balance(PREFUNDED))
         new = Cover(charged, self.amount - charged)
@@ -42,7 +43,7 @@ class CoverCredits(Command, kw_only=True):
         legs = old.legs_to(new, self.order_id)
         moved = sum(amount for amount in legs.values() if amount > 0)
         fact = Fact(type=RECOVERY, reason="order_lost", amount=moved, legs=legs)
-        return keeping(DONE, fact, self.subject, new)
+        return with_position(DONE, fact, self.subject, new)
 
 
 class ReverseAgain(Command, kw_only=True):
@@ -51,9 +52,8 @@ class ReverseAgain(Command, kw_only=True):
     kind: Kind = Kind.EMPLOYEE
     credit: PastEvent
 
-    def decide_on(
-        self, stored: msgspec.Raw | None, wallet: Wallet, program: Program, now: datetime
-    ) -> Decision:
+    def decide(self, wallet: Wallet, program: Program, now: datetime, find: FindRow) -> Decision:
+        stored = self.stored_position(find)
         if stored:
             return Decision(DONE)
         credit = self.credit
@@ -68,7 +68,7 @@ class ReverseAgain(Command, kw_only=True):
             legs=legs,
             details={"reverses": transaction_id(wallet.wallet_id, credit.sequence)},
         )
-        return keeping(DONE, fact, self.subject, Undone([credit.sequence]))
+        return with_position(DONE, fact, self.subject, Undone([credit.sequence]))
 
 
 class SettleAgain(Command, kw_only=True):
@@ -80,9 +80,8 @@ class SettleAgain(Command, kw_only=True):
     payout: dict[str, Any]
     until: datetime
 
-    def decide_on(
-        self, stored: msgspec.Raw | None, wallet: Wallet, program: Program, now: datetime
-    ) -> Decision:
+    def decide(self, wallet: Wallet, program: Program, now: datetime, find: FindRow) -> Decision:
+        stored = self.stored_position(find)
         paid = msgspec.json.decode(stored, type=Paid) if stored else Paid(0, self.until)
         payout, gross = self.payout, self.payout["gross"]
         terms = {name: payout[name] for name in ("settlement_id", "fee", "net", "pay_by")}
@@ -99,7 +98,9 @@ class SettleAgain(Command, kw_only=True):
             details=terms | {"first_booked_at": payout["created_at"]},
         )
         position = Paid(paid.gross + gross, max(paid.until, self.until))
-        return keeping(Answer(201, msgspec.json.encode(payout).decode()), fact, PAID, position)
+        return with_position(
+            Answer(201, msgspec.json.encode(payout).decode()), fact, PAID, position
+        )
 
 
 class NoteLoss(Command, kw_only=True):
@@ -109,5 +110,5 @@ class NoteLoss(Command, kw_only=True):
     reason: str
     amount: int | None = None
 
-    def decide(self, wallet: Wallet, program: Program, now: datetime) -> Decision:
+    def decide(self, wallet: Wallet, program: Program, now: datetime, find: FindRow) -> Decision:
         return Decision(DONE, Fact(type=RECOVERY, reason=self.reason, amount=self.amount))

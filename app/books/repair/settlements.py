@@ -15,13 +15,13 @@ from app.books.repair.rules import RECOVERY, REPAIR, NoteLoss, SettleAgain
 from app.ledger import accounts
 from app.ledger.commands import Request, Subject, fingerprint
 from app.ledger.database import Database
-from app.ledger.days.tables import payouts
 from app.ledger.days.totals import LONG_SECONDS, last_closed, totals_until
-from app.ledger.ids import MERCHANT, SETTLEMENT
 from app.ledger.services import Services
+from app.merchants.settlement.ids import MERCHANT, SETTLEMENT
 from app.merchants.settlement.queries import RUNS, as_run, earnings
-from app.merchants.settlement.rules import BOOKS_WALLET, PAID, RUN, Paid, RequestRun, Run
+from app.merchants.settlement.rules import BOOKS_WALLET, PAID, RUN, Paid, RequestRun, SettlementRun
 from app.merchants.settlement.service import STORE_PAYOUTS
+from app.merchants.settlement.tables import payouts
 from app.platform.sheets.cells import reais
 
 # Each costs a read of its day. A loss can reach only the latest.
@@ -38,7 +38,7 @@ Payout = dict[str, Any]
 
 
 async def check_settlements(database: Database) -> AsyncIterator[LooseEnd]:
-    runs: defaultdict[UUID, list[Run]] = defaultdict(list)
+    runs: defaultdict[UUID, list[SettlementRun]] = defaultdict(list)
     for run in map(as_run, await database.run(RUNS)):
         runs[run.id].append(run)
     listed, booked = await _paid_by(database, "merchant_id"), await _booked(database)
@@ -72,7 +72,7 @@ async def _booked(database: Database) -> Counter[str]:
 
 
 async def _check_payouts(
-    database: Database, merchant_id: str, runs: dict[UUID, list[Run]]
+    database: Database, merchant_id: str, runs: dict[UUID, list[SettlementRun]]
 ) -> AsyncIterator[LooseEnd]:
     wallet_id = MERCHANT.derive(merchant_id)
     query = select(func.to_json(literal_column("payouts"))).where(
@@ -109,7 +109,9 @@ async def _list(payout: Payout, services: Services) -> None:
     await services.database.run(STORE_PAYOUTS.bindparams(payouts=rows))
 
 
-async def _check_runs(database: Database, runs: dict[UUID, list[Run]]) -> AsyncIterator[LooseEnd]:
+async def _check_runs(
+    database: Database, runs: dict[UUID, list[SettlementRun]]
+) -> AsyncIterator[LooseEnd]:
     listed = await _paid_by(database, "settlement_id")
     for run_id in listed.keys() | runs.keys():
         own, name = runs.get(run_id, []), SETTLEMENT.format(run_id)
@@ -125,7 +127,7 @@ async def _check_runs(database: Database, runs: dict[UUID, list[Run]]) -> AsyncI
         )
 
 
-async def _run_again(run_id: UUID, own: list[Run], services: Services) -> None:
+async def _run_again(run_id: UUID, own: list[SettlementRun], services: Services) -> None:
     until = own[0].until if own else await _cut_off(services.database, run_id)
     name = f"recovered-{len(own)}-{run_id}"
     await services.ledger.submit(
@@ -134,7 +136,7 @@ async def _run_again(run_id: UUID, own: list[Run], services: Services) -> None:
             origin=REPAIR,
             request=Request(RUN, name, fingerprint({})),
             subject=Subject(RUN, name),
-            run=Run(run_id, name, until),
+            run=SettlementRun(run_id, name, until),
             archived_before=await services.database.archived_before(),
         )
     )

@@ -12,7 +12,7 @@ from app.cards.purchases.position import PURCHASE
 from app.cards.purchases.rows import decode_position, sender_of
 from app.ledger.accounts import pocket_of
 from app.ledger.events import Event
-from app.ledger.program.model import Program
+from app.ledger.program import Program
 
 Key = tuple[str, str]
 
@@ -72,7 +72,7 @@ def _instant(text: str | None) -> datetime | None:
 
 
 def _agree(scope: str, stored: Any, expected: Any) -> bool:
-    """A purchase may be stored as a brief, or in the form of an earlier release."""
+    """A purchase may be stored as a compact row, or in the form of an earlier release."""
     if stored == expected or scope != PURCHASE:
         return bool(stored == expected)
     try:

@@ -10,7 +10,7 @@ import msgspec
 
 from app.ledger import accounts
 from app.ledger.events import NO_HASH, Event
-from app.ledger.program.model import Program
+from app.ledger.program import Program
 from app.ledger.wallet import Wallet
 
 # `repair` finishes a transfer, and `rebuild` restores the others.

@@ -59,7 +59,7 @@ _LOST_FROM_ARCHIVE = text("""
 OnProgress = Callable[[str, int, int], None]
 
 
-class Verdict(msgspec.Struct):
+class Verification(msgspec.Struct):
     wallets: int = 0
     events: int = 0
     days: int = 0
@@ -78,7 +78,7 @@ async def verify(
     deep: bool = False,
     wallet_id: UUID | None = None,
     kept_digests: Sequence[str] = (),
-) -> Verdict:
+) -> Verification:
     with connect(url) as holder, holder.transaction():
         holder.execute("SELECT pg_advisory_xact_lock_shared(%s)", [ARCHIVE_LOCK])
         line = await database.archived_before()
@@ -109,14 +109,14 @@ async def _verify_wallets(
     deep: bool,
     jobs: int,
     on_progress: OnProgress,
-) -> Verdict:
+) -> Verification:
     # Bounded for each wallet, since no span is smaller than one and its version may be damaged.
     size = select(func.sum(func.least(func.greatest(wallets.c.version, 1), EVENTS_PER_SPAN)))
     [(count,)] = await database.run(size, LONG_SECONDS)
     spans = spans_of(int(count or 0) // EVENTS_PER_SPAN + 1)
     if len(spans) == 1:
         return _verify_span(url, spans[0], line, deep)
-    whole, loop = Verdict(), asyncio.get_running_loop()
+    whole, loop = Verification(), asyncio.get_running_loop()
     pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), _become_child)
     try:
         parts = [loop.run_in_executor(pool, _verify_span, url, s, line, deep) for s in spans]
@@ -146,8 +146,8 @@ def _become_child() -> None:
 
 def _verify_span(
     url: str, span: Span, line: datetime | None, deep: bool, tries: int = 1
-) -> Verdict:
-    verdict = Verdict()
+) -> Verification:
+    verdict = Verification()
     try:
         with connect(url) as connection, long_transaction(connection):
             for checked in check_span(connection, span, line, deep):

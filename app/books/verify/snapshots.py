@@ -14,7 +14,7 @@ from app.books.history import Span, spans_of
 from app.books.verify.replay import BrokenHistoryError, Replay
 from app.ledger.calendar import DAY, Calendar
 from app.ledger.days.totals import LONG_SECONDS
-from app.ledger.program.model import Program, ProgramVersion
+from app.ledger.program import Program, ProgramVersion
 from app.ledger.services import Services
 from app.ledger.tables import AnyRow, programs, wallets
 from app.ledger.wallet import Wallet

@@ -9,13 +9,14 @@ import msgspec
 from app.cards.purchases.position import NO_POCKET, Purchase, Stack, height, pop, push
 from app.cards.purchases.rows import Rows, id_of
 from app.cards.purchases.schemas import Outcome
-from app.cards.purchases.standing import Message, Target
+from app.cards.purchases.standing import StoredMessage, Target
 from app.ledger.accounts import SUSPENSE, UNMATCHED, available, held, move, payable
-from app.ledger.commands import Answer, Decision
+from app.ledger.commands import Decision
 from app.ledger.events import Fact
-from app.ledger.program.model import Program
+from app.ledger.program import Program
 from app.ledger.spending import Spent
 from app.ledger.wallet import Kind, Wallet
+from app.platform.answers import Answer
 
 
 class Booking:
@@ -44,13 +45,13 @@ class Booking:
             waiting = standing.refunded - standing.cleared - height(purchase.returned)
             standing.cleared += max(0, waiting - self.wallet.waiting(id_of(name)))
 
-    def add(self, message: Message) -> None:
+    def add(self, message: StoredMessage) -> None:
         self.standing.add(message, self.sequence)
         if message.type == "refund":
             message.merchant_id = message.merchant_id or self.purchase.merchant_id
             self._refund(message, message.amount)
 
-    def strike(self, message: Message, sequence: int, amount: int, by_admin: bool) -> None:
+    def strike(self, message: StoredMessage, sequence: int, amount: int, by_admin: bool) -> None:
         """Undoes up to `amount` of a message, and draws what that takes. Then `book` it."""
         if message.type == "lone_refund":
             return self.refund_alone(message, -message.reduce(amount))
@@ -66,7 +67,7 @@ class Booking:
             self._bring_hold_back()
             self.draw(self.purchase.mcc, self.needed, forced=True)
 
-    def _refund(self, message: Message, amount: int) -> None:
+    def _refund(self, message: StoredMessage, amount: int) -> None:
         """The money goes to suspense, and `book` takes out as much as the charge covers."""
         if merchant_id := message.merchant_id or self.purchase.merchant_id:
             move(self.legs, amount, debit=payable(merchant_id), credit=SUSPENSE)
@@ -100,7 +101,7 @@ class Booking:
             if missing:
                 self.standing.expire(self.sequence, max(0, wanted - missing))
 
-    def refund_alone(self, message: Message, more: int, room: int = 0) -> None:
+    def refund_alone(self, message: StoredMessage, more: int, room: int = 0) -> None:
         """Up to `room` goes to its pocket. Undoing takes from suspense before the pocket."""
         assert message.merchant_id
         to_pocket = min(more, room) if more > 0 else min(0, message.amount - message.paid)

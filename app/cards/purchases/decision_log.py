@@ -9,9 +9,9 @@ import structlog
 
 from app.cards.purchases.messages import CardMessage
 from app.cards.purchases.rules import Authorize
-from app.ledger.commands import Answer
-from app.ledger.ids import WALLET
 from app.ledger.wallet import Kind
+from app.platform.answers import Answer
+from app.platform.ids import WALLET
 from app.platform.logs import STDERR, log_writer
 from app.platform.problems import RefusedError
 from app.platform.telemetry.per_second import PerSecond

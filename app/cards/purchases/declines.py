@@ -1,6 +1,6 @@
 """Why a request can be declined."""
 
-from app.ledger.commands import Answer
+from app.platform.answers import Answer
 from app.platform.problems import RefusedError
 
 DECLINES = {

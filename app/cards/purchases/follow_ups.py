@@ -8,13 +8,14 @@ from app.cards.purchases.messages import CardMessage
 from app.cards.purchases.position import PURCHASE
 from app.cards.purchases.rows import Rows, id_of
 from app.cards.purchases.schemas import Capture, Chargeback, FollowedUp, Refund, Reversal
-from app.cards.purchases.standing import WHOLE, Message
-from app.ledger.commands import DONE, Answer, Command, Decision
+from app.cards.purchases.standing import WHOLE, StoredMessage
+from app.ledger.commands import DONE, Command, Decision
 from app.ledger.events import Fact
-from app.ledger.ids import transaction_id
-from app.ledger.program.model import Program
+from app.ledger.program import Program
 from app.ledger.requests import FindRow
 from app.ledger.wallet import Wallet
+from app.platform.answers import Answer
+from app.platform.ids import transaction_id
 
 # What a reversal can name, in the order that it looks when it gives no type.
 _REVERSIBLE = (PURCHASE, "capture", "refund", "chargeback")
@@ -32,13 +33,13 @@ class Payments(NamedTuple):
 
 
 class FollowUp(CardMessage, kw_only=True):
-    def note(self, booking: Booking, name: str, said: Message) -> None:
+    def note(self, booking: Booking, name: str, said: StoredMessage) -> None:
         """Keeps the message under its id, less the reversals that came before it."""
         booking.rows.change(self.scope, name).message = said
         if early := booking.rows.take_early_reversals(self.scope, name):
             said.reduce(early)
 
-    def post(self, booking: Booking, name: str, said: Message, **details: Any) -> Decision:
+    def post(self, booking: Booking, name: str, said: StoredMessage, **details: Any) -> Decision:
         """Adds a message to the purchase that is open."""
         said.purchase = booking.name
         self.note(booking, name, said)
@@ -67,7 +68,7 @@ class PostCapture(FollowUp, kw_only=True):
 
     def apply(self, booking: Booking, name: str) -> Decision:
         message, rows = self.message, booking.rows
-        said = Message("capture", message.amount, merchant_id=message.merchant_id)
+        said = StoredMessage("capture", message.amount, merchant_id=message.merchant_id)
         if message.original_external_id:
             said.final = message.final
             booking.open(rows.purchase_named(message.original_external_id))
@@ -86,7 +87,7 @@ class PostRefund(FollowUp, kw_only=True):
 
     def apply(self, booking: Booking, name: str) -> Decision:
         message = self.message
-        said = Message("refund", message.amount, merchant_id=message.merchant_id)
+        said = StoredMessage("refund", message.amount, merchant_id=message.merchant_id)
         if message.original_external_id:
             booking.open(booking.rows.purchase_named(message.original_external_id, or_capture=True))
             return self.post(booking, name, said)
@@ -114,7 +115,7 @@ class PostChargeback(FollowUp, kw_only=True):
     def apply(self, booking: Booking, name: str) -> Decision:
         original = self.message.original_external_id
         booking.open(booking.rows.purchase_named(original, or_capture=True))
-        return self.post(booking, name, Message("refund", self.message.amount))
+        return self.post(booking, name, StoredMessage("refund", self.message.amount))
 
 
 class PostReversal(FollowUp, kw_only=True):
@@ -173,7 +174,7 @@ def _scopes_of(reversal: Reversal) -> tuple[str, ...]:
 
 def strike_out(
     booking: Booking, scope: str, name: str, amount: int, by_admin: bool = False
-) -> tuple[Message, int]:
+) -> tuple[StoredMessage, int]:
     """Undoes and books up to `amount` of a message. Returns it and its event's sequence."""
     said, sequence = booking.rows.message(scope, name)
     booking.rows.change(scope, name)
@@ -188,9 +189,7 @@ def strike_out(
 
 
 class ExpireHold(Command):
-    def decide_from(
-        self, find: FindRow, wallet: Wallet, program: Program, now: datetime
-    ) -> Decision:
+    def decide(self, wallet: Wallet, program: Program, now: datetime, find: FindRow) -> Decision:
         assert self.subject
         booking = Booking(Rows(find), wallet, program, now)
         booking.open(self.subject.external_id)

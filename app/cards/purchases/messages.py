@@ -4,16 +4,17 @@ from datetime import datetime
 from typing import Any, ClassVar, Self
 from uuid import UUID
 
+from app.cards.ids import CARD
 from app.cards.purchases.booking import Booking
 from app.cards.purchases.position import PURCHASE
 from app.cards.purchases.rows import Rows, id_of, name_for, sender_of
 from app.cards.purchases.schemas import Message, Sale
-from app.ledger.commands import Answer, Command, Decision, Origin, Request, fingerprint
+from app.ledger.commands import Command, Decision, Origin, Request, fingerprint
 from app.ledger.events import Fact, PastEvent
-from app.ledger.ids import CARD
-from app.ledger.program.model import Program
+from app.ledger.program import Program
 from app.ledger.requests import FindRow
 from app.ledger.wallet import Kind, Wallet
+from app.platform.answers import Answer
 
 
 class NoLongerStrayError(Exception):
@@ -60,9 +61,7 @@ class CardMessage(Command, kw_only=True):
     def row_name(self, find: FindRow) -> str:
         return name_for(find, self.scope, self.message.external_id, self.sender, self.is_admin)
 
-    def decide_from(
-        self, find: FindRow, wallet: Wallet, program: Program, now: datetime
-    ) -> Decision:
+    def decide(self, wallet: Wallet, program: Program, now: datetime, find: FindRow) -> Decision:
         rows = Rows(find, self.sender, self.is_admin, self.events)
         decision = self.apply(Booking(rows, wallet, program, now), self.row_name(find))
         # A purchase that began while its card was unknown ends where it began.

@@ -5,7 +5,7 @@ from datetime import datetime
 import msgspec
 
 from app.cards.purchases.position import NO_POCKET, Position, Purchase, Stack, height, pop, push
-from app.cards.purchases.standing import WHOLE, Advice, Message, Mode, Standing
+from app.cards.purchases.standing import WHOLE, Advice, Mode, Standing, StoredMessage
 from app.ledger import accounts
 from app.ledger.events import PastEvent
 
@@ -74,9 +74,9 @@ def read_older_position(stored: msgspec.Raw | bytes) -> Position:
     return Position(purchase=purchase)
 
 
-def older_lone_refund(event: PastEvent) -> Message:
+def older_lone_refund(event: PastEvent) -> StoredMessage:
     credited = _credited(event)
-    return Message(
+    return StoredMessage(
         "lone_refund",
         event.amount or 0,
         merchant_id=event.merchant_id,
@@ -85,12 +85,12 @@ def older_lone_refund(event: PastEvent) -> Message:
     )
 
 
-def older_message(event: PastEvent, purchase: Purchase) -> Message:
+def older_message(event: PastEvent, purchase: Purchase) -> StoredMessage:
     """Also tells `purchase` what only the event knows."""
     details, amount = event.details or {}, event.amount or 0
     after = msgspec.convert(details.get("position", {}), _Sums)
     follows = event.original_external_id not in (None, event.external_id)
-    message = Message("refund", amount, event.name, merchant_id=event.merchant_id)
+    message = StoredMessage("refund", amount, event.name, merchant_id=event.merchant_id)
     if event.type == "capture":
         message.type = "capture" if event.original_external_id else "lone_capture"
         message.final = message.type == "capture" and bool(details.get("final"))

@@ -5,7 +5,7 @@ from operator import itemgetter
 
 import msgspec
 
-from app.cards.purchases.standing import Message, Standing
+from app.cards.purchases.standing import Standing, StoredMessage
 
 # The scope of authorizations, whose rows also keep the purchases.
 PURCHASE = "authorization"
@@ -49,7 +49,7 @@ class Purchase(msgspec.Struct, omit_defaults=True):
 class Position(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
     # Whose id this is, as `sender_of` writes it. Empty if it is anyone's.
     sender: str = ""
-    message: Message | None = None
+    message: StoredMessage | None = None
     purchase: Purchase | None = None
     # Reversals that wait for this message, and those that wait for any message with its id.
     early: int = 0

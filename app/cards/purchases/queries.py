@@ -2,23 +2,13 @@
 
 from uuid import UUID
 
-import msgspec
 from sqlalchemy import func, select, true
 
 from app.cards.purchases.follow_ups import Payments
-from app.cards.statements.queries import events, events_of
 from app.ledger.accounts import pocket_of
 from app.ledger.database import Database
-from app.ledger.events import PastEvent
+from app.ledger.queries import events, events_of
 from app.ledger.tables import ledger_events, wallets
-
-
-async def past_event(database: Database, wallet_id: UUID, sequence: int) -> PastEvent | None:
-    """For an event that is known to have been stored. None if it is archived."""
-    query = events_of(wallet_id).where(events.sequence == sequence)
-    for row in await database.read_shard(wallet_id, wallet_id, query):
-        return msgspec.convert(row._asdict(), PastEvent)
-    return None
 
 
 async def payments_to(database: Database, wallet_id: UUID, merchant_id: str) -> Payments:

@@ -17,7 +17,7 @@ from app.cards.purchases.older_positions import (
     read_older_position,
 )
 from app.cards.purchases.position import PURCHASE, Position, Purchase
-from app.cards.purchases.standing import WHOLE, Message, Standing
+from app.cards.purchases.standing import WHOLE, Standing, StoredMessage
 from app.ledger.commands import NewPosition
 from app.ledger.events import PastEvent
 from app.ledger.requests import FindRow, position_in
@@ -154,7 +154,7 @@ class Rows:
         self.met_earlier |= early > 0
         return early
 
-    def message(self, scope: str, name: str) -> tuple[Message, int]:
+    def message(self, scope: str, name: str) -> tuple[StoredMessage, int]:
         """A message that was accepted, and the sequence of its event."""
         row, position = self.find(scope, name), self.read(scope, name)
         assert row
@@ -173,9 +173,9 @@ class Rows:
             raise NeedsEventError(sequence)
         return self._events[sequence]
 
-    def _older(self, event: PastEvent) -> Message:
+    def _older(self, event: PastEvent) -> StoredMessage:
         if event.type == "verification":
-            return Message("increment" if event.original_external_id else "authorization", 0)
+            return StoredMessage("increment" if event.original_external_id else "authorization", 0)
         if event.type != "refund" or event.original_external_id:
             return older_message(event, self.purchase(event.name))
         message = older_lone_refund(event)

@@ -14,11 +14,12 @@ from app.cards.purchases.messages import CardMessage
 from app.cards.purchases.position import PURCHASE, height
 from app.cards.purchases.rows import decode_position, id_of
 from app.cards.purchases.schemas import Approval, Authorization
-from app.cards.purchases.standing import Message, Standing
+from app.cards.purchases.standing import Standing, StoredMessage
 from app.cards.risk.rules import Verdict, fraud_rule_broken, limit_passed
-from app.ledger.commands import Answer, Decision, fingerprint
+from app.ledger.commands import Decision, fingerprint
 from app.ledger.requests import StoredRequest, position_in
 from app.ledger.wallet import CardStatus, Kind
+from app.platform.answers import Answer
 
 _CARD_DECLINES: dict[object, str] = {None: "unknown_card", CardStatus.CANCELLED: "card_cancelled"}
 
@@ -70,7 +71,7 @@ class Authorize(CardMessage, kw_only=True):
 
     def apply(self, booking: Booking, name: str) -> Decision:
         message, rows = self.message, booking.rows
-        said, early = Message("authorization", message.amount, holds=not message.capture), 0
+        said, early = StoredMessage("authorization", message.amount, holds=not message.capture), 0
         if (original := message.original_external_id) and original != message.external_id:
             said.type = "advice" if message.advice else "increment"
             said.purchase = rows.purchase_named(original)
@@ -89,10 +90,12 @@ class Authorize(CardMessage, kw_only=True):
             booking = self._start_over(booking)
             if said.purchase:
                 # Its id still leads to the purchase.
-                rows.change(PURCHASE, name).message = Message("increment", 0, said.purchase)
+                rows.change(PURCHASE, name).message = StoredMessage("increment", 0, said.purchase)
             return self._decline(booking, name, declined.reason, declined.details)
 
-    def _advise(self, booking: Booking, name: str, said: Message, early: int, mcc: str) -> Decision:
+    def _advise(
+        self, booking: Booking, name: str, said: StoredMessage, early: int, mcc: str
+    ) -> Decision:
         if early:
             said.reduce(early)
         if not said.struck_out:
@@ -102,7 +105,7 @@ class Authorize(CardMessage, kw_only=True):
         return self._approve(booking, name, mcc, self.message.amount, {"advice": True})
 
     def _request(
-        self, booking: Booking, name: str, said: Message, early: int, mcc: str
+        self, booking: Booking, name: str, said: StoredMessage, early: int, mcc: str
     ) -> Decision:
         message, standing, increment = self.message, booking.standing, said.type == "increment"
         # An advice came first, so the purchase has happened and can't be declined.
@@ -146,13 +149,15 @@ class Authorize(CardMessage, kw_only=True):
             return self._approve(booking, name, mcc, approved, {})
         return self._approve_as_usual(booking, name)
 
-    def _count(self, booking: Booking, said: Message, amount: int, early: int) -> None:
+    def _count(self, booking: Booking, said: StoredMessage, amount: int, early: int) -> None:
         said.amount = amount
         booking.add(said)
         if early:
             booking.standing.strike(said, booking.sequence, early)
 
-    def _approve_part(self, booking: Booking, before: Standing, said: Message, early: int) -> int:
+    def _approve_part(
+        self, booking: Booking, before: Standing, said: StoredMessage, early: int
+    ) -> int:
         """The most that the pockets can pay. Other messages may cover a part, so it searches."""
 
         def needed(amount: int) -> int:
@@ -219,7 +224,9 @@ class Authorize(CardMessage, kw_only=True):
         if len(booking.drawn) == 1:
             code, [(pocket, _)] = auth_code(booking.wallet.next_transaction_id), booking.drawn
             sender, day = "" if self.is_admin else self.sender, booking.spent[0].day
-            decision.brief = f"{code}{sender} {day} {message.amount} {pocket} {message.merchant_id}"
+            decision.compact_row = (
+                f"{code}{sender} {day} {message.amount} {pocket} {message.merchant_id}"
+            )
         return decision
 
     def _approval(self, booking: Booking, approved: int) -> Answer:

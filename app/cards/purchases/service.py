@@ -3,14 +3,18 @@
 from app.cards.purchases.decision_log import decisions
 from app.cards.purchases.follow_ups import NeedsPaymentsError, PostRefund
 from app.cards.purchases.messages import CardMessage, NoLongerStrayError
-from app.cards.purchases.queries import past_event, payments_to
+from app.cards.purchases.queries import payments_to
 from app.cards.purchases.rows import NeedsEventError
 from app.cards.purchases.rules import Authorize, NeedsVerdictError
 from app.cards.purchases.schemas import Message
+from app.cards.registry.directory import card_directory
 from app.cards.risk.rules import Verdict
-from app.ledger.commands import Answer, Origin
-from app.ledger.ids import EMPLOYER, WALLET
+from app.cards.risk.scorer import scorer_of
+from app.ledger.commands import Origin
+from app.ledger.queries import past_event
 from app.ledger.services import Services
+from app.platform.answers import Answer
+from app.platform.ids import EMPLOYER, WALLET
 from sharding.batching import UnavailableError
 from sharding.deadline import one_deadline
 
@@ -33,13 +37,13 @@ async def send(
 
 async def _submit(services: Services, command: CardMessage) -> Answer:
     """Rules do no I/O, so one that needs more asks for it, and then runs again."""
-    if services.scorer and isinstance(command, Authorize):
+    if scorer_of(services) and isinstance(command, Authorize):
         # The scorer hears only of what it can change: no repeat, and no decline.
         command.verdict = None
     database = services.database
     for _ in range(TRIES):
         try:
-            if wallet_id := services.cards.remembered(command.card_ref):
+            if wallet_id := card_directory(services).remembered(command.card_ref):
                 return await services.ledger.submit(command.for_wallet(wallet_id))
             with one_deadline():
                 return await _find_wallet_and_submit(services, command)
@@ -57,7 +61,8 @@ async def _submit(services: Services, command: CardMessage) -> Answer:
 
 
 async def _ask_scorer(services: Services, command: Authorize, need: NeedsVerdictError) -> Verdict:
-    assert services.scorer
+    scorer = scorer_of(services)
+    assert scorer
     origin = command.origin
     question = {
         **command.message.model_dump(exclude={"card_token", "advice"}),
@@ -66,11 +71,11 @@ async def _ask_scorer(services: Services, command: Authorize, need: NeedsVerdict
         "correlation_id": origin.correlation_id,
     }
     key = command.wallet_id, command.request
-    return await services.scorer.verdict(key, question, origin.traceparent)
+    return await scorer.verdict(key, question, origin.traceparent)
 
 
 async def _find_wallet_and_submit(services: Services, command: CardMessage) -> Answer:
-    cards, card_ref = services.cards, command.card_ref
+    cards, card_ref = card_directory(services), command.card_ref
     entry = await cards.find(card_ref) or await cards.claim(card_ref, None)
     if entry.stray and command.wallet_id == card_ref:
         # What was answered before the card had a wallet stays answered.

@@ -17,7 +17,7 @@ MAX_ADVICES = 16
 Mode = Literal["purchase", "hold"]
 
 
-class Message(msgspec.Struct, omit_defaults=True, gc=False):
+class StoredMessage(msgspec.Struct, omit_defaults=True, gc=False):
     """An advice that names no original is an authorization here, and a chargeback a refund."""
 
     type: Literal[
@@ -96,7 +96,7 @@ class Standing(msgspec.Struct, omit_defaults=True):
     voided: int = 0
     kept: int = 0
 
-    def add(self, message: Message, sequence: int) -> None:
+    def add(self, message: StoredMessage, sequence: int) -> None:
         is_closed = self.final or self.expired
         total = self.total if is_closed else 0
         self._count(message, sequence, message.amount)
@@ -109,7 +109,7 @@ class Standing(msgspec.Struct, omit_defaults=True):
             message.reopens = max(more, -self.reopened)
             self.reopened += message.reopens
 
-    def strike(self, message: Message, sequence: int, amount: int) -> int:
+    def strike(self, message: StoredMessage, sequence: int, amount: int) -> int:
         """Takes up to `amount` of a message out again, and returns how much that was."""
         part = message.reduce(amount)
         if part or message.type == "advice":
@@ -120,7 +120,7 @@ class Standing(msgspec.Struct, omit_defaults=True):
         message.reopens = reopens
         return part
 
-    def _count(self, message: Message, sequence: int, more: int) -> None:
+    def _count(self, message: StoredMessage, sequence: int, more: int) -> None:
         """`more` is negative to undo."""
         match message.type:
             case "authorization" | "increment" if more < 0:

@@ -5,7 +5,7 @@ import time
 from sqlalchemy import func, select
 
 from app.ledger.services import Services
-from app.ledger.sweep import Share, Sweep
+from app.ledger.sweep import IdRange, Sweep
 
 CARDS_PER_STEP = 10_000
 STEP_SECONDS = 60
@@ -22,8 +22,8 @@ class CardCopier:
         """Returns whether this stretch of the directory had any."""
         if time.monotonic() < self._next_round:
             return False
-        step = func.copy_missing_cards(*self._sweep.next_step(Share()))
+        step = func.copy_missing_cards(*self._sweep.next_step(IdRange()))
         [((cards, copied),)] = await services.database.run(select(step), STEP_SECONDS)
-        if not self._sweep.advance(Share(), cards):
+        if not self._sweep.advance(IdRange(), cards):
             self._next_round = time.monotonic() + ROUND_EVERY_SECONDS
         return bool(copied)

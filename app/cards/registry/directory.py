@@ -7,6 +7,7 @@ needs no node but its own: if the first has stalled, all others are asked for th
 import asyncio
 from collections import deque
 from contextlib import suppress
+from functools import cache
 from uuid import UUID
 
 import msgspec
@@ -14,7 +15,8 @@ import psycopg
 
 from app.ledger.directory import DirectoryCall
 from app.ledger.functions import SqlFunction
-from sharding.batching import Limits, StalledError, UnavailableError
+from app.ledger.services import Services
+from sharding.batching import QueueLimits, StalledError, UnavailableError
 from sharding.deadline import one_deadline
 from sharding.router import Router
 
@@ -29,7 +31,7 @@ class CardEntry(msgspec.Struct, gc=False):
 
 
 class CardDirectory:
-    def __init__(self, router: Router, limits: Limits, cache_size: int) -> None:
+    def __init__(self, router: Router, limits: QueueLimits, cache_size: int) -> None:
         self._router = router
         self._find: DirectoryCall[UUID, CardEntry | None] = DirectoryCall(
             router, SqlFunction("find_cards", 1, list[CardEntry | None]), limits
@@ -59,7 +61,7 @@ class CardDirectory:
             return CardEntry(card_ref, wallet_id, stray=False)
         with one_deadline():
             try:
-                entry = await self._find(card_ref, card_ref, hasty=True)
+                entry = await self._find(card_ref, card_ref, fail_fast=True)
             except StalledError:
                 entry = await self._find_anywhere(card_ref)
         # A card's wallet never changes. A miss can, so it is never kept, nor is a rare stray.
@@ -117,3 +119,8 @@ class CardDirectory:
             self._by_age.append(card)
             if len(self._by_age) > self._cache_size:
                 del self._wallets[self._by_age.popleft()]
+
+
+@cache
+def card_directory(services: Services) -> CardDirectory:
+    return CardDirectory(services.router, services.queue_limits, services.settings.card_cache_size)

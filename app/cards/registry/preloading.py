@@ -10,8 +10,9 @@ import structlog
 from sqlalchemy import text
 from sqlalchemy.exc import SQLAlchemyError
 
+from app.cards.registry.directory import card_directory
 from app.ledger.services import Services
-from app.ledger.sweep import Share, Sweep
+from app.ledger.sweep import IdRange, Sweep
 
 CARDS_PER_STEP = 5_000
 REST_SECONDS = 0.02
@@ -37,15 +38,15 @@ async def preloading_cards(services: Services) -> AsyncIterator[None]:
 
 
 async def _preload(services: Services) -> None:
-    sweep, cards, goes_on, count = Sweep(CARDS_PER_STEP), services.cards, True, 0
+    sweep, cards, goes_on, count = Sweep(CARDS_PER_STEP), card_directory(services), True, 0
     try:
         while goes_on and cards.has_room:
-            low, high = sweep.next_step(Share())
+            low, high = sweep.next_step(IdRange())
             [(packed,)] = await services.database.run(_CARDS.bindparams(low=low, high=high))
             pairs = list(struct.iter_unpack("16s16s", packed or b""))
             for card, wallet in pairs:
                 cards.remember(int.from_bytes(card), int.from_bytes(wallet))
-            count, goes_on = count + len(pairs), sweep.advance(Share(), len(pairs))
+            count, goes_on = count + len(pairs), sweep.advance(IdRange(), len(pairs))
             await asyncio.sleep(REST_SECONDS)
     except (psycopg.Error, SQLAlchemyError) as error:
         log.warning("cards_preloaded", count=count, error=type(error).__name__)

@@ -5,10 +5,12 @@ from uuid import UUID
 import msgspec
 
 from app.cards.registry.schemas import Card, ShownStatus
-from app.ledger.commands import DONE, Answer, Command, Decision
+from app.ledger.commands import DONE, Command, Decision
 from app.ledger.events import Fact
-from app.ledger.program.model import Program
+from app.ledger.program import Program
+from app.ledger.requests import FindRow
 from app.ledger.wallet import CardState, CardStatus, Kind, Restriction, Wallet
+from app.platform.answers import Answer
 from app.platform.identity.callers import Caller, Role
 from app.platform.problems import RefusedError, forbidden, not_found
 
@@ -88,7 +90,7 @@ class ListCards(Command, kw_only=True):
     kind: Kind = Kind.EMPLOYEE
     caller: Caller
 
-    def decide(self, wallet: Wallet, program: Program, now: datetime) -> Decision:
+    def decide(self, wallet: Wallet, program: Program, now: datetime, find: FindRow) -> Decision:
         self.caller.must_own("wallet", wallet.wallet_id, wallet.employer_id)
         assert wallet.employer_id
         listed = WalletCards(wallet.employer_id, set(wallet.cards))
@@ -108,7 +110,7 @@ class CardCommand(Command, kw_only=True):
 class RegisterCard(CardCommand, kw_only=True):
     inactive: bool
 
-    def decide(self, wallet: Wallet, program: Program, now: datetime) -> Decision:
+    def decide(self, wallet: Wallet, program: Program, now: datetime, find: FindRow) -> Decision:
         if self.card_ref in wallet.cards:
             return Decision(_shown(201, wallet, wallet.cards[self.card_ref]))
         card = Restriction(inactive=True) if self.inactive else CardStatus.ACTIVE
@@ -121,7 +123,7 @@ class CloseStray(CardCommand, kw_only=True):
     kind: Kind = Kind.STRAY_CARD
     opens: bool = True
 
-    def decide(self, wallet: Wallet, program: Program, now: datetime) -> Decision:
+    def decide(self, wallet: Wallet, program: Program, now: datetime, find: FindRow) -> Decision:
         closed = self.card_ref in wallet.cards
         return Decision(DONE, None if closed else self._set("card_registered", CardStatus.ACTIVE))
 
@@ -141,14 +143,14 @@ class ShowCard(OwnCardCommand):
 
     only_reads: ClassVar[bool] = True
 
-    def decide(self, wallet: Wallet, program: Program, now: datetime) -> Decision:
+    def decide(self, wallet: Wallet, program: Program, now: datetime, find: FindRow) -> Decision:
         return Decision(_shown(200, wallet, self._card(wallet)))
 
 
 class ChangeCard(OwnCardCommand, kw_only=True):
     status: CardStatus
 
-    def decide(self, wallet: Wallet, program: Program, now: datetime) -> Decision:
+    def decide(self, wallet: Wallet, program: Program, now: datetime, find: FindRow) -> Decision:
         old = self._card(wallet)
         new = changed(old, self.status, self.caller.role)
         fact = None if new == old else self._set("card_status_changed", new)

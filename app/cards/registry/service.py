@@ -2,6 +2,9 @@ from uuid import UUID
 
 import msgspec
 
+from app.cards.ids import CARD
+from app.cards.registry.directory import card_directory
+from app.cards.registry.holders import has_holders_cpf, is_funded
 from app.cards.registry.rules import (
     IS_THE_CPF,
     MAX_CARDS,
@@ -15,12 +18,10 @@ from app.cards.registry.rules import (
     card_unusable,
     too_many_cards,
 )
-from app.ledger.commands import Answer, Origin
-from app.ledger.ids import CARD
-from app.ledger.queries import employees, employees_of
+from app.ledger.commands import Origin
 from app.ledger.services import Services
 from app.ledger.wallet import CardStatus
-from app.platform.cpfs import cpfs_in
+from app.platform.answers import Answer
 from app.platform.identity.callers import Caller, Role
 from app.platform.problems import RefusedError, bad_field, not_found
 
@@ -34,7 +35,7 @@ async def register_card(
     if card_ref not in own.cards:
         if len(own.cards) >= MAX_CARDS:
             raise too_many_cards()
-        if await _has_holders_cpf(services, own.employer_id, wallet_id, card_token):
+        if await has_holders_cpf(services, own.employer_id, wallet_id, card_token):
             raise bad_field("card_token", IS_THE_CPF)
         inactive = await starts_inactive(services, caller, own.employer_id, wallet_id)
     return await add_card(services, origin, caller, wallet_id, card_ref, inactive)
@@ -48,7 +49,7 @@ async def starts_inactive(
     services: Services, caller: Caller, employer_id: UUID, wallet_id: UUID
 ) -> bool:
     """Or an employer could spend an employee's money with a card of its own."""
-    return caller.role != Role.ADMIN and await services.employees.is_funded(employer_id, wallet_id)
+    return caller.role != Role.ADMIN and await is_funded(services, employer_id, wallet_id)
 
 
 async def add_card(
@@ -61,7 +62,7 @@ async def add_card(
 ) -> Answer:
     """Each step can be repeated, so a repeat finishes what a crash left half done."""
     submit = services.ledger.submit
-    entry = await services.cards.claim(card_ref, wallet_id, inactive)
+    entry = await card_directory(services).claim(card_ref, wallet_id, inactive)
     if entry.wallet_id != wallet_id:
         assert entry.wallet_id
         try:
@@ -97,18 +98,7 @@ async def change_card(
 
 
 async def _wallet_of(services: Services, card_ref: UUID) -> UUID:
-    entry = await services.cards.find(card_ref)
+    entry = await card_directory(services).find(card_ref)
     if not entry or not entry.wallet_id:
         raise not_found("card")
     return entry.wallet_id
-
-
-async def _has_holders_cpf(
-    services: Services, employer_id: UUID, wallet_id: UUID, card_token: str
-) -> bool:
-    """Any other CPF may be there by chance: one number in a hundred has the right check digits."""
-    if not (cpfs := cpfs_in(card_token)):
-        return False
-    query = employees_of(employer_id).where(employees.wallet_id == wallet_id)
-    rows = await services.database.read_shard(employer_id, employer_id, query)
-    return any(row.cpf in cpfs for row in rows)

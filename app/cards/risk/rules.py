@@ -3,7 +3,7 @@
 from datetime import datetime
 from enum import Enum, auto
 
-from app.ledger.program.model import Program
+from app.ledger.program import Program
 from app.ledger.spending import Spent
 from app.ledger.wallet import Wallet
 

@@ -1,8 +1,8 @@
 """Asks the issuer's own fraud service about a request, within a deadline."""
 
 import asyncio
-from collections.abc import AsyncIterator, Hashable
-from contextlib import asynccontextmanager
+from collections.abc import Hashable
+from functools import cache
 from typing import Any, Literal
 
 import httpx
@@ -11,7 +11,8 @@ import structlog
 from prometheus_client import Counter
 
 from app.cards.risk.rules import Verdict
-from app.platform.settings import ScorerSettings
+from app.cards.risk.settings import ScorerSettings
+from app.ledger.services import Services
 from app.platform.telemetry.tracing import spans, traceparent_of
 
 MAX_ANSWER_BYTES = 64 * 1024
@@ -71,17 +72,16 @@ class Scorer:
         return body
 
 
-@asynccontextmanager
-async def open_scorer(settings: ScorerSettings) -> AsyncIterator[Scorer | None]:
+@cache
+def scorer_of(services: Services) -> Scorer | None:
+    settings = ScorerSettings()
     if not settings.fraud_url:
-        yield None
-        return
+        return None
     token = settings.fraud_token
     headers = {"Authorization": f"Bearer {token.get_secret_value()}"} if token else {}
     limits = httpx.Limits(max_connections=CONNECTIONS, max_keepalive_connections=CONNECTIONS)
     # Plain HTTP is for loopback, and must not leave through a proxy.
     proxies = settings.fraud_url.scheme == "https"
-    async with httpx.AsyncClient(
-        headers=headers, limits=limits, timeout=None, trust_env=proxies
-    ) as client:
-        yield Scorer(settings, client)
+    client = httpx.AsyncClient(headers=headers, limits=limits, timeout=None, trust_env=proxies)
+    services.cleanup.push_async_callback(client.aclose)
+    return Scorer(settings, client)

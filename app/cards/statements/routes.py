@@ -6,25 +6,17 @@ from uuid import UUID
 from fastapi import APIRouter, Query
 from sqlalchemy import Select, func
 
-from app.cards.statements.queries import (
-    archived_part,
-    as_line,
-    as_transaction,
-    events,
-    events_of,
-    happened_by,
-    no_such_event,
-    pocket_balances,
-)
+from app.cards.statements.queries import as_line, as_transaction, happened_by, pocket_balances
 from app.cards.statements.schemas import Balances, MovementType, StatementLine, Transaction
 from app.ledger import accounts
 from app.ledger.calls import AsCardholderOrAuditor, Call
-from app.ledger.ids import parse_transaction_id
+from app.ledger.queries import archived_part, events, events_of, no_such_event
 from app.ledger.tables import AnyRow
 from app.ledger.wallet import Kind
 from app.platform.fields import ExternalId, History, Instant, Pocket, TransactionId, WalletId
 from app.platform.http.openapi import ARCHIVED
 from app.platform.http.paging import Paging, SequenceKey
+from app.platform.ids import parse_transaction_id
 from app.platform.problems import archived, not_found
 
 router = APIRouter(prefix="/v1", tags=["Balances and statements"])

@@ -3,6 +3,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
+from app.ledger.event_types import event_types
 from app.platform.fields import Centavos, Pocket, Timestamp, TransactionId, WalletId
 
 
@@ -20,19 +21,12 @@ class Balances(BaseModel):
     )
 
 
-class MovementType(StrEnum):
-    FUNDING = "funding"
-    PURCHASE = "purchase"
-    HOLD = "hold"
-    CAPTURE = "capture"
-    EXPIRY = "expiry"
-    REVERSAL = "reversal"
-    REFUND = "refund"
-    CHARGEBACK = "chargeback"
-    ADJUSTMENT = "adjustment"
+MovementType = StrEnum(  # type: ignore[misc]
+    "MovementType", [name for name, declared in event_types().items() if declared.filters_statement]
+)
 
 
-class Entry(BaseModel):
+class EventSummary(BaseModel):
     transaction_id: TransactionId
     sequence: int = Field(examples=[42])
     type: str = Field(examples=["purchase"])
@@ -43,7 +37,7 @@ class Entry(BaseModel):
     merchant_name: str | None = Field(examples=["Exemplo"])
 
 
-class StatementLine(Entry):
+class StatementLine(EventSummary):
     amount: int = Field(description="The change in `available` less `owed`.", examples=[-3590])
 
 
@@ -53,7 +47,7 @@ class Leg(BaseModel):
     amount: Centavos
 
 
-class Transaction(Entry):
+class Transaction(EventSummary):
     """A cardholder gets only the legs of their pockets, some details, and no staff's reason."""
 
     amount: Centavos | None = Field(description="What was asked for.")

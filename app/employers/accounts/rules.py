@@ -2,10 +2,12 @@ from datetime import datetime
 
 from app.employers.accounts.schemas import EmployerCreated, NewEmployer
 from app.ledger.accounts import BANK, PREFUNDED, move
-from app.ledger.commands import Answer, Command, Decision, posted
+from app.ledger.commands import Command, Decision, posted
 from app.ledger.events import Fact
-from app.ledger.program.model import Program
+from app.ledger.program import Program
+from app.ledger.requests import FindRow
 from app.ledger.wallet import Kind, Wallet
+from app.platform.answers import Answer
 
 
 class OpenEmployer(Command, kw_only=True):
@@ -13,7 +15,7 @@ class OpenEmployer(Command, kw_only=True):
     opens: bool = True
     employer: NewEmployer
 
-    def decide(self, wallet: Wallet, program: Program, now: datetime) -> Decision:
+    def decide(self, wallet: Wallet, program: Program, now: datetime, find: FindRow) -> Decision:
         details = {"name": self.employer.name, "cnpj": self.employer.cnpj}
         return Decision(
             Answer.of(201, EmployerCreated(id=wallet.wallet_id)),
@@ -25,7 +27,7 @@ class Deposit(Command, kw_only=True):
     kind: Kind = Kind.EMPLOYER
     amount: int
 
-    def decide(self, wallet: Wallet, program: Program, now: datetime) -> Decision:
+    def decide(self, wallet: Wallet, program: Program, now: datetime, find: FindRow) -> Decision:
         legs = move({}, self.amount, debit=BANK, credit=PREFUNDED)
         return Decision(
             posted(wallet),

@@ -2,9 +2,10 @@ from uuid import UUID
 
 from app.employers.accounts.rules import Deposit, OpenEmployer
 from app.employers.accounts.schemas import NewDeposit, NewEmployer
-from app.ledger.commands import Answer, Origin, Request, fingerprint
-from app.ledger.ids import EMPLOYER
+from app.ledger.commands import Origin, Request, fingerprint
 from app.ledger.services import Services
+from app.platform.answers import Answer
+from app.platform.ids import EMPLOYER
 
 
 async def open_employer(services: Services, origin: Origin, employer: NewEmployer) -> Answer:

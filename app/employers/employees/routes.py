@@ -7,10 +7,16 @@ from fastapi import APIRouter, Query, Response
 from app.cards.statements.queries import pocket_balances
 from app.employers.employees import service
 from app.employers.employees.directory import cpf_taken
-from app.employers.employees.schemas import CachedBalances, NewWallet, Wallet, WalletCreated
-from app.events.cache import Entry
+from app.employers.employees.schemas import (
+    CachedBalances,
+    NewWallet,
+    Wallet,
+    WalletCreated,
+    as_wallet,
+)
+from app.events.cache import CacheEntry, balance_cache
 from app.ledger.calls import AsAnyReader, AsCardholderOrAuditor, AsEmployer, AsEmployerOrAuditor
-from app.ledger.queries import as_wallet, employees, employees_of
+from app.ledger.queries import employees, employees_of
 from app.ledger.wallet import Kind
 from app.platform.fields import Cpf, EmployerId, Page, WalletId
 from app.platform.http.openapi import idempotent
@@ -58,20 +64,20 @@ async def get_cached_balances(
     The ledger answers if the cache is off, is down, or has nothing as new as `min_version`.
     """
     call.caller.must_own("wallet", wallet_id)
-    cache, now = call.services.cache, datetime.now(UTC)
+    cache, now = balance_cache(call.services), datetime.now(UTC)
     entry = await cache.find(wallet_id) if cache else None
     if entry and entry.version >= min_version:
         return as_cached_balances(wallet_id, entry, "cache", now)
     wallet = await call.read_wallet(wallet_id, Kind.EMPLOYEE)
     program = await call.services.ledger.recent_program(wallet_id)
-    entry = Entry(wallet.version, now, wallet.balances, list(program.pockets))
+    entry = CacheEntry(wallet.version, now, wallet.balances, list(program.pockets))
     if cache:
         await cache.offer(wallet_id, entry)
     return as_cached_balances(wallet_id, entry, "ledger", now)
 
 
 def as_cached_balances(
-    wallet_id: UUID, entry: Entry, source: Literal["cache", "ledger"], now: datetime
+    wallet_id: UUID, entry: CacheEntry, source: Literal["cache", "ledger"], now: datetime
 ) -> CachedBalances:
     return CachedBalances(
         wallet_id=wallet_id,

@@ -2,10 +2,12 @@ from datetime import datetime
 from typing import ClassVar
 
 from app.employers.employees.schemas import WalletCreated
-from app.ledger.commands import Answer, Command, Decision
+from app.ledger.commands import Command, Decision
 from app.ledger.events import Fact
-from app.ledger.program.model import Program
+from app.ledger.program import Program
+from app.ledger.requests import FindRow
 from app.ledger.wallet import Kind, Wallet
+from app.platform.answers import Answer
 
 
 class OpenWallet(Command, kw_only=True):
@@ -14,7 +16,7 @@ class OpenWallet(Command, kw_only=True):
     kind: Kind = Kind.EMPLOYEE
     opens: bool = True
 
-    def decide(self, wallet: Wallet, program: Program, now: datetime) -> Decision:
+    def decide(self, wallet: Wallet, program: Program, now: datetime, find: FindRow) -> Decision:
         return Decision(
             Answer.of(201, WalletCreated(id=wallet.wallet_id)), Fact(type="wallet_opened")
         )

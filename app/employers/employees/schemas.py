@@ -3,6 +3,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from app.cards.statements.schemas import Balances
+from app.ledger.tables import AnyRow
 from app.platform.fields import Body, Cpf, EmployerId, ExternalId, Name, Timestamp, WalletId
 
 
@@ -46,3 +47,13 @@ class CachedBalances(Balances):
     source: Literal["cache", "ledger"] = Field(examples=["cache"])
     as_of: Timestamp = Field(description="When these were last known to be the balances.")
     age_seconds: float = Field(description="Since `as_of`.", examples=[0.4])
+
+
+def as_wallet(row: AnyRow) -> Wallet:
+    return Wallet(
+        id=row.wallet_id,
+        employer_id=row.employer_id,
+        external_id=row.external_id,
+        name=row.name,
+        cpf=row.cpf,
+    )

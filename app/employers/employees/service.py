@@ -1,13 +1,14 @@
 from contextlib import suppress
 from uuid import UUID
 
-from app.employers.employees.directory import Employee
+from app.employers.employees.directory import Employee, claim_employee
 from app.employers.employees.rules import OpenWallet
 from app.employers.employees.schemas import NewWallet
-from app.ledger.commands import Answer, Find, Origin, Request, fingerprint
-from app.ledger.ids import WALLET
+from app.ledger.commands import Find, Origin, Request, fingerprint
 from app.ledger.services import Services
 from app.ledger.wallet import Kind
+from app.platform.answers import Answer
+from app.platform.ids import WALLET
 from app.platform.problems import RefusedError
 
 
@@ -42,7 +43,7 @@ async def open_wallet(
         name=wallet.name,
         external_id=wallet.external_id,
     )
-    wallet_id = await services.employees.claim(employee)
+    wallet_id = await claim_employee(services, employee)
     return await submit(
         OpenWallet(wallet_id=wallet_id, employer_id=employer_id, origin=origin, request=request)
     )

@@ -5,20 +5,21 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from uuid import UUID
 
+from app.cards.ids import CARD
+from app.cards.registry.directory import card_directory
 from app.cards.registry.rules import IS_THE_CPF, MAX_CARDS, UNUSABLE, ListCards, too_many_cards
 from app.cards.registry.service import add_card, list_cards, starts_inactive
 from app.employers.employees.schemas import Enrolled, NewWallet, WalletCreated
 from app.employers.employees.service import open_wallet, possible_ids
-from app.employers.enrolment.sheet import Entry, read_enrolment_sheet
+from app.employers.enrolment.sheet import EnrolmentRow, read_enrolment_sheet
 from app.ledger.commands import Origin
-from app.ledger.ids import CARD
 from app.ledger.queries import named
 from app.ledger.services import Services
 from app.platform.concurrency import for_each
 from app.platform.cpfs import cpfs_in
 from app.platform.identity.callers import Caller
 from app.platform.problems import cell_fault, faulty_file
-from app.platform.sheets.subprocess import read_apart
+from app.platform.sheets.subprocess import read_in_subprocess
 
 LOOKUP_ROWS = 500
 # Few enough that purchases, which share the queues, don't wait long behind them.
@@ -33,7 +34,7 @@ class Employee:
     # Only of one who is enrolled already.
     wallet_id: UUID | None = None
     # The first row of each card.
-    cards: dict[str, Entry] = field(default_factory=dict)
+    cards: dict[str, EnrolmentRow] = field(default_factory=dict)
 
 
 async def enrol(
@@ -44,7 +45,7 @@ async def enrol(
     file: Path,
     dry_run: bool,
 ) -> Enrolled:
-    entries, faults, titles = await read_apart(read_enrolment_sheet, file)
+    entries, faults, titles = await read_in_subprocess(read_enrolment_sheet, file)
     enrolment, employees = Enrolment(services, origin, caller, employer_id), _by_employee(entries)
     for first in range(0, len(employees), LOOKUP_ROWS):
         await enrolment.look_up(employees[first : first + LOOKUP_ROWS])
@@ -68,7 +69,7 @@ async def enrol(
     )
 
 
-def _by_employee(entries: list[Entry]) -> list[Employee]:
+def _by_employee(entries: list[EnrolmentRow]) -> list[Employee]:
     employees: dict[str, Employee] = {}
     for entry in entries:
         if entry.cpf not in employees:
@@ -115,7 +116,7 @@ class Enrolment:
             if employee.cpf in cpfs_in(entry.card_token):
                 self.card_faults.append((entry.row, IS_THE_CPF))
                 continue
-            card = await self._services.cards.find(CARD.derive(entry.card_token))
+            card = await card_directory(self._services).find(CARD.derive(entry.card_token))
             if card and card.wallet_id not in (None, *self._ids_of(employee)):
                 self.card_faults.append((entry.row, UNUSABLE))
         if new and employee.wallet_id and await self._starts_inactive(employee.wallet_id):

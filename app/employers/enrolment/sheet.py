@@ -29,7 +29,7 @@ _COLUMNS = {
 }
 
 
-class Entry(NamedTuple):
+class EnrolmentRow(NamedTuple):
     """An employee with several cards has a row for each."""
 
     row: int
@@ -40,7 +40,7 @@ class Entry(NamedTuple):
 
 
 class EnrolmentSheet(NamedTuple):
-    entries: list[Entry]
+    entries: list[EnrolmentRow]
     faults: list[CellFault]
     titles: dict[str, str]
 
@@ -107,7 +107,7 @@ def _check_header(sheet: Sheet) -> None:
     sheet.stop_on_faults()
 
 
-def _entries(sheet: Sheet) -> Iterator[Entry]:
+def _entries(sheet: Sheet) -> Iterator[EnrolmentRow]:
     count = size = 0
     for row in sheet.rows(sheet.columns["CPF"], cells.is_cpf):
         if _is_remark(row):
@@ -122,7 +122,7 @@ def _entries(sheet: Sheet) -> Iterator[Entry]:
             values[2] = ""
         if None not in values:
             count, size = count + 1, size + sum(map(sys.getsizeof, values[1:]))
-            yield Entry(row.number, *map(str, values))
+            yield EnrolmentRow(row.number, *map(str, values))
         if count > MAX_ROWS:
             raise unreadable(f"A file may enrol at most {MAX_ROWS} employees.")
         if size > MAX_TEXT_BYTES:
@@ -138,8 +138,8 @@ def _is_remark(row: Row) -> bool:
     return cells.says_total(first) or bool(is_dated)
 
 
-def _check_repeats(sheet: Sheet, entries: list[Entry]) -> None:
-    seen: defaultdict[str, dict[str, Entry]] = defaultdict(dict)
+def _check_repeats(sheet: Sheet, entries: list[EnrolmentRow]) -> None:
+    seen: defaultdict[str, dict[str, EnrolmentRow]] = defaultdict(dict)
     for entry in entries:
         first = seen["CPF"].setdefault(entry.cpf, entry)
         if (first.name, first.external_id) != (entry.name, entry.external_id):

@@ -9,13 +9,14 @@ from datetime import timedelta
 import structlog
 from sqlalchemy import ColumnElement, and_, func, select, update
 
+from app.employers.funding.ids import ORDER
 from app.employers.funding.queries import SAME_ORDER, orders, pages
 from app.employers.funding.rules import Credit
+from app.employers.funding.tables import funding_pages
 from app.ledger.commands import Origin, Request, fingerprint
-from app.ledger.ids import ORDER
 from app.ledger.pacing import submit_paced
 from app.ledger.services import Services
-from app.ledger.tables import AnyRow, funding_pages
+from app.ledger.tables import AnyRow
 from app.platform.concurrency import for_each
 
 LEASE = timedelta(seconds=5)

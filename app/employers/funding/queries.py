@@ -4,7 +4,8 @@ from uuid import UUID
 from sqlalchemy import Select, and_, func, select
 
 from app.employers.funding.schemas import Order
-from app.ledger.tables import AnyRow, funding_orders, funding_pages
+from app.employers.funding.tables import funding_orders, funding_pages
+from app.ledger.tables import AnyRow
 
 orders, pages = funding_orders.c, funding_pages.c
 SAME_ORDER = and_(pages.wallet_id == orders.wallet_id, pages.order_id == orders.order_id)

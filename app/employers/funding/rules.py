@@ -8,14 +8,16 @@ from uuid import UUID
 
 import msgspec
 
+from app.employers.funding.ids import ORDER, in_transit
 from app.employers.funding.schemas import OrderAccepted
-from app.ledger.accounts import PREFUNDED, SUSPENSE, in_transit
-from app.ledger.commands import DONE, Answer, Command, Decision, Subject, fingerprint
+from app.ledger.accounts import PREFUNDED, SUSPENSE
+from app.ledger.commands import DONE, Command, Decision, Subject, fingerprint
 from app.ledger.events import Fact
-from app.ledger.ids import ORDER
-from app.ledger.positions import keeping
-from app.ledger.program.model import Program
+from app.ledger.positions import with_position
+from app.ledger.program import Program
+from app.ledger.requests import FindRow
 from app.ledger.wallet import Kind, Wallet
+from app.platform.answers import Answer
 from app.platform.fields import MAX_AMOUNT
 from app.platform.problems import MAX_FAULTS, Fault, RefusedError, malformed
 from app.platform.sheets.cells import reais
@@ -29,7 +31,7 @@ COVER = "cover"
 UNRECOVERED = "unrecovered"
 
 
-class Share(NamedTuple):
+class NamedCredit(NamedTuple):
     # None if the employer has no such employee.
     wallet_id: UUID | None
     pocket: str
@@ -56,7 +58,7 @@ class Draft:
         self._strangers: list[tuple[int, str]] = []
         self._items_by_pocket: defaultdict[str, list[int]] = defaultdict(list)
 
-    def add_page(self, shares: list[Share]) -> None:
+    def add_page(self, shares: list[NamedCredit]) -> None:
         for index, share in enumerate(shares, self.credits):
             self.content.update(f"{share.name} {share.pocket} {share.amount}\n".encode())
             self.pockets[share.pocket] += share.amount
@@ -138,9 +140,8 @@ class PlaceOrder(Command, kw_only=True):
         """A wrong guess would send all of the order's pages for nothing."""
         return super().keys_to_look_up(taken_for_new=False)
 
-    def decide_on(
-        self, stored: msgspec.Raw | None, wallet: Wallet, program: Program, now: datetime
-    ) -> Decision:
+    def decide(self, wallet: Wallet, program: Program, now: datetime, find: FindRow) -> Decision:
+        stored = self.stored_position(find)
         total, cover = self.draft.total, Cover.of(stored)
         if faults := self.draft.faults(program):
             raise malformed(faults)
@@ -159,7 +160,7 @@ class PlaceOrder(Command, kw_only=True):
         answer = Answer.of(202, OrderAccepted(id=order_id, status="pending", total=total))
         fact = Fact(type="funding_order", amount=total, legs=cover.legs_to(Cover(total), order_id))
         decision = (
-            keeping(answer, fact, self.subject, Cover()) if stored else Decision(answer, fact)
+            with_position(answer, fact, self.subject, Cover()) if stored else Decision(answer, fact)
         )
         decision.attachments = {
             "funding_orders": [{**order, "total": total, "created_at": now}],
@@ -171,10 +172,8 @@ class PlaceOrder(Command, kw_only=True):
 class TryOrder(PlaceOrder, kw_only=True):
     """A dry run: the same decision, of which only the answer is kept."""
 
-    def decide_on(
-        self, stored: msgspec.Raw | None, wallet: Wallet, program: Program, now: datetime
-    ) -> Decision:
-        return Decision(super().decide_on(stored, wallet, program, now).answer)
+    def decide(self, wallet: Wallet, program: Program, now: datetime, find: FindRow) -> Decision:
+        return Decision(super().decide(wallet, program, now, find).answer)
 
 
 class Credit(Command, kw_only=True):
@@ -185,7 +184,7 @@ class Credit(Command, kw_only=True):
     pocket: str
     amount: int
 
-    def decide(self, wallet: Wallet, program: Program, now: datetime) -> Decision:
+    def decide(self, wallet: Wallet, program: Program, now: datetime, find: FindRow) -> Decision:
         legs = {in_transit(self.order_id): self.amount}
         if self.pocket in program.pockets:
             legs |= wallet.debit(self.pocket, -self.amount)

@@ -4,27 +4,28 @@ from uuid import UUID
 
 from sqlalchemy import select
 
+from app.employers.funding.ids import ORDER
 from app.employers.funding.reading import read_order
 from app.employers.funding.rules import (
     PAGE_ITEMS,
     STRANGER,
     Cover,
     Draft,
+    NamedCredit,
     PlaceOrder,
-    Share,
     TryOrder,
 )
 from app.employers.funding.schemas import DryRun, Item, NewOrder
 from app.employers.funding.sheet import read_funding_sheet, unpack
 from app.ledger.accounts import PREFUNDED, balance_of
-from app.ledger.commands import Answer, Origin, Request
-from app.ledger.ids import ORDER
+from app.ledger.commands import Origin, Request
 from app.ledger.queries import employees, named
 from app.ledger.services import Services
 from app.ledger.tables import wallets
+from app.platform.answers import Answer
 from app.platform.fields import MAX_AMOUNT
 from app.platform.problems import MAX_CELL_FAULTS, bad_field, cell_fault, faulty_file
-from app.platform.sheets.subprocess import read_apart
+from app.platform.sheets.subprocess import read_in_subprocess
 
 SECONDS_PER_PAGE = 0.1
 
@@ -96,7 +97,7 @@ async def _submit(
 
 async def _draft_file(services: Services, employer_id: UUID, file: Path) -> Draft:
     program = await services.ledger.recent_program(employer_id)
-    sheet = await read_apart(read_funding_sheet, file, program.pocket_names)
+    sheet = await read_in_subprocess(read_funding_sheet, file, program.pocket_names)
     draft, strangers = Draft(), set[int]()
     draft.employees = sheet.employees
     while sheet.slices:
@@ -126,7 +127,9 @@ async def _draft(services: Services, employer_id: UUID, slices: AsyncIterator[li
     return draft
 
 
-async def _shares(services: Services, employer_id: UUID, items: Sequence[Item]) -> list[Share]:
+async def _shares(
+    services: Services, employer_id: UUID, items: Sequence[Item]
+) -> list[NamedCredit]:
     known: dict[object, UUID] = {}
     for named_by in ("wallet_id", "cpf"):
         if names := {_employee(item) for item in items if named_by in item}:
@@ -136,7 +139,7 @@ async def _shares(services: Services, employer_id: UUID, items: Sequence[Item]) 
             rows = await services.database.read(employer_id, query)
             known.update((name, wallet_id) for name, wallet_id in rows)
     return [
-        Share(
+        NamedCredit(
             known.get(name := _employee(item)),
             item["pocket"],
             item["amount"],

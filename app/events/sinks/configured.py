@@ -3,11 +3,13 @@
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
-from app.events.sinks.interface import Sink, SinkError, require_extra
+from app.events.cache import balance_cache
+from app.events.errors import SinkError, require_extra
+from app.events.settings import KafkaSettings, WebhookSettings
+from app.events.sinks.interface import Sink
 from app.events.sinks.redis import CacheSink
 from app.events.sinks.webhook import open_webhook
 from app.ledger.services import Services
-from app.platform.settings import KafkaSettings, WebhookSettings
 
 
 @asynccontextmanager
@@ -22,8 +24,8 @@ async def open_sinks(services: Services) -> AsyncIterator[list[Sink]]:
             sinks.append(stack.enter_context(open_kafka(kafka)))
         if webhook.webhook_url:
             sinks.append(await stack.enter_async_context(open_webhook(webhook)))
-        if services.cache:
-            sinks.append(CacheSink(services.cache, services.ledger))
+        if cache := balance_cache(services):
+            sinks.append(CacheSink(cache, services.ledger))
         if len({sink.name for sink in sinks}) < len(sinks):
             raise SinkError("Two sinks have the same name.")
         yield sinks

@@ -1,15 +1,10 @@
 """What the relay hands to a sink, and what it learns from it."""
 
 from dataclasses import dataclass
-from importlib.util import find_spec
 from typing import NamedTuple, Protocol
 
 from app.events.envelope import CloudEvent
 from app.ledger.events import Event
-
-
-class SinkError(Exception):
-    pass
 
 
 class Failure(NamedTuple):
@@ -44,8 +39,3 @@ class Sink(Protocol):
 
     async def deliver(self, parcels: list[Parcel]) -> None:
         """Fills in each parcel's outcome. No event may arrive unless the one before it has."""
-
-
-def require_extra(extra: str, module: str, setting: str) -> None:
-    if not find_spec(module):
-        raise SinkError(f"{setting} needs an extra: pip install 'bolso[{extra}]'")

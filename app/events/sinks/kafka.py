@@ -10,8 +10,9 @@ from typing import Any
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 from app.events.envelope import CONTENT_TYPE, encode
-from app.events.sinks.interface import Failure, Parcel, SinkError
-from app.platform.settings import KafkaSettings
+from app.events.errors import SinkError
+from app.events.settings import KafkaSettings
+from app.events.sinks.interface import Failure, Parcel
 
 ANSWER_SECONDS = 10
 POLL_SECONDS = 0.005

@@ -1,6 +1,6 @@
 """Keeps the balance cache up to date, as a sink like any other."""
 
-from app.events.cache import BalanceCache, CacheDownError, Entry
+from app.events.cache import BalanceCache, CacheDownError, CacheEntry
 from app.events.sinks.interface import Failure, Parcel
 from app.ledger.write_path import WritePath
 
@@ -20,7 +20,7 @@ class CacheSink:
         newest = [parcel.events[-1] for parcel in parcels]
         pockets = list((await self._ledger.recent_program(newest[0].wallet_id)).pockets)
         entries = {
-            event.wallet_id: Entry(event.sequence, event.created_at, event.balances, pockets)
+            event.wallet_id: CacheEntry(event.sequence, event.created_at, event.balances, pockets)
             for event in newest
             # Only an employee's balances are served.
             if event.employer_id not in (None, event.wallet_id)

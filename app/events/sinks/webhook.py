@@ -11,8 +11,8 @@ import httpx
 from standardwebhooks import Webhook
 
 from app.events.envelope import CONTENT_TYPE, CloudEvent, encode
+from app.events.settings import WebhookSettings
 from app.events.sinks.interface import Failure, Parcel
-from app.platform.settings import WebhookSettings
 
 CONNECTIONS = 32
 # After this long a wallet's turn ends, so that a slow consumer's progress is stored too.

@@ -7,9 +7,4 @@ closed_days = table(
 )
 day_totals = table("day_totals", *map(column, ["day", "account", "type", "debits", "credits"]))
 closed_totals = table("closed_totals", *map(column, ["account", "type", "debits", "credits"]))
-payouts = table(
-    "payouts",
-    *map(column, ["settlement_id", "merchant_id", "sequence", "created_at"]),
-    *map(column, ["gross", "fee", "net", "pay_by"]),
-)
 verifications = table("verifications", column("events"), column("faults"))

@@ -14,9 +14,9 @@ from app.ledger.accounts import UNMATCHED
 from app.ledger.database import Database
 from app.ledger.days.cutoff import BooksError
 from app.ledger.days.totals import LONG_SECONDS
-from app.ledger.ids import transaction_id
 from app.ledger.tables import AnyRow
 from app.merchants.reconciliation.lines import Cleared, Lines
+from app.platform.ids import transaction_id
 from app.platform.sheets.tables import MAX_ROWS
 
 # A chargeback that comes before its purchase stands against another account.

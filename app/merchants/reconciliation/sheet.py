@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from pathlib import Path
 
-from app.ledger.ids import CARD
+from app.cards.ids import CARD
 from app.merchants.reconciliation.lines import Cleared, Lines
 from app.platform.sheets import cells
 from app.platform.sheets.reading import Row, Sheet, open_sheet

@@ -9,16 +9,17 @@ from sqlalchemy import func, select, tuple_
 
 from app.ledger import accounts
 from app.ledger.calls import AsAuditor, Call
-from app.ledger.days.tables import day_totals, payouts
+from app.ledger.days.tables import day_totals
 from app.ledger.days.totals import events, last_closed, within
-from app.ledger.ids import transaction_id
 from app.ledger.tables import AnyRow
 from app.merchants.settlement.payables import payable_of
 from app.merchants.settlement.queries import as_payout
 from app.merchants.settlement.schemas import MerchantBalance, MerchantLine, Payout
+from app.merchants.settlement.tables import payouts
 from app.platform.fields import History, Instant, MerchantId, Page
 from app.platform.http.openapi import ARCHIVED
 from app.platform.http.paging import Paging, SequenceKey, encode_cursor
+from app.platform.ids import transaction_id
 from app.platform.problems import archived
 
 # No index leads from a merchant to its events, since each purchase would pay for it. So a page

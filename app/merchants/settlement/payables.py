@@ -5,9 +5,9 @@ from typing import NamedTuple
 import msgspec
 from sqlalchemy import func, select, text
 
-from app.books.closing.service import first_open_day
 from app.ledger.database import Database
 from app.ledger.days.cutoff import BooksError, seal_history, witnessed_time
+from app.ledger.days.open_days import first_open_day
 from app.ledger.days.totals import LONG_SECONDS, Query, legs_within
 from app.ledger.services import Services
 from app.ledger.stamps import CLOCK_BOUND, EARLIEST

@@ -6,12 +6,14 @@ from sqlalchemy import DateTime, cast, func, select
 
 from app.ledger import accounts
 from app.ledger.database import Database
-from app.ledger.days.tables import day_totals, payouts
+from app.ledger.days.tables import day_totals
 from app.ledger.days.totals import LONG_SECONDS, Query, last_closed, legs_within, totals_until
-from app.ledger.ids import MERCHANT, transaction_id
 from app.ledger.tables import AnyRow, requests
-from app.merchants.settlement.rules import BOOKS_WALLET, RUN, Run
+from app.merchants.settlement.ids import MERCHANT
+from app.merchants.settlement.rules import BOOKS_WALLET, RUN, SettlementRun
 from app.merchants.settlement.schemas import Payout
+from app.merchants.settlement.tables import payouts
+from app.platform.ids import transaction_id
 
 RUNS: Query = select(requests.c.position, requests.c.sequence).where(
     requests.c.wallet_id == BOOKS_WALLET, requests.c.scope == RUN
@@ -20,8 +22,8 @@ _until = cast(requests.c.position["until"].astext, DateTime(timezone=True))
 LAST_CUT_OFF = RUNS.with_only_columns(func.max(_until))
 
 
-def as_run(row: AnyRow) -> Run:
-    return msgspec.convert(row.position, Run)
+def as_run(row: AnyRow) -> SettlementRun:
+    return msgspec.convert(row.position, SettlementRun)
 
 
 def as_payout(row: AnyRow) -> Payout:

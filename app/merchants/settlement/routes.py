@@ -4,14 +4,14 @@ from fastapi import APIRouter, Response
 from sqlalchemy import select
 
 from app.ledger.calls import AsAdmin, AsAuditor, Call
-from app.ledger.days.tables import payouts
-from app.ledger.ids import SETTLEMENT
 from app.ledger.tables import requests
 from app.merchants.settlement import service
+from app.merchants.settlement.ids import SETTLEMENT, SettlementId
 from app.merchants.settlement.queries import RUNS, as_payout, as_run
-from app.merchants.settlement.rules import Run
+from app.merchants.settlement.rules import SettlementRun
 from app.merchants.settlement.schemas import NewSettlement, Settlement
-from app.platform.fields import Page, SettlementId
+from app.merchants.settlement.tables import payouts
+from app.platform.fields import Page
 from app.platform.http.openapi import CSV, idempotent, refusals
 from app.platform.http.paging import Paging, SequenceKey
 from app.platform.http.responses import attachment, respond
@@ -77,7 +77,7 @@ async def get_payout_file(settlement_id: SettlementId, call: AsAuditor) -> Respo
     return attachment(f"payouts-{SETTLEMENT.format(settlement_id)}.csv", "".join(parts))
 
 
-async def _run(call: Call, settlement_id: UUID) -> Run:
+async def _run(call: Call, settlement_id: UUID) -> SettlementRun:
     query = RUNS.where(requests.c.position["id"].astext == str(settlement_id))
     # The newest, since `bolso repair` may have run it again.
     for row in await call.services.database.run(query.order_by(requests.c.sequence.desc())):

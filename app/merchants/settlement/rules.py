@@ -7,13 +7,15 @@ from uuid import UUID
 import msgspec
 
 from app.ledger.accounts import BANK, FEES, payable
-from app.ledger.commands import DONE, Answer, Command, Decision, Subject
+from app.ledger.commands import DONE, Command, Decision, Subject
 from app.ledger.events import Fact
-from app.ledger.ids import SETTLEMENT
-from app.ledger.positions import keeping
-from app.ledger.program.model import Program
+from app.ledger.positions import with_position
+from app.ledger.program import Program
+from app.ledger.requests import FindRow
 from app.ledger.wallet import Kind, Wallet
+from app.merchants.settlement.ids import SETTLEMENT
 from app.merchants.settlement.schemas import Settlement
+from app.platform.answers import Answer
 from app.platform.problems import bad_field
 
 BOOKS_WALLET = SETTLEMENT.derive()
@@ -23,7 +25,7 @@ PAID = Subject("paid", "all")
 CLOCK_SLACK = timedelta(seconds=60)
 
 
-class Run(msgspec.Struct):
+class SettlementRun(msgspec.Struct):
     id: UUID
     external_id: str
     until: datetime
@@ -45,26 +47,26 @@ class Paid(msgspec.Struct):
 class RequestRun(Command, kw_only=True):
     kind: Kind = Kind.BOOKS
     opens: bool = True
-    run: Run
+    run: SettlementRun
     archived_before: datetime | None
 
-    def decide(self, wallet: Wallet, program: Program, now: datetime) -> Decision:
+    def decide(self, wallet: Wallet, program: Program, now: datetime, find: FindRow) -> Decision:
         run = self.run
         if run.until > now + CLOCK_SLACK:
             raise bad_field("until", "is in the future")
         if self.archived_before and run.until < self.archived_before:
             raise bad_field("until", "is in an archived month")
         answer = Answer.of(202, run.shown())
-        return keeping(answer, Fact(type=RUN), self.subject, run, due_at=run.until)
+        return with_position(answer, Fact(type=RUN), self.subject, run, due_at=run.until)
 
 
 class FinishRun(Command, kw_only=True):
     kind: Kind = Kind.BOOKS
-    run: Run
+    run: SettlementRun
 
-    def decide(self, wallet: Wallet, program: Program, now: datetime) -> Decision:
+    def decide(self, wallet: Wallet, program: Program, now: datetime, find: FindRow) -> Decision:
         fact = Fact(type="settlement_completed", amount=self.run.gross)
-        return keeping(DONE, fact, self.subject, self.run)
+        return with_position(DONE, fact, self.subject, self.run)
 
 
 class Settle(Command, kw_only=True):
@@ -75,7 +77,7 @@ class Settle(Command, kw_only=True):
     kind: Kind = Kind.MERCHANT
     opens: bool = True
     subject: Subject = PAID
-    run: Run
+    run: SettlementRun
     merchant_id: str
     # All purchases less all refunds, from the ledger's beginning to the run's cut-off.
     earned: int
@@ -83,9 +85,8 @@ class Settle(Command, kw_only=True):
     # The sequence of its latest event that a payout file has.
     last_listed: int
 
-    def decide_on(
-        self, stored: msgspec.Raw | None, wallet: Wallet, program: Program, now: datetime
-    ) -> Decision:
+    def decide(self, wallet: Wallet, program: Program, now: datetime, find: FindRow) -> Decision:
+        stored = self.stored_position(find)
         if wallet.version < self.last_listed:
             # The wallet has lost a payout, and would make it again. `bolso repair` comes first.
             return Decision(DONE)
@@ -113,4 +114,6 @@ class Settle(Command, kw_only=True):
         payout = msgspec.json.encode(
             {**terms, **event, "gross": gross, "merchant_id": fact.merchant_id}
         )
-        return keeping(Answer(201, payout.decode()), fact, PAID, Paid(self.earned, self.run.until))
+        return with_position(
+            Answer(201, payout.decode()), fact, PAID, Paid(self.earned, self.run.until)
+        )

@@ -3,13 +3,13 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, Field
 
+from app.merchants.settlement.ids import SettlementId
 from app.platform.fields import (
     Body,
     Centavos,
     ExternalId,
     Instant,
     MerchantId,
-    SettlementId,
     Timestamp,
     TransactionId,
     within_reason,

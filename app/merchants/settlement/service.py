@@ -7,18 +7,27 @@ import msgspec
 from sqlalchemy import func, select, text
 
 from app.ledger import accounts
-from app.ledger.commands import WORKER, Answer, Origin, Request, Subject, fingerprint
+from app.ledger.commands import WORKER, Origin, Request, Subject, fingerprint
 from app.ledger.days.cutoff import seal_history
-from app.ledger.days.tables import closed_days, payouts
+from app.ledger.days.tables import closed_days
 from app.ledger.days.totals import LONG_SECONDS
-from app.ledger.ids import MERCHANT, SETTLEMENT
 from app.ledger.pacing import submit_paced
 from app.ledger.services import Services
 from app.ledger.stamps import CLOCK_BOUND
 from app.ledger.tables import requests
 from app.merchants.settlement import queries
-from app.merchants.settlement.rules import BOOKS_WALLET, RUN, FinishRun, RequestRun, Run, Settle
+from app.merchants.settlement.ids import MERCHANT, SETTLEMENT
+from app.merchants.settlement.rules import (
+    BOOKS_WALLET,
+    RUN,
+    FinishRun,
+    RequestRun,
+    Settle,
+    SettlementRun,
+)
 from app.merchants.settlement.schemas import NewSettlement
+from app.merchants.settlement.tables import payouts
+from app.platform.answers import Answer
 
 AT_ONCE = 200
 
@@ -37,7 +46,7 @@ async def request_settlement(services: Services, origin: Origin, wanted: NewSett
             origin=origin,
             request=Request(RUN, name, fingerprint(wanted)),
             subject=Subject(RUN, name),
-            run=Run(SETTLEMENT.derive(name), name, wanted.until),
+            run=SettlementRun(SETTLEMENT.derive(name), name, wanted.until),
             archived_before=await services.database.archived_before(BOOKS_WALLET),
         )
     )
@@ -98,7 +107,7 @@ async def settle_due(services: Services) -> bool:
     return True
 
 
-async def _finish(services: Services, run: Run) -> None:
+async def _finish(services: Services, run: SettlementRun) -> None:
     # By its name, since a run that `bolso repair` starts has the id of the one that was lost.
     once = Request(
         "settlement", SETTLEMENT.format(SETTLEMENT.derive(run.external_id)), fingerprint({})

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 
 import msgspec
 
-from app.ledger.ids import EMPLOYER, WALLET
+from app.platform.ids import EMPLOYER, WALLET
 from schema import NAMESPACE, REVISION
 from sharding.cluster.coordinator import Coordinator
 from sharding.cluster.doctor import examine

@@ -55,3 +55,13 @@ def _refuse_repeats(pairs: list[tuple[str, Any]]) -> None:
     if len(dict(pairs)) < len(pairs):
         key, _ = Counter(key for key, _ in pairs).most_common(1)[0]
         raise malformed([fault_at([key], "is given more than once")])
+
+
+class BodyLimit:
+    """A dependency that gives a route a limit of its own. With None, the route reads its body."""
+
+    def __init__(self, most_bytes: int | None) -> None:
+        self.most_bytes = most_bytes
+
+    async def __call__(self) -> None:
+        """The gateway has applied the limit before the route runs."""

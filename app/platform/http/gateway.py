@@ -4,21 +4,22 @@ import asyncio
 import re
 import secrets
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from http import HTTPMethod
+from typing import Any
 
 from starlette.requests import ClientDisconnect
 from starlette.routing import Match
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from app.ledger.calls import Call, origin_of
-from app.ledger.commands import Answer
+from app.platform.answers import Answer
 from app.platform.cpu_time import metered
 from app.platform.http.bodies import MAX_BODY_BYTES, check_encoding, read_body
 from app.platform.http.lean import LeanRoute
 from app.platform.http.operations import Operations
 from app.platform.http.responses import respond, respond_to_error
+from app.platform.identity.callers import Caller
 from app.platform.identity.verifier import Verifier
 from app.platform.problems import bad_field, rate_limited
 from app.platform.telemetry.tracing import RequestSpans, end_request, traceparent_of
@@ -31,6 +32,9 @@ HUNG_UP = 499
 _RATE_LIMITED = respond(Answer.refusing(rate_limited()), rate_limited().headers)
 _valid_correlation_id = re.compile(rb"[ -~]{1,128}").fullmatch
 
+# Makes what an endpoint knows of its call, from the app's state, caller, correlation id and trace.
+NewCall = Callable[[dict[str, Any], Caller, str, str | None], object]
+
 
 def correlation_id_of(given: bytes | None) -> str:
     return given.decode() if given and _valid_correlation_id(given) else secrets.token_hex(8)
@@ -41,6 +45,7 @@ class Gateway:
         self,
         app: ASGIApp,
         verifier: Verifier,
+        new_call: NewCall,
         names: RouteNames,
         operations: Operations,
         tracing: RequestSpans | None,
@@ -48,6 +53,7 @@ class Gateway:
     ) -> None:
         self._app = app
         self._verifier = verifier
+        self._new_call = new_call
         self._shares = verifier.shares
         self._names = names
         self._operations = operations
@@ -95,12 +101,12 @@ class Gateway:
                 check_encoding(headers[b"content-encoding"])
             if self._tracing:
                 span = self._tracing.start(route, headers.get(b"traceparent"))
-            services, trace = scope["state"]["services"], traceparent_of(span) if span else None
-            call = Call(caller, origin_of(caller, correlation_id, trace, services), services)
+            trace = traceparent_of(span) if span else None
+            call = self._new_call(scope["state"], caller, correlation_id, trace)
             if lean is None:
                 scope["state"].update(call=call, visit=visit)
-                return await metered(self._route(scope, headers, call, receive, send_with_id))
-            response = await lean(await read_body(headers, receive, MAX_BODY_BYTES), call)
+                return await metered(self._route(scope, headers, caller, receive, send_with_id))
+            response = await lean(await read_body(headers, receive, MAX_BODY_BYTES), caller, call)
             self._shares.card_message_at = began
             await response(scope, receive, send_with_id)
         except ClientDisconnect:
@@ -115,7 +121,12 @@ class Gateway:
                 end_request(span, status, correlation_id)
 
     async def _route(
-        self, scope: Scope, headers: dict[bytes, bytes], call: Call, receive: Receive, send: Send
+        self,
+        scope: Scope,
+        headers: dict[bytes, bytes],
+        caller: Caller,
+        receive: Receive,
+        send: Send,
     ) -> None:
         async def receive_again() -> Message:
             return {"type": "http.request", "body": body}
@@ -123,8 +134,8 @@ class Gateway:
         # As on a lean route, the body is JSON whatever its label says, such as curl's default.
         scope["headers"] = [*{**headers, b"content-type": b"application/json"}.items()]
         if operation := self._operations.find(scope["method"], scope["path"]):
-            operation.check(call, scope["query_string"])
-            if not operation.reads_own_body:
+            operation.check(caller, scope["query_string"])
+            if operation.body_limit is not None:
                 body = await read_body(headers, receive, operation.body_limit)
                 operation.check_body(body)
                 return await self._app(scope, receive_again, send)

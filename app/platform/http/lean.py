@@ -11,21 +11,22 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from pydantic import BaseModel, ValidationError
 
-from app.ledger.calls import Allow, Call
+from app.platform.http.access import Allow
 from app.platform.http.bodies import check_keys
+from app.platform.identity.callers import Caller
 
 
 class LeanRoute:
     """For an endpoint that takes just `body` and `call`, and returns a Response."""
 
-    def __init__(self, endpoint: Callable[[Any, Call], Awaitable[Response]]) -> None:
+    def __init__(self, endpoint: Callable[[Any, Any], Awaitable[Response]]) -> None:
         hints = get_type_hints(endpoint, include_extras=True)
         self._endpoint = endpoint
         self._model: type[BaseModel] = hints["body"]
         self._allow: Allow = get_args(hints["call"])[1].dependency
 
-    def __call__(self, content: bytes, call: Call) -> Awaitable[Response]:
-        self._allow.check(call)
+    def __call__(self, content: bytes, caller: Caller, call: object) -> Awaitable[Response]:
+        self._allow.check(caller)
         try:
             body = self._model.model_validate_json(content)
         except ValidationError as error:

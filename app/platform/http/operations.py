@@ -8,20 +8,18 @@ from fastapi import FastAPI
 from fastapi.dependencies.models import Dependant
 from fastapi.routing import APIRoute, RouteContext, iter_route_contexts
 
-from app.ledger.calls import Allow, Call
-from app.platform.http.bodies import MAX_BODY_BYTES, check_keys
-from app.platform.http.uploads import READERS
+from app.platform.http.access import Allow
+from app.platform.http.bodies import MAX_BODY_BYTES, BodyLimit, check_keys
+from app.platform.identity.callers import Caller
 from app.platform.problems import MAX_FAULTS, bad_field, fault_at, malformed
-
-LARGER_BODY_BYTES = {"/v1/program": 1024 * 1024}
 
 
 class Operation:
     def __init__(self, route: RouteContext, documented: dict[str, Any]) -> None:
         dependencies = list(_dependencies(route.dependant))
         self.matches = route.path_regex.match
-        self.reads_own_body = any(dependency in READERS for dependency in dependencies)
-        self.body_limit = LARGER_BODY_BYTES.get(route.path_format or "", MAX_BODY_BYTES)
+        limits = (found.most_bytes for found in dependencies if isinstance(found, BodyLimit))
+        self.body_limit = next(limits, MAX_BODY_BYTES)
         self._allows = [dependency for dependency in dependencies if isinstance(dependency, Allow)]
         self._takes_body = "requestBody" in documented
         self._is_parsed = route.body_field is not None
@@ -31,9 +29,9 @@ class Operation:
             if parameter["in"] == "query"
         ]
 
-    def check(self, call: Call, query: bytes) -> None:
+    def check(self, caller: Caller, query: bytes) -> None:
         for allow in self._allows:
-            allow.check(call)
+            allow.check(caller)
         faults, seen = [], set[str]()
         for name, value in parse_qsl(query.decode("latin-1"), keep_blank_values=True)[:MAX_FAULTS]:
             if name not in self._parameters:

@@ -10,11 +10,11 @@ import msgspec
 from fastapi import Depends, Query
 from pydantic import Field, TypeAdapter
 
-from app.ledger.tables import AnyRow
 from app.platform.fields import Page
 from app.platform.problems import bad_field
 
 Key = TypeVar("Key")
+Row = TypeVar("Row")
 Item = TypeVar("Item")
 
 SequenceKey: Any = Annotated[int, Field(strict=True, ge=1, le=10**18)]
@@ -40,9 +40,9 @@ class PageRequest:
 
     def page(
         self,
-        rows: Sequence[AnyRow],
-        item: Callable[[AnyRow], Item],
-        key: Callable[[AnyRow], object],
+        rows: Sequence[Row],
+        item: Callable[[Row], Item],
+        key: Callable[[Row], object],
     ) -> Page[Item]:
         """`rows` were read with a limit of one more, which shows whether a page follows."""
         cursor = encode_cursor(key(rows[self.limit - 1])) if len(rows) > self.limit else None

@@ -11,7 +11,7 @@ from fastapi import Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from app.ledger.commands import Answer
+from app.platform.answers import Answer
 from app.platform.problems import (
     RefusedError,
     bad_field,

@@ -7,19 +7,16 @@ import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from typing import IO, Annotated
+from typing import IO
 from uuid import UUID
 
-from fastapi import Depends, Request
+from fastapi import Request
 from starlette.requests import ClientDisconnect
 
-from app.ledger.calls import AsEmployer
-from app.platform.fields import EmployerId
-from app.platform.http.bodies import MAX_BODY_BYTES, announced_size, check_size
-from app.platform.http.fair_queue import MIB, FairQueue, Place
+from app.platform.http.bodies import announced_size, check_size
+from app.platform.http.fair_queue import FairQueue, Place
 from app.platform.problems import timed_out, unavailable
 
-MAX_FILE_BYTES, MAX_JSON_BYTES = 64 * MIB, 16 * MIB
 # A slow upload would otherwise keep its room on disk for hours.
 RECEIVE_SECONDS = 900
 PREFIX = "bolso-upload-"
@@ -44,7 +41,7 @@ def remove_abandoned_uploads() -> None:
 
 
 @asynccontextmanager
-async def _in_turn(request: Request, employer_id: UUID, limit: int) -> AsyncIterator[Path]:
+async def spooled(request: Request, employer_id: UUID, limit: int) -> AsyncIterator[Path]:
     size = announced_size(dict(request.scope["headers"])) or 0
     check_size(size, limit)
     with _queue.place(employer_id) as place:
@@ -81,29 +78,3 @@ async def _receive(request: Request, file: IO[bytes], place: Place, limit: int) 
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
         raise unavailable("The disk for uploads is full.") from None
-
-
-async def _file(employer_id: EmployerId, request: Request, call: AsEmployer) -> AsyncIterator[Path]:
-    call.caller.must_own("employer", employer_id)
-    async with _in_turn(request, employer_id, MAX_FILE_BYTES) as path:
-        yield path
-
-
-async def _json(
-    employer_id: EmployerId, request: Request, call: AsEmployer
-) -> AsyncIterator[bytes]:
-    call.caller.must_own("employer", employer_id)
-    size = announced_size(dict(request.scope["headers"]))
-    if size is not None and size <= MAX_BODY_BYTES:
-        yield await request.body()
-        return
-    async with _in_turn(request, employer_id, MAX_JSON_BYTES) as path:
-        yield await asyncio.to_thread(path.read_bytes)
-
-
-# The gateway leaves the body of a route that has one of these unread.
-READERS = (_file, _json)
-
-# For an employer's routes. The turn ends with the endpoint, and not when its answer has been read.
-Upload = Annotated[Path, Depends(_file, scope="function")]
-LargeJson = Annotated[bytes, Depends(_json, scope="function")]

@@ -11,7 +11,7 @@ from weakref import WeakSet
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE
 from uvicorn.server import ServerState
 
-from app.ledger.commands import Answer
+from app.platform.answers import Answer
 from app.platform.http.gateway import correlation_id_of
 from app.platform.http.responses import respond
 from app.platform.problems import RefusedError, headers_too_large, timed_out

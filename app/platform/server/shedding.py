@@ -1,4 +1,4 @@
-"""Under overload, refuses a card message as soon as its headers are read.
+"""Under overload, refuses a request on a hot route as soon as its headers are read.
 
 At three times capacity there are two refusals for each approval, so one must cost a tenth as much.
 It gets no task, its token and body are not looked at, and it is counted but not logged.
@@ -6,20 +6,18 @@ It gets no task, its token and body are not looked at, and it is counted but not
 
 import asyncio
 import time
+from collections.abc import Callable, Iterable
 from types import SimpleNamespace
 from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from app.cards.purchases.routes import router
-from app.ledger.commands import Answer
+from app.platform.answers import Answer
 from app.platform.http.gateway import correlation_id_of
-from app.platform.http.lean import lean_routes
 from app.platform.http.responses import respond
 from app.platform.problems import unavailable
 from app.platform.telemetry.traffic import traffic
 
-_ROUTES = {path.encode(): (method, path) for method, path in lean_routes(router)}
 _refusal = unavailable("The service is overloaded.")
 _response = respond(Answer.refusing(_refusal), _refusal.headers)
 _BEFORE_ID = b"HTTP/1.1 503 Service Unavailable\r\n%sx-correlation-id: " % b"".join(
@@ -32,16 +30,26 @@ _ANSWERED: Any = SimpleNamespace(
 )
 
 
+class Shedding:
+    """Says what may be refused early, and when. The app's state has it as `shedding`."""
+
+    def __init__(
+        self, routes: Iterable[tuple[str, str]], is_overloaded: Callable[[], bool]
+    ) -> None:
+        self.routes = {path.encode(): (method, path) for method, path in routes}
+        self.is_overloaded = is_overloaded
+
+
 class SheddingHttp(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
-        ledger = self.app_state["services"].ledger
-        if not (self.url in _ROUTES and ledger.is_swamped() and self._is_plain()):
+        shedding: Shedding = self.app_state["shedding"]
+        if not (self.url in shedding.routes and shedding.is_overloaded() and self._is_plain()):
             return super().on_headers_complete()
         correlation_id = correlation_id_of(dict(self.headers).get(b"x-correlation-id"))
         self.transport.write(_BEFORE_ID + correlation_id.encode() + _AFTER_ID)
         self.cycle = _ANSWERED
         self.on_response_complete()
-        traffic.request(_ROUTES[self.url], None, 503, 0)
+        traffic.request(shedding.routes[self.url], None, 503, 0)
 
     def _is_plain(self) -> bool:
         """Anything unusual takes the usual way, where its node's queue may still refuse it."""

@@ -39,7 +39,7 @@ _FAULTS_BY_EXIT_STATUS = {
 Result = TypeVar("Result")
 
 
-async def read_apart(read: Callable[..., Result], *arguments: Any) -> Result:
+async def read_in_subprocess(read: Callable[..., Result], *arguments: Any) -> Result:
     with TemporaryFile() as output:
         with anyio.move_on_after(MAX_SECONDS) as wait:
             reader = await anyio.run_process(

@@ -9,7 +9,8 @@ from datetime import timedelta
 
 from psycopg import sql
 
-from app.ledger.ids import CARD, MERCHANT
+from app.cards.ids import CARD
+from app.merchants.settlement.ids import MERCHANT
 from app.merchants.settlement.rules import BOOKS_WALLET
 from tests.support.client import Holder, expect, new_id
 from tests.support.deployment import eventually

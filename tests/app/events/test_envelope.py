@@ -10,14 +10,16 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
+from app.cards.ids import CARD
 from app.events import envelope, traces
-from app.events.delivery import Courier, Run
+from app.events.delivery import Delivery, EventRange
+from app.events.settings import WebhookSettings
 from app.events.sinks.webhook import open_webhook
 from app.ledger.commands import DONE, Command, Decision, Origin
+from app.ledger.event_types import EventType, event_types
 from app.ledger.events import Fact
-from app.ledger.ids import CARD
 from app.ledger.services import open_services
-from app.platform.settings import DatabaseSettings, WebhookSettings
+from app.platform.settings import DatabaseSettings
 from tests.app.events.consumers import assert_gets_everything
 from tests.support.client import expect, new_id
 from tests.support.deployment import eventually
@@ -75,7 +77,7 @@ def test_events_match_the_docs_and_the_api_and_hold_no_token_or_cpf(plain_ledger
 
 
 class Novelty(Command):
-    def decide(self, wallet, program, now):
+    def decide(self, wallet, program, now, find):
         return Decision(DONE, Fact(type="novelty"))
 
 
@@ -87,7 +89,10 @@ def spans(monkeypatch):
     return exporter
 
 
-def test_a_requests_trace_goes_on_through_each_sink(ledger, new_receiver, topic, spans):
+def test_a_requests_trace_goes_on_through_each_sink(
+    ledger, new_receiver, topic, spans, monkeypatch
+):
+    monkeypatch.setitem(event_types(), "novelty", EventType("novelty"))
     holder, ours, theirs = ledger.holder(), new_receiver().listen(), new_receiver().listen()
     wallet_id = UUID(holder.uuid)
 
@@ -99,8 +104,8 @@ def test_a_requests_trace_goes_on_through_each_sink(ledger, new_receiver, topic,
                 await services.ledger.submit(Novelty(wallet_id=wallet_id, kind=None, origin=origin))
             [times] = ledger.database.rows("SELECT min(created_at), max(created_at) FROM outbox")
             async with open_webhook(WebhookSettings(**ours.settings)) as sink:
-                await Courier(services, sink, "test").carry(
-                    [Run(wallet_id, 3, 4, *times, traced=True)]
+                await Delivery(services, sink).carry(
+                    [EventRange(wallet_id, 3, 4, *times, traced=True)]
                 )
 
     asyncio.run(write_and_deliver())

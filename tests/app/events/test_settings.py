@@ -1,9 +1,9 @@
 import pytest
 from pydantic import ValidationError
 
-from app.events.sinks.interface import SinkError
+from app.events.errors import SinkError
+from app.events.settings import CacheSettings, KafkaSettings, WebhookSettings
 from app.events.sinks.kafka import KafkaSink, connection_options
-from app.platform.settings import CacheSettings, KafkaSettings, WebhookSettings
 from bolso.failures import explain
 from tests.app.events.consumers import new_secret
 

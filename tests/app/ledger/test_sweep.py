@@ -4,8 +4,8 @@ from uuid import UUID
 import pytest
 
 from app.events.backoff import back_off
-from app.ledger.ids import WALLET
-from app.ledger.sweep import IDS, Share, Sweep
+from app.ledger.sweep import IDS, IdRange, Sweep
+from app.platform.ids import WALLET
 
 
 @pytest.mark.parametrize("count", [0, 7, 50_000])
@@ -14,7 +14,7 @@ def test_the_relays_rounds_meet_each_wallet_once_in_few_steps(count, relays):
     wallets = sorted([UUID(int=0), UUID(int=IDS - 1), *map(WALLET.derive, range(count))])
     met, steps = [], 0
     for rank in range(relays):
-        share, sweep, goes_on = Share.of(rank, relays), Sweep(1_000), True
+        share, sweep, goes_on = IdRange.of(rank, relays), Sweep(1_000), True
         while goes_on:
             low, high = sweep.next_step(share)
             found = wallets[bisect_left(wallets, low) : bisect_right(wallets, high)][:1_000]
@@ -26,7 +26,7 @@ def test_the_relays_rounds_meet_each_wallet_once_in_few_steps(count, relays):
 
 def test_a_step_that_failed_is_tried_again_for_less():
     sweep = Sweep(1_000)
-    (low, high), (again, less) = sweep.next_step(Share()), sweep.next_step(Share())
+    (low, high), (again, less) = sweep.next_step(IdRange()), sweep.next_step(IdRange())
     assert low == again < less < high
 
 

@@ -9,7 +9,7 @@ import pytest
 from app.employers.funding.rules import Credit
 from app.ledger.batch import Batch, Loaded
 from app.ledger.commands import Origin
-from app.ledger.program.model import Program, ProgramVersion
+from app.ledger.program import Program, ProgramVersion
 from tests.support.memory import Memory, program_with
 
 

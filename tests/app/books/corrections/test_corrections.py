@@ -5,10 +5,11 @@ import pytest
 
 from app.books.corrections import service
 from app.books.corrections.schemas import Correction
+from app.cards.ids import CARD
 from app.ledger.commands import Origin
-from app.ledger.ids import CARD, WALLET, parse_transaction_id
 from app.ledger.services import open_services
 from app.ledger.suspense import MAX_ITEMS
+from app.platform.ids import WALLET, parse_transaction_id
 from app.platform.settings import DatabaseSettings
 from sharding.batching import UnavailableError
 from tests.app.cards.purchases.script import parse_books, play

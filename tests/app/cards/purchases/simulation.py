@@ -13,8 +13,8 @@ from random import Random
 
 import msgspec
 
+from app.cards.ids import CARD
 from app.ledger.commands import Origin
-from app.ledger.ids import CARD
 from app.ledger.wallet import Wallet
 from tests.app.cards.purchases.model import Model, Sale
 from tests.support.memory import RULES, WALLET, Memory, program_with

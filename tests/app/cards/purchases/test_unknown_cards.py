@@ -2,7 +2,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from app.ledger.ids import CARD, WALLET
+from app.cards.ids import CARD
+from app.platform.ids import WALLET
 from tests.app.cards.purchases.script import parse_books, play
 from tests.support.client import every_row, expect, new_id
 

@@ -4,11 +4,12 @@ import asyncio
 
 import pytest
 
+from app.cards.ids import CARD
 from app.cards.purchases.rules import Authorize
 from app.cards.purchases.schemas import Authorization
 from app.cards.purchases.service import send
+from app.cards.registry.directory import card_directory
 from app.ledger.commands import Origin
-from app.ledger.ids import CARD
 from app.ledger.services import open_services
 from app.platform.settings import DatabaseSettings
 from sharding.router import Router
@@ -49,7 +50,7 @@ def test_a_repeat_in_a_batch_that_spans_nodes_moves_no_money(citus_api, monkeypa
                 for name, h in zip(names, holders, strict=True)
             ]
             for sale in sales:
-                await services.cards.find(CARD.derive(sale.card_token))
+                await card_directory(services).find(CARD.derive(sale.card_token))
             origin = Origin("test", "test")
             return await asyncio.gather(
                 *(send(services, origin, Authorize, s, True) for s in sales)

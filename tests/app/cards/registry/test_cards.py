@@ -3,8 +3,8 @@ from urllib.parse import quote
 
 import pytest
 
+from app.cards.ids import CARD
 from app.cards.registry.rules import MAX_CARDS
-from app.ledger.ids import CARD
 from tests.support.client import Client, at_once, every_row, expect, faulty_fields, new_id
 
 

@@ -4,8 +4,8 @@ from uuid import UUID
 
 import pytest
 
-from app.ledger.ids import EMPLOYER, WALLET
 from app.ledger.pseudonyms import Pseudonyms, read_pseudonyms
+from app.platform.ids import EMPLOYER, WALLET
 from tests.schema.statements import refusal, rolled_back
 from tests.support.client import Holder, expect, new_id
 from tests.support.deployment import eventually

@@ -11,7 +11,10 @@ from starlette.applications import Starlette
 from starlette.responses import Response
 from starlette.routing import Route
 
+from app.cards.purchases.routes import router
+from app.platform.http.lean import lean_routes
 from app.platform.server.protocol import CorkedHttp
+from app.platform.server.shedding import Shedding
 from sharding.local.ports import HOST, free_port
 from tests.support.deployment import eventually
 
@@ -25,7 +28,8 @@ def door(monkeypatch):
 
     class Protocol(CorkedHttp):
         def connection_made(self, transport):
-            self.app_state = {"services": SimpleNamespace(ledger=door)}
+            routes = lean_routes(router)
+            self.app_state = {"shedding": Shedding(routes, lambda: door.is_swamped())}
             super().connection_made(transport)
 
     monkeypatch.setattr("app.platform.server.shedding.traffic.request", lambda *_: None)

@@ -4,9 +4,10 @@ from sqlalchemy import Text, cast, func, insert, select, text
 from sqlalchemy.dialects.postgresql import ARRAY
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from app.employers.funding.tables import funding_pages
 from app.ledger import accounts
-from app.ledger.program.model import ProgramDocument, ProgramVersion
-from app.ledger.tables import benefit_groups, benefit_mcc_configs, funding_pages, programs, wallets
+from app.ledger.program import ProgramDocument, ProgramVersion
+from app.ledger.tables import benefit_groups, benefit_mcc_configs, programs, wallets
 
 _PROGRAM_LOCK = 0xB0151
 

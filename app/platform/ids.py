@@ -31,10 +31,6 @@ class IdFormat:
 
 WALLET = IdFormat("wal_", "wallet")
 EMPLOYER = IdFormat("emp_", "employer")
-ORDER = IdFormat("ord_", "funding order")
-SETTLEMENT = IdFormat("stl_", "settlement")
-MERCHANT = IdFormat("mer_", "merchant")
-CARD = IdFormat("crd_", "card")
 
 
 def transaction_id(wallet_id: UUID, sequence: int) -> str:

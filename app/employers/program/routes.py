@@ -1,19 +1,21 @@
-from fastapi import APIRouter
+from fastapi import APIRouter, Depends
 from pydantic import Field
 
-from app.ledger.calls import AsAdmin, AsAuditor
-from app.ledger.program.model import ProgramDocument, ProgramVersion
-from app.ledger.program.queries import (
+from app.employers.program.queries import (
     is_in_use,
     read_program,
     store_program,
     wait_for_other_changes,
 )
-from app.ledger.program.rules import check_program, pocket_in_use, version_conflict
+from app.employers.program.rules import check_program, pocket_in_use, version_conflict
+from app.ledger.calls import AsAdmin, AsAuditor
+from app.ledger.program import ProgramDocument, ProgramVersion
+from app.platform.http.bodies import BodyLimit
 from app.platform.http.openapi import refusals
 
 # Removing a pocket reads every wallet.
 CHANGE_SECONDS = 120
+MAX_PROGRAM_BYTES = 1024 * 1024
 
 router = APIRouter(prefix="/v1/program", tags=["Program"])
 
@@ -33,7 +35,11 @@ async def get_program(call: AsAuditor) -> ProgramVersion:
         return await read_program(connection)
 
 
-@router.put("", responses=refusals(pocket_in_use("meal"), version_conflict(5)))
+@router.put(
+    "",
+    dependencies=[Depends(BodyLimit(MAX_PROGRAM_BYTES))],
+    responses=refusals(pocket_in_use("meal"), version_conflict(5)),
+)
 async def put_program(body: NewProgram, call: AsAdmin) -> ProgramVersion:
     """Admin only. Replaces the whole program, from the next request on, in every process.
 

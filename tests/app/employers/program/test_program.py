@@ -3,8 +3,8 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from app.ledger.ids import EMPLOYER
-from app.ledger.program.model import Limits, Program, ProgramVersion
+from app.ledger.program import Limits, Program, ProgramVersion
+from app.platform.ids import EMPLOYER
 from tests.app.cards.purchases.script import parse_books, play
 from tests.support.client import at_once, expect, faulty_fields
 from tests.support.deployment import eventually

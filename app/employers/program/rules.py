@@ -1,4 +1,4 @@
-from app.ledger.program.model import FREE, ProgramDocument
+from app.ledger.program import FREE, ProgramDocument
 from app.platform.problems import RefusedError, fault_at, malformed
 
 

@@ -1,0 +1,3 @@
+from app.ledger.event_types import EventType
+
+EVENT_TYPES = [EventType("recovery")]

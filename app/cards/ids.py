@@ -1,0 +1,3 @@
+from app.platform.ids import IdFormat
+
+CARD = IdFormat("crd_", "card")

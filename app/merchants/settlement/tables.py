@@ -1,0 +1,7 @@
+from sqlalchemy import column, table
+
+payouts = table(
+    "payouts",
+    *map(column, ["settlement_id", "merchant_id", "sequence", "created_at"]),
+    *map(column, ["gross", "fee", "net", "pay_by"]),
+)

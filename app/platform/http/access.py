@@ -1,0 +1,28 @@
+"""Which roles may call an endpoint."""
+
+from typing import Annotated, Any
+
+from fastapi import Depends, Request
+from fastapi.security import HTTPBearer
+
+from app.platform.identity.callers import Caller, Role
+from app.platform.problems import forbidden
+
+# This only tells OpenAPI. The gateway has checked the token before any route runs.
+_bearer = HTTPBearer(bearerFormat="JWT", auto_error=False)
+
+
+class Allow:
+    """A dependency that lets these roles through, and an admin always."""
+
+    def __init__(self, *roles: Role) -> None:
+        self.roles = (Role.ADMIN, *roles)
+
+    def check(self, caller: Caller) -> None:
+        if caller.role not in self.roles:
+            raise forbidden(f"This needs one of these roles: {', '.join(self.roles)}.")
+
+    async def __call__(self, request: Request, _: Annotated[object, Depends(_bearer)]) -> Any:
+        """Returns the call that the gateway made for this request."""
+        self.check(request.state.call.caller)
+        return request.state.call
