@@ -137,8 +137,7 @@ class Command(msgspec.Struct, kw_only=True):
 
     def stored_position(self, find: FindRow) -> msgspec.Raw | None:
         """What the wallet keeps under this command's subject."""
-        assert self.subject
-        return position_in(find(*self.subject))
+        return position_in(find(*self.subject)) if self.subject else None
 
 
 class Find(Command):
