@@ -13,8 +13,8 @@ from app.events.sinks.interface import Parcel, Sink
 from app.events.traces import Trace, delivery_spans
 from app.ledger.events import Event
 from app.ledger.functions import SqlFunction
-from app.ledger.replication import await_replicas
 from app.ledger.services import Services
+from app.ledger.standbys import await_standby
 from sharding.shard_map import Node
 
 CALL_SECONDS = 30
@@ -77,7 +77,7 @@ class Delivery:
         async with self._router.connection(node, CALL_SECONDS) as connection:
             loaded = await _load(connection, route, number, list(map(self._next_part, batch)))
             # Or a failover could lose an event that a sink has, and give its id to another.
-            await await_replicas(connection, [route])
+            await await_standby(connection, [route])
         # By the id's number, which hashes faster.
         found: defaultdict[int, list[Event]] = defaultdict(list)
         for event in sorted(loaded.events, key=attrgetter("sequence")):

@@ -37,7 +37,7 @@ class Request(NamedTuple):
     fingerprint: UUID
 
 
-class Subject(NamedTuple):
+class PositionKey(NamedTuple):
     """Names a position: what a wallet keeps about one purchase or one correction."""
 
     scope: str
@@ -89,7 +89,7 @@ class Command(msgspec.Struct, kw_only=True):
     kind: Kind | None
     origin: Origin
     request: Request | None = None
-    subject: Subject | None = None
+    position_key: PositionKey | None = None
     # Whether a wallet that does not exist yet is opened, and then for which employer.
     opens: bool = False
     employer_id: UUID | None = None
@@ -103,18 +103,18 @@ class Command(msgspec.Struct, kw_only=True):
         """Whether its commit sends megabytes."""
         return False
 
-    def keys_to_look_up(self, taken_for_new: bool) -> list[tuple[str, str]]:
+    def keys_to_look_up(self, assume_new: bool) -> list[tuple[str, str]]:
         """The rows of `requests` that deciding needs."""
         own = self.request and self.request[:2]
-        keys = [own] if own and not taken_for_new else []
-        if self.subject and self.subject != own:
-            keys.append(self.subject)
+        keys = [own] if own and not assume_new else []
+        if self.position_key and self.position_key != own:
+            keys.append(self.position_key)
         return [*keys, *self.more_keys] if self.more_keys else keys
 
     def looks_up(self, scope: str, name: str) -> bool:
         own = self.request
         is_own = own and own.external_id == name and own.scope == scope
-        return is_own or (scope, name) in self.keys_to_look_up(taken_for_new=True)
+        return is_own or (scope, name) in self.keys_to_look_up(assume_new=True)
 
     def row_name(self, find: FindRow) -> str:
         """The name of the row that has, or will have, the request's answer."""
@@ -137,10 +137,10 @@ class Command(msgspec.Struct, kw_only=True):
 
     def stored_position(self, find: FindRow) -> msgspec.Raw | None:
         """What the wallet keeps under this command's subject."""
-        return position_in(find(*self.subject)) if self.subject else None
+        return position_in(find(*self.position_key)) if self.position_key else None
 
 
-class Find(Command):
+class FindWallet(Command):
     """Changes nothing, but is refused if there is no such wallet."""
 
     only_reads: ClassVar[bool] = True

@@ -18,9 +18,9 @@ from sqlalchemy.exc import DBAPIError, InvalidatePoolError
 from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
 
 from app.ledger.calendar import Calendar
-from app.ledger.outages import explained
-from app.ledger.replicas import Mark, ReplicaError, Replicas, ReplicaSettings
-from app.ledger.replication import await_replicas
+from app.ledger.outages import outages_as_unavailable
+from app.ledger.replicas import ReplicaError, Replicas, ReplicaSettings, WalMark
+from app.ledger.standbys import await_standby
 from app.ledger.tables import AnyRow, archived_months
 from schema import NAMESPACE
 from sharding.batching import UnavailableError
@@ -83,7 +83,7 @@ class Database:
         self._archived: tuple[float, datetime | None] = -ARCHIVE_NEWS_SECONDS, None
         self._router = router
         self._wait_seconds = wait_seconds
-        self._turns: defaultdict[Node | None, asyncio.Semaphore] = defaultdict(
+        self._read_slots: defaultdict[Node | None, asyncio.Semaphore] = defaultdict(
             lambda: asyncio.Semaphore(READS_PER_NODE)
         )
         self._reader_role = reader_role
@@ -127,7 +127,7 @@ class Database:
         """`work` sees all that was committed by now. If replicas fail it, the primaries run it."""
         if self._replicas:
             async with self.transaction() as primary:
-                mark = await Mark.take(primary)
+                mark = await WalMark.take(primary)
             began = time.monotonic()
             try:
                 async with self._replicas.past(mark, seconds) as connection:
@@ -150,27 +150,27 @@ class Database:
         reader = self._become_reader(tenant, QUERY_SECONDS)
         script = f"BEGIN; {_BEGIN_WORK}; {reader}; {_IN_INDEX_ORDER}; {compiled}; COMMIT"
         try:
-            await asyncio.wait_for(self._turns[node].acquire(), self._wait_seconds)
+            await asyncio.wait_for(self._read_slots[node].acquire(), self._wait_seconds)
         except TimeoutError:
             raise UnavailableError("Too many reads are waiting.") from None
         try:
             async with self._router.connection(node, QUERY_SECONDS + 1) as connection:
                 cursor = psycopg.AsyncClientCursor(connection, row_factory=namedtuple_row)
-                with explained():
+                with outages_as_unavailable():
                     await cursor.execute(script, compiled.params)
                 rows: list[Any] = await (await cursor.set_result(-2)).fetchall()
                 return rows
         finally:
-            self._turns[node].release()
+            self._read_slots[node].release()
 
-    async def await_replicas(self, wallet_id: UUID | None = None) -> None:
+    async def await_standby(self, wallet_id: UUID | None = None) -> None:
         """Call it between reading one wallet and acting on that in another, since a failover
         could otherwise keep the effect and lose its cause. With no wallet, for every node."""
         shard_map = self._router.shard_map
         for key in [wallet_id] if wallet_id else shard_map.a_key_on_each_node.values():
             node = shard_map.locate(key).node
             async with self._router.connection(node, QUERY_SECONDS) as connection:
-                await await_replicas(connection, [key])
+                await await_standby(connection, [key])
 
     async def archived_before(self, near: UUID | None = None) -> datetime | None:
         """Where the archive ends. Ask after a read, to know whether it may have missed events."""
@@ -196,7 +196,7 @@ class Database:
         async with self._router.guard() as guard, self.engine.connect() as connection:
             driver = guard.connection = (await connection.get_raw_connection()).driver_connection
             assert driver
-            with explained(), time_limit(driver, seconds), confirmed(driver):
+            with outages_as_unavailable(), time_limit(driver, seconds), confirmed(driver):
                 async with connection.begin():
                     is_long = seconds >= REPORT_SECONDS
                     await connection.exec_driver_sql(FOR_LONG_QUERIES if is_long else _BEGIN_WORK)

@@ -8,7 +8,7 @@ from uuid import UUID
 import structlog
 from sqlalchemy import func, select
 
-from app.ledger.commands import Subject
+from app.ledger.commands import PositionKey
 from app.ledger.database import Database
 from app.ledger.tables import requests
 
@@ -18,7 +18,7 @@ log = structlog.get_logger()
 
 
 async def work_on_due(
-    database: Database, scope: str, work: Callable[[UUID, Subject], Awaitable[object]]
+    database: Database, scope: str, work: Callable[[UUID, PositionKey], Awaitable[object]]
 ) -> bool:
     """Returns whether any was done. `work` must be safe to repeat, since nothing is leased."""
     # By both clocks, so that one wrong one releases no hold early.
@@ -29,7 +29,7 @@ async def work_on_due(
         .order_by(requests.c.due_at)
         .limit(AT_ONCE)
     )
-    jobs = (work(wallet_id, Subject(scope, name)) for wallet_id, name in due)
+    jobs = (work(wallet_id, PositionKey(scope, name)) for wallet_id, name in due)
     outcomes = await asyncio.gather(*jobs, return_exceptions=True)
     if failures := [outcome for outcome in outcomes if isinstance(outcome, BaseException)]:
         log.warning("work_postponed", scope=scope, count=len(failures), error=repr(failures[0]))

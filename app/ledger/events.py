@@ -17,7 +17,7 @@ NO_HASH = "\\x"
 _canonical = msgspec.json.Encoder(order="sorted").encode
 
 
-class Particulars(msgspec.Struct, kw_only=True, omit_defaults=True):
+class EventFields(msgspec.Struct, kw_only=True, omit_defaults=True):
     type: str
     # What was asked for, which a decline has too.
     amount: int | None = None
@@ -31,7 +31,7 @@ class Particulars(msgspec.Struct, kw_only=True, omit_defaults=True):
     details: dict[str, Any] | None = None
 
 
-class Fact(Particulars, kw_only=True):
+class Fact(EventFields, kw_only=True):
     """What a rule decides. The wallet adds the rest to make it an event."""
 
     legs: Legs = msgspec.field(default_factory=dict)
@@ -61,7 +61,7 @@ class PastEvent(msgspec.Struct):
         return self.original_external_id or self.external_id or ""
 
 
-class Event(Particulars, kw_only=True):
+class Event(EventFields, kw_only=True):
     wallet_id: UUID
     sequence: int
     created_at: datetime
@@ -90,7 +90,7 @@ class Event(Particulars, kw_only=True):
         noted = self.details and self.details.get(DECIDED_AT)
         return datetime.fromisoformat(noted) if noted else self.created_at
 
-    def seal(self, previous_hash: str) -> str:
+    def chain_to(self, previous_hash: str) -> str:
         """Version 1 hashes the previous hash and then every other column that is not null,
         as compact JSON with sorted keys and times in UTC."""
         self.hash = None

@@ -7,7 +7,7 @@ import msgspec
 from psycopg import AsyncConnection, AsyncRawCursor
 from psycopg.types.json import Json
 
-from app.ledger.outages import explained
+from app.ledger.outages import outages_as_unavailable
 from schema import NAMESPACE
 from sharding.commits import confirmed
 
@@ -25,7 +25,7 @@ class SqlFunction(Generic[Returned]):
 
     async def __call__(self, connection: AsyncConnection, route: UUID, *arguments: Any) -> Returned:
         cursor = AsyncRawCursor(connection)
-        with explained(), confirmed(connection):
+        with outages_as_unavailable(), confirmed(connection):
             # As bytes, since text would be one more copy of an order's pages.
             await cursor.execute(self._query, [route, *(Json(a, _encode) for a in arguments)])
         assert cursor.pgresult

@@ -26,7 +26,7 @@ def obstacle_query(zone: ZoneInfo) -> sql.Composed:
 
 
 @contextmanager
-def explained() -> Iterator[None]:
+def outages_as_unavailable() -> Iterator[None]:
     """Nothing was done, and the same request will work once an operator has acted."""
     try:
         yield

@@ -2,7 +2,7 @@ from datetime import datetime
 
 import msgspec
 
-from app.ledger.commands import Decision, NewPosition, Subject
+from app.ledger.commands import Decision, NewPosition, PositionKey
 from app.ledger.events import Fact
 from app.platform.answers import Answer
 
@@ -10,7 +10,7 @@ from app.platform.answers import Answer
 def with_position(
     answer: Answer,
     fact: Fact,
-    subject: Subject | None,
+    subject: PositionKey | None,
     position: msgspec.Struct,
     due_at: datetime | None = None,
 ) -> Decision:

@@ -52,7 +52,7 @@ class ReplicaError(Exception):
     """The replicas can't give the primaries' answer now."""
 
 
-class Mark(NamedTuple):
+class WalMark(NamedTuple):
     """How far the primaries had come."""
 
     layout: tuple[object, str | None]
@@ -60,7 +60,7 @@ class Mark(NamedTuple):
     positions: dict[int, int | None]
 
     @classmethod
-    async def take(cls, primary: AsyncConnection) -> "Mark":
+    async def take(cls, primary: AsyncConnection) -> "WalMark":
         # In this order, so that the positions cover the copy of a shard that has moved.
         layout = await _layout(primary)
         return cls(layout, dict(await _positions(primary, _WRITTEN, _WRITTEN)))
@@ -86,7 +86,7 @@ class Replicas:
         )
 
     @asynccontextmanager
-    async def past(self, mark: Mark, seconds: float) -> AsyncIterator[AsyncConnection]:
+    async def past(self, mark: WalMark, seconds: float) -> AsyncIterator[AsyncConnection]:
         """A transaction that sees all that the primaries had at `mark`, or raises."""
         async with self._engine.connect() as connection:
             driver = (await connection.get_raw_connection()).driver_connection
@@ -106,7 +106,7 @@ class Replicas:
                     raise ReplicaError("A shard moved meanwhile, or this is another ledger.")
 
 
-async def _behind(replica: AsyncConnection, mark: Mark) -> set[int]:
+async def _behind(replica: AsyncConnection, mark: WalMark) -> set[int]:
     """Citus may pick any replica of a group, so all of them count."""
     found = await _positions(replica, f"coalesce({_REPLAYED}, {_WRITTEN})", _REPLAYED)
     behind = mark.positions.keys() - {group for group, _ in found}

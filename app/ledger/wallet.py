@@ -87,7 +87,7 @@ class Wallet(msgspec.Struct, kw_only=True):
 
     def apply(self, event: Event, program: Program) -> None:
         """Seals the event onto the chain and moves the state past it."""
-        self.last_hash = event.seal(self.last_hash)
+        self.last_hash = event.chain_to(self.last_hash)
         self.version = event.sequence
         self.updated_at = event.created_at
         self.balances = event.balances

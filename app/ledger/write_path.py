@@ -11,12 +11,12 @@ import psycopg
 from psycopg import AsyncConnection
 
 from app.ledger.batch import Batch, Loaded
-from app.ledger.commands import WORKER, Command, Find
+from app.ledger.commands import WORKER, Command, FindWallet
 from app.ledger.functions import SqlFunction
 from app.ledger.metrics import LOCK_WAITS, LOST_RACES, batch_begins
 from app.ledger.program import Program, ProgramVersion
-from app.ledger.replication import await_replicas
 from app.ledger.requests import NotLoadedError
+from app.ledger.standbys import await_standby
 from app.platform.answers import Answer
 from app.platform.ids import WALLET
 from app.platform.problems import RefusedError
@@ -33,7 +33,7 @@ _commit: SqlFunction[set[UUID] | None] = SqlFunction("commit_wallets", 5, _Lost)
 
 RECENT_SECONDS = 1.0
 # A wrong guess wastes a batch, so after a repeat this many look their ids up.
-WARY_BATCHES = 10
+LOOKUP_BATCHES = 10
 
 Write = Job[Command, Answer]
 Outcomes = list[tuple[Write, Answer | Exception]]
@@ -44,7 +44,7 @@ class WritePath:
         self._zone = zone
         self._program: Program | None = None
         self._program_seen_at = 0.0
-        self._wary_batches = 0
+        self._lookup_batches = 0
         self._batcher = Batcher(router, self._run, limits)
         self.is_swamped = self._batcher.is_swamped
 
@@ -57,7 +57,7 @@ class WritePath:
         """For a read. If no batch has just checked it, the node that holds `near` is asked."""
         if not self._program or time.monotonic() - self._program_seen_at > RECENT_SECONDS:
             with suppress(RefusedError):
-                await self.submit(Find(wallet_id=near, kind=None, origin=WORKER))
+                await self.submit(FindWallet(wallet_id=near, kind=None, origin=WORKER))
         assert self._program
         return self._program
 
@@ -83,13 +83,15 @@ class WritePath:
             with confirmed(connection):
                 async with connection.transaction():
                     await _lock(connection, jobs[0].key)
-                    outcomes = await self._write(connection, jobs, traced, guess=False)
+                    outcomes = await self._write(connection, jobs, traced, assume_new=False)
             # Citus does not pass on a worker's warning about the COMMIT that it forwarded.
-            await await_replicas(connection, [jobs[0].key])
+            await await_standby(connection, [jobs[0].key])
         else:
             try:
-                self._wary_batches -= 1
-                outcomes = await self._write(connection, jobs, traced, guess=self._wary_batches < 0)
+                self._lookup_batches -= 1
+                outcomes = await self._write(
+                    connection, jobs, traced, assume_new=self._lookup_batches < 0
+                )
             except psycopg.errors.LockNotAvailable as error:
                 LOCK_WAITS.inc()
                 if wallet_id := WALLET.parse(f"{WALLET.prefix}{error.diag.message_detail}"):
@@ -99,16 +101,16 @@ class WritePath:
             job.finish(outcome)
 
     async def _write(
-        self, connection: AsyncConnection, jobs: list[Write], traced: list[str], guess: bool
+        self, connection: AsyncConnection, jobs: list[Write], traced: list[str], assume_new: bool
     ) -> Outcomes:
         """The outcomes of all jobs but those whose wallet another writer changed meanwhile.
 
-        With `guess`, each request's id is taken for new. Storing its answer then proves that.
+        With `assume_new`, each request's id is taken for new. Storing its answer then proves that.
         """
         outcomes: Outcomes = []
         while len(outcomes) < len(jobs):
             with spans("load", traced, batch_size=len(jobs)):
-                batch = await self._load(connection, jobs, guess)
+                batch = await self._load(connection, jobs, assume_new)
             outcomes.clear()
             for job in jobs:
                 try:
@@ -120,31 +122,33 @@ class WritePath:
 
         lost: set[UUID] | None = set()
         if batch.unrecorded_requests:
-            self._wary_batches = WARY_BATCHES
-            if guess:
-                return await self._write(connection, jobs, traced, guess=False)
+            self._lookup_batches = LOOKUP_BATCHES
+            if assume_new:
+                return await self._write(connection, jobs, traced, assume_new=False)
         if len(batch.events) < len(jobs):
             # An answer that writes nothing, such as a replay, has no commit of its own to wait for.
             told = {j.key for j, o in outcomes if isinstance(o, Answer) and not j.item.only_reads}
-            await await_replicas(connection, told - {event.wallet_id for event in batch.events})
+            await await_standby(connection, told - {event.wallet_id for event in batch.events})
         if batch.events:
             with spans("commit", traced, events=len(batch.events)):
                 lost = await _commit(connection, jobs[0].key, *batch.rows)
         if lost is None:
-            if not guess:
+            if not assume_new:
                 raise RuntimeError("A row was stored for a wallet without raising its version.")
-            self._wary_batches = WARY_BATCHES
-            return await self._write(connection, jobs, traced, guess=False)
+            self._lookup_batches = LOOKUP_BATCHES
+            return await self._write(connection, jobs, traced, assume_new=False)
         if not lost:
             return outcomes
         LOST_RACES.inc(len(lost))
         return [outcome for outcome in outcomes if outcome[0].key not in lost]
 
-    async def _load(self, connection: AsyncConnection, jobs: list[Write], guess: bool) -> Batch:
+    async def _load(
+        self, connection: AsyncConnection, jobs: list[Write], assume_new: bool
+    ) -> Batch:
         request_keys = [
             {"wallet_id": job.key, "scope": scope, "external_id": external_id}
             for job in jobs
-            for scope, external_id in job.item.keys_to_look_up(guess)
+            for scope, external_id in job.item.keys_to_look_up(assume_new)
         ]
         wallet_ids = list({job.key.int: job.key for job in jobs}.values())
         # Each load checks the program, so a change holds from the next request on, everywhere.

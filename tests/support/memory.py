@@ -20,7 +20,7 @@ from app.cards.purchases.rows import NeedsEventError
 from app.cards.purchases.rules import Authorize
 from app.ledger.accounts import pocket_of
 from app.ledger.batch import Batch, Loaded
-from app.ledger.commands import WORKER, Command, Decision, Origin, Subject
+from app.ledger.commands import WORKER, Command, Decision, Origin, PositionKey
 from app.ledger.events import Fact, PastEvent
 from app.ledger.program import Program, ProgramVersion
 from app.ledger.requests import NotLoadedError
@@ -154,8 +154,8 @@ class Memory:
 
     def expire_holds(self):
         for row in [row for row in self._batch._requests.values() if row.due_at]:
-            subject = Subject(PURCHASE, row.external_id)
-            self.submit(ExpireHold(wallet_id=WALLET, kind=None, origin=WORKER, subject=subject))
+            key = PositionKey(PURCHASE, row.external_id)
+            self.submit(ExpireHold(wallet_id=WALLET, kind=None, origin=WORKER, position_key=key))
 
     def books(self, wallet=WALLET):
         return books_of(

@@ -13,7 +13,7 @@ from app.cards.purchases.rows import UNDONE, Rows
 from app.cards.purchases.standing import WHOLE
 from app.ledger import accounts
 from app.ledger.accounts import PREFUNDED, SUSPENSE, available, pocket_of
-from app.ledger.commands import DONE, Command, Decision, Subject, posted
+from app.ledger.commands import DONE, Command, Decision, PositionKey, posted
 from app.ledger.event_types import type_named
 from app.ledger.events import Fact, PastEvent
 from app.ledger.positions import with_position
@@ -116,15 +116,15 @@ class Undo(Command, kw_only=True):
             rows = Rows(find, events={mistake.sequence: mistake})
             return self._strike_out(Booking(rows, wallet, program, now), scope, fact)
 
-        subject = Subject(UNDONE, str(mistake.sequence))
-        if find(*subject):
+        key = PositionKey(UNDONE, str(mistake.sequence))
+        if find(*key):
             raise already_reversed()
         decision = _post(wallet, fact, {name: -amount for name, amount in mistake.legs.items()})
         if decision.fact is not fact:
             return decision
         # A credit's money is now in transit again, until the employer's wallet takes it back.
         due_at = now if mistake.type == "funding" else None
-        return with_position(decision.answer, fact, subject, Undone([mistake.sequence]), due_at)
+        return with_position(decision.answer, fact, key, Undone([mistake.sequence]), due_at)
 
     def _strike_out(self, booking: Booking, scope: str, fact: Fact) -> Decision:
         mistake, wallet = self.mistake, booking.wallet
@@ -171,4 +171,4 @@ class NoteReturn(Command, kw_only=True):
             type="funding_returned",
             details={"reverses": transaction_id(wallet.wallet_id, self.sequence)},
         )
-        return with_position(DONE, fact, self.subject, Undone([self.sequence]))
+        return with_position(DONE, fact, self.position_key, Undone([self.sequence]))

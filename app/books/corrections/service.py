@@ -7,7 +7,7 @@ from sqlalchemy import select
 from app.books.corrections.rules import NoteReturn, TakeBackFunding, Undo, UndoArchived
 from app.books.corrections.schemas import Correction
 from app.cards.purchases.rows import UNDONE
-from app.ledger.commands import WORKER, Origin, Request, Subject, fingerprint
+from app.ledger.commands import WORKER, Origin, PositionKey, Request, fingerprint
 from app.ledger.due import work_on_due
 from app.ledger.events import PastEvent
 from app.ledger.queries import events, events_of, no_such_event
@@ -52,8 +52,8 @@ async def reverse_transaction(
 async def return_reversed_funding(services: Services) -> bool:
     """The worker's job: finishes what a crash left between the two wallets."""
 
-    async def finish(wallet_id: UUID, subject: Subject) -> None:
-        funding = await _event(services, wallet_id, int(subject.external_id))
+    async def finish(wallet_id: UUID, key: PositionKey) -> None:
+        funding = await _event(services, wallet_id, int(key.external_id))
         await _return_funding(services, WORKER, funding)
 
     return await work_on_due(services.database, UNDONE, finish)
@@ -64,7 +64,7 @@ async def _return_funding(services: Services, origin: Origin, funding: AnyRow) -
     [account] = [name for name in funding.leg_accounts if name.startswith("in_transit:")]
     latest = select(wallets.c.updated_at).where(wallets.c.wallet_id == funding.wallet_id)
     [(reversed_by,)] = await services.database.read_shard("all", funding.wallet_id, latest)
-    await services.database.await_replicas(funding.wallet_id)
+    await services.database.await_standby(funding.wallet_id)
     await services.ledger.submit(
         TakeBackFunding(
             wallet_id=funding.employer_id,
@@ -80,7 +80,7 @@ async def _return_funding(services: Services, origin: Origin, funding: AnyRow) -
             wallet_id=funding.wallet_id,
             origin=origin,
             request=once,
-            subject=Subject(UNDONE, str(funding.sequence)),
+            position_key=PositionKey(UNDONE, str(funding.sequence)),
             sequence=funding.sequence,
         )
     )

@@ -21,7 +21,7 @@ from app.employers.funding.queries import SAME_ORDER, orders, pages
 from app.employers.funding.rules import COVER, Cover
 from app.employers.funding.tables import funding_orders, funding_pages
 from app.ledger import accounts
-from app.ledger.commands import Request, Subject, fingerprint
+from app.ledger.commands import PositionKey, Request, fingerprint
 from app.ledger.database import Database
 from app.ledger.days.totals import LONG_SECONDS, events, last_closed, totals_until
 from app.ledger.events import PastEvent
@@ -161,7 +161,7 @@ def _cover(employer: UUID, order_id: UUID, amount: int) -> Mend:
             wallet_id=employer,
             employer_id=employer,
             origin=REPAIR,
-            subject=Cover.subject(order_id),
+            position_key=Cover.key(order_id),
             order_id=order_id,
             amount=amount,
         )
@@ -199,7 +199,7 @@ def _check_returns(
             again = ReverseAgain(
                 wallet_id=credit.wallet_id,
                 origin=REPAIR,
-                subject=Subject(UNDONE, str(credit.sequence)),
+                position_key=PositionKey(UNDONE, str(credit.sequence)),
                 credit=mistake,
             )
             yield LooseEnd(

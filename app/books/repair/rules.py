@@ -10,7 +10,7 @@ from app.books.corrections.rules import Undone
 from app.employers.funding.rules import Cover
 from app.ledger import accounts
 from app.ledger.accounts import BANK, FEES, PREFUNDED
-from app.ledger.commands import DONE, Command, Decision, Origin, Subject
+from app.ledger.commands import DONE, Command, Decision, Origin, PositionKey
 from app.ledger.events import Fact, PastEvent
 from app.ledger.positions import with_position
 from app.ledger.program import Program
@@ -43,7 +43,7 @@ class CoverCredits(Command, kw_only=True):
         legs = old.legs_to(new, self.order_id)
         moved = sum(amount for amount in legs.values() if amount > 0)
         fact = Fact(type=RECOVERY, reason="order_lost", amount=moved, legs=legs)
-        return with_position(DONE, fact, self.subject, new)
+        return with_position(DONE, fact, self.position_key, new)
 
 
 class ReverseAgain(Command, kw_only=True):
@@ -68,7 +68,7 @@ class ReverseAgain(Command, kw_only=True):
             legs=legs,
             details={"reverses": transaction_id(wallet.wallet_id, credit.sequence)},
         )
-        return with_position(DONE, fact, self.subject, Undone([credit.sequence]))
+        return with_position(DONE, fact, self.position_key, Undone([credit.sequence]))
 
 
 class SettleAgain(Command, kw_only=True):
@@ -76,7 +76,7 @@ class SettleAgain(Command, kw_only=True):
 
     kind: Kind = Kind.MERCHANT
     opens: bool = True
-    subject: Subject = PAID
+    position_key: PositionKey = PAID
     payout: dict[str, Any]
     until: datetime
 

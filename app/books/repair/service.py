@@ -31,7 +31,7 @@ async def repair(
     await forget_recent_payables(services.database)
     tried: dict[LooseEnd, None] = {}
     while fresh := {end: end.mend for end in found if end.mend and end not in tried}:
-        await services.database.await_replicas()
+        await services.database.await_standby()
         for end, mend in fresh.items():
             tried[end] = None
             # Such as for a wallet that is not there. The next look reports it.

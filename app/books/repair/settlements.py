@@ -13,7 +13,7 @@ from sqlalchemy import func, literal_column, select, text
 from app.books.repair.loose_ends import LooseEnd, submitting
 from app.books.repair.rules import RECOVERY, REPAIR, NoteLoss, SettleAgain
 from app.ledger import accounts
-from app.ledger.commands import Request, Subject, fingerprint
+from app.ledger.commands import PositionKey, Request, fingerprint
 from app.ledger.database import Database
 from app.ledger.days.totals import LONG_SECONDS, last_closed, totals_until
 from app.ledger.services import Services
@@ -135,7 +135,7 @@ async def _run_again(run_id: UUID, own: list[SettlementRun], services: Services)
             wallet_id=BOOKS_WALLET,
             origin=REPAIR,
             request=Request(RUN, name, fingerprint({})),
-            subject=Subject(RUN, name),
+            position_key=PositionKey(RUN, name),
             run=SettlementRun(run_id, name, until),
             archived_before=await services.database.archived_before(),
         )

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from app.cards.purchases.position import NO_POCKET, Purchase, Stack, height, pop, push
+from app.cards.purchases.position import NO_POCKET, Purchase, Stack, pop, push, stack_total
 from app.cards.purchases.rows import Rows, id_of
 from app.cards.purchases.schemas import Outcome
 from app.cards.purchases.standing import StoredMessage, Target
@@ -34,7 +34,7 @@ class Booking:
         self.spent: list[Spent] = []
         self._stray = wallet.kind == Kind.STRAY_CARD
         # By pocket, the part of `drawn` that suspense gives in its place.
-        self._unbarred: dict[str, int] = {}
+        self._from_suspense: dict[str, int] = {}
 
     def open(self, name: str) -> None:
         self.name = name
@@ -42,7 +42,7 @@ class Booking:
         self.standing = standing = purchase.standing
         if standing.refunded and not self._stray:
             # A waiting refund that an admin has cleared must not be paid out again.
-            waiting = standing.refunded - standing.cleared - height(purchase.returned)
+            waiting = standing.refunded - standing.cleared - stack_total(purchase.returned)
             standing.cleared += max(0, waiting - self.wallet.waiting(id_of(name)))
 
     def add(self, message: StoredMessage) -> None:
@@ -63,7 +63,9 @@ class Booking:
             self._take_refund_back()
         else:
             if by_admin:
-                standing.void(max(0, paid - standing.remaining), height(self.purchase.returned))
+                standing.void(
+                    max(0, paid - standing.remaining), stack_total(self.purchase.returned)
+                )
             self._bring_hold_back()
             self.draw(self.purchase.mcc, self.needed, forced=True)
 
@@ -79,15 +81,15 @@ class Booking:
         """From the pockets that it went to, or meal money would pay for free money."""
         purchase = self.purchase
         for pocket, amount in pop(purchase.returned.copy(), max(0, self.needed)):
-            barred = min(amount, purchase.barred.get(pocket, 0))
-            if barred:
-                purchase.barred[pocket] -= barred
+            diverted = min(amount, purchase.diverted.get(pocket, 0))
+            if diverted:
+                purchase.diverted[pocket] -= diverted
             if pocket == NO_POCKET:
-                self.draw(purchase.mcc, amount - barred, forced=True)
-                pocket, amount = self._ways(purchase.mcc)[0][0], barred
+                self.draw(purchase.mcc, amount - diverted, forced=True)
+                pocket, amount = self._ways(purchase.mcc)[0][0], diverted
             if amount:
                 self.drawn.append((pocket, amount))
-                self._unbarred[pocket] = self._unbarred.get(pocket, 0) + barred
+                self._from_suspense[pocket] = self._from_suspense.get(pocket, 0) + diverted
 
     def _bring_hold_back(self) -> None:
         """A hold that comes back, as without its final capture, is no reason for debt."""
@@ -121,7 +123,7 @@ class Booking:
     @property
     def needed(self) -> int:
         """What the pockets must still give. Negative if money goes back to them."""
-        return self.target().taken - height(self.purchase.pockets)
+        return self.target().taken - stack_total(self.purchase.pockets)
 
     def draw(self, mcc: str | None, amount: int, *, forced: bool = False) -> int:
         """Takes `amount`, and returns what is missing. If forced, that becomes debt."""
@@ -149,7 +151,7 @@ class Booking:
             left = self.wallet.balance(available(pocket))
             if self.drawn:
                 given = sum(part for name, part in self.drawn if name == pocket)
-                left = max(0, left - given + self._unbarred.get(pocket, 0))
+                left = max(0, left - given + self._from_suspense.get(pocket, 0))
             if part := min(amount, left):
                 drawn.append((pocket, part))
                 amount -= part
@@ -165,7 +167,7 @@ class Booking:
 
     def book(self, merchant_id: str | None = None) -> None:
         purchase, target = self.purchase, self.target()
-        taken, returned = height(purchase.pockets), height(purchase.returned)
+        taken, returned = stack_total(purchase.pockets), stack_total(purchase.returned)
         self._charge(merchant_id, target.charged - (taken - purchase.held + returned))
 
         # By pocket: how much more it gives in all, and how much more of that is held.
@@ -227,7 +229,7 @@ class Booking:
         if more < 0:
             pop(returned, -more)
             return
-        known = min(more, height(given_back))
+        known = min(more, stack_total(given_back))
         for pocket, amount in [(NO_POCKET, more - known), *reversed(pop(given_back, known))]:
             if amount:
                 push(returned, pocket, amount)
@@ -237,10 +239,10 @@ class Booking:
         if self._stray:
             self.legs[SUSPENSE] += paid
             return
-        from_suspense = self._unbarred.get(pocket, 0)
-        if paid < 0 and (barred := -paid - self.room_in(pocket, self.purchase.merchant_id)) > 0:
-            self.purchase.barred[pocket] = self.purchase.barred.get(pocket, 0) + barred
-            from_suspense -= barred
+        from_suspense = self._from_suspense.get(pocket, 0)
+        if paid < 0 and (diverted := -paid - self.room_in(pocket, self.purchase.merchant_id)) > 0:
+            self.purchase.diverted[pocket] = self.purchase.diverted.get(pocket, 0) + diverted
+            from_suspense -= diverted
         if from_suspense:
             self.legs[SUSPENSE] += from_suspense
         self.legs.update(self.wallet.debit(pocket, paid - from_suspense + to_hold))

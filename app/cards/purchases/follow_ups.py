@@ -33,20 +33,20 @@ class Payments(NamedTuple):
 
 
 class FollowUp(CardMessage, kw_only=True):
-    def note(self, booking: Booking, name: str, said: StoredMessage) -> None:
+    def note(self, booking: Booking, name: str, stored: StoredMessage) -> None:
         """Keeps the message under its id, less the reversals that came before it."""
-        booking.rows.change(self.scope, name).message = said
+        booking.rows.change(self.scope, name).message = stored
         if early := booking.rows.take_early_reversals(self.scope, name):
-            said.reduce(early)
+            stored.reduce(early)
 
-    def post(self, booking: Booking, name: str, said: StoredMessage, **details: Any) -> Decision:
+    def post(self, booking: Booking, name: str, stored: StoredMessage, **details: Any) -> Decision:
         """Adds a message to the purchase that is open."""
-        said.purchase = booking.name
-        self.note(booking, name, said)
-        if not said.struck_out:
-            booking.add(said)
+        stored.purchase = booking.name
+        self.note(booking, name, stored)
+        if not stored.struck_out:
+            booking.add(stored)
         booking.draw(booking.purchase.mcc, booking.needed, forced=True)
-        booking.book(said.merchant_id)
+        booking.book(stored.merchant_id)
         return self.answer(booking, name, self.fact(self.scope, booking), details)
 
     def answer(
@@ -68,16 +68,16 @@ class PostCapture(FollowUp, kw_only=True):
 
     def apply(self, booking: Booking, name: str) -> Decision:
         message, rows = self.message, booking.rows
-        said = StoredMessage("capture", message.amount, merchant_id=message.merchant_id)
+        stored = StoredMessage("capture", message.amount, merchant_id=message.merchant_id)
         if message.original_external_id:
-            said.final = message.final
+            stored.final = message.final
             booking.open(rows.purchase_named(message.original_external_id))
         else:
-            said.type = "lone_capture"
+            stored.type = "lone_capture"
             booking.open(purchase := rows.name(PURCHASE, message.external_id))
             booking.standing.separate = rows.status(PURCHASE, purchase) is not None
         booking.purchase.mcc = booking.program.mcc_of(message.merchant_id, message.mcc)
-        return self.post(booking, name, said, final=message.final)
+        return self.post(booking, name, stored, final=message.final)
 
 
 class PostRefund(FollowUp, kw_only=True):
@@ -87,24 +87,24 @@ class PostRefund(FollowUp, kw_only=True):
 
     def apply(self, booking: Booking, name: str) -> Decision:
         message = self.message
-        said = StoredMessage("refund", message.amount, merchant_id=message.merchant_id)
+        stored = StoredMessage("refund", message.amount, merchant_id=message.merchant_id)
         if message.original_external_id:
             booking.open(booking.rows.purchase_named(message.original_external_id, or_capture=True))
-            return self.post(booking, name, said)
+            return self.post(booking, name, stored)
 
         mcc = booking.program.mcc_of(message.merchant_id, message.mcc)
-        said.type, said.pocket = "lone_refund", booking.program.ways_to_pay(mcc, None)[0][0]
-        self.note(booking, name, said)
-        room, details = booking.room_in(said.pocket, message.merchant_id), {}
+        stored.type, stored.pocket = "lone_refund", booking.program.ways_to_pay(mcc, None)[0][0]
+        self.note(booking, name, stored)
+        room, details = booking.room_in(stored.pocket, message.merchant_id), {}
         # Only a pocket that has paid this merchant gets money from it.
         if room and message.merchant_id not in booking.wallet.spending.paid_to:
             if not self.payments:
                 raise NeedsPaymentsError
-            if room := max(0, min(room, self.payments.pockets.get(said.pocket, 0))):
+            if room := max(0, min(room, self.payments.pockets.get(stored.pocket, 0))):
                 if self.payments.version != booking.wallet.version:
                     raise NeedsPaymentsError
                 details["paid_before"] = self.payments.pockets
-        booking.refund_alone(said, said.amount, room)
+        booking.refund_alone(stored, stored.amount, room)
         return self.answer(booking, name, self.fact(self.scope, booking), details)
 
 
@@ -139,14 +139,16 @@ class PostReversal(FollowUp, kw_only=True):
                 waits = not status and not booking.standing.lone
                 return self.answer(booking, name, self.fact(self.scope, booking), {}, waits)
             if status:
-                said, sequence = strike_out(booking, scope, named, amount)
+                stored, sequence = strike_out(booking, scope, named, amount)
                 fact = self.fact(self.scope, booking)
-                fact.merchant_id = said.merchant_id
+                fact.merchant_id = stored.merchant_id
                 details = {"reverses": transaction_id(self.wallet_id, sequence)}
                 return self.answer(booking, name, fact, details)
 
         position = rows.change(scopes[0], rows.name(scopes[0], message.original_external_id))
-        rows.met_earlier |= bool(position.early or position.early_any or position.purchase)
+        rows.found_earlier_message |= bool(
+            position.early or position.early_any or position.purchase
+        )
         if message.original_type:
             position.early = min(WHOLE, position.early + amount)
         else:
@@ -176,23 +178,23 @@ def strike_out(
     booking: Booking, scope: str, name: str, amount: int, by_admin: bool = False
 ) -> tuple[StoredMessage, int]:
     """Undoes and books up to `amount` of a message. Returns it and its event's sequence."""
-    said, sequence = booking.rows.message(scope, name)
+    stored, sequence = booking.rows.message(scope, name)
     booking.rows.change(scope, name)
-    if said.type == "lone_refund":
-        booking.strike(said, sequence, amount, by_admin)
-        return said, sequence
-    booking.open(said.purchase or name)
-    if not said.struck_out:
-        booking.strike(said, sequence, amount, by_admin)
-    booking.book(said.merchant_id)
-    return said, sequence
+    if stored.type == "lone_refund":
+        booking.strike(stored, sequence, amount, by_admin)
+        return stored, sequence
+    booking.open(stored.purchase or name)
+    if not stored.struck_out:
+        booking.strike(stored, sequence, amount, by_admin)
+    booking.book(stored.merchant_id)
+    return stored, sequence
 
 
 class ExpireHold(Command):
     def decide(self, wallet: Wallet, program: Program, now: datetime, find: FindRow) -> Decision:
-        assert self.subject
+        assert self.position_key
         booking = Booking(Rows(find), wallet, program, now)
-        booking.open(self.subject.external_id)
+        booking.open(self.position_key.external_id)
         purchase = booking.purchase
         # A capture, an increment or another worker may have come first.
         if not (purchase.held and purchase.expires_at and purchase.expires_at <= now):
@@ -200,7 +202,7 @@ class ExpireHold(Command):
         fact = Fact(
             type="expiry",
             amount=purchase.held,
-            original_external_id=id_of(self.subject.external_id),
+            original_external_id=id_of(self.position_key.external_id),
             merchant_id=purchase.merchant_id,
         )
         booking.standing.expire(booking.sequence)

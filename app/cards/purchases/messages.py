@@ -68,7 +68,7 @@ class CardMessage(Command, kw_only=True):
         if (
             wallet.kind == Kind.STRAY_CARD
             and self.card_ref in wallet.cards
-            and not rows.met_earlier
+            and not rows.found_earlier_message
         ):
             raise NoLongerStrayError
         return decision

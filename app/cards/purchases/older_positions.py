@@ -4,7 +4,15 @@ from datetime import datetime
 
 import msgspec
 
-from app.cards.purchases.position import NO_POCKET, Position, Purchase, Stack, height, pop, push
+from app.cards.purchases.position import (
+    NO_POCKET,
+    Position,
+    Purchase,
+    Stack,
+    pop,
+    push,
+    stack_total,
+)
 from app.cards.purchases.standing import WHOLE, Advice, Mode, Standing, StoredMessage
 from app.ledger import accounts
 from app.ledger.events import PastEvent
@@ -38,8 +46,8 @@ class _Sums(msgspec.Struct, forbid_unknown_fields=True):
     undone: list[int] = []
 
 
-def read_older_position(stored: msgspec.Raw | bytes) -> Position:
-    old = msgspec.json.decode(stored, type=_Sums)
+def read_older_position(raw: msgspec.Raw | bytes) -> Position:
+    old = msgspec.json.decode(raw, type=_Sums)
     reversed_ = WHOLE if old.fully_reversed else old.reversed
     if old == _Sums(reversed=old.reversed, fully_reversed=old.fully_reversed):
         return Position(early_any=reversed_)
@@ -56,16 +64,16 @@ def read_older_position(stored: msgspec.Raw | bytes) -> Position:
         refunded=old.refunded,
         expired=old.lapsed > 0 or (old.final and not old.captured),
         reopened=old.held,
-        kept=old.kept,
+        refunded_before_void=old.kept,
     )
-    charged = height(old.pockets) - old.held + old.returned
+    charged = stack_total(old.pockets) - old.held + old.returned
     purchase = Purchase(
         standing,
         pockets=old.pockets,
         held=old.held,
         merchants=[(old.merchant_id, charged)] if old.merchant_id else [],
         returned=[(NO_POCKET, old.returned)] if old.returned else [],
-        barred={NO_POCKET: old.barred} if old.barred else {},
+        diverted={NO_POCKET: old.barred} if old.barred else {},
         unmatched=old.unmatched,
         days=old.days,
         expires_at=old.expires_at,
@@ -81,7 +89,7 @@ def older_lone_refund(event: PastEvent) -> StoredMessage:
         event.amount or 0,
         merchant_id=event.merchant_id,
         pocket=credited[0][0] if credited else None,
-        paid=height(credited),
+        paid=stack_total(credited),
     )
 
 
@@ -127,11 +135,11 @@ def _restore_pockets(event: PastEvent, purchase: Purchase) -> None:
     unknown = [part for part in purchase.returned if part[0] == NO_POCKET]
     known = [part for part in purchase.returned if part[0] != NO_POCKET]
     credited = _credited(event)
-    if not credited and not purchase.barred and purchase.pockets:
+    if not credited and not purchase.diverted and purchase.pockets:
         # It waited for its capture, and so was taken off the last pocket that paid.
         credited = [(purchase.pockets[-1][0], event.amount or 0)]
     for pocket, amount in credited:
-        if part := min(amount, height(unknown)):
+        if part := min(amount, stack_total(unknown)):
             pop(unknown, part)
             push(known, pocket, part)
     purchase.returned = unknown + known

@@ -29,7 +29,7 @@ class Purchase(msgspec.Struct, omit_defaults=True):
     # The pockets that refunds went to.
     returned: Stack = []
     # By pocket, what was due back but passed its bound, and so went to suspense.
-    barred: dict[str, int] = {}
+    diverted: dict[str, int] = {}
     # Chargebacks that came before any message named the merchant.
     unmatched: int = 0
     # The business days whose limits it counts against.
@@ -60,7 +60,7 @@ class Position(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
         return self.purchase.expires_at if self.purchase and self.purchase.held else None
 
 
-def height(stack: Stack) -> int:
+def stack_total(stack: Stack) -> int:
     return sum(map(_amount, stack)) if stack else 0
 
 

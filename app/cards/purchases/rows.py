@@ -52,19 +52,19 @@ def id_of(name: str) -> str:
     return name.partition("\t")[0]
 
 
-def decode_position(stored: msgspec.Raw | bytes) -> Position:
+def decode_position(raw: msgspec.Raw | bytes) -> Position:
     try:
-        return _decode(stored)
+        return _decode(raw)
     except msgspec.ValidationError:
-        return read_older_position(stored)
+        return read_older_position(raw)
 
 
 def name_for(find: FindRow, scope: str, external_id: str, sender: str, is_admin: bool) -> str:
     """The same token subject comes first, on any card. Then comes any sender on the same card."""
     name, number, on_this_card = external_id, 1, None
     while row := find(scope, name):
-        stored = position_in(row)
-        owner = decode_position(stored).sender if stored else ""
+        raw = position_in(row)
+        owner = decode_position(raw).sender if raw else ""
         if not owner or owner[_SUBJECT] == sender[_SUBJECT]:
             return name
         if owner[_CARD] == sender[_CARD]:
@@ -88,7 +88,7 @@ class Rows:
         self._read: dict[tuple[str, str], Position] = {}
         self._changed: dict[tuple[str, str], Position] = {}
         # Whether the message has met anything that earlier ones left.
-        self.met_earlier = False
+        self.found_earlier_message = False
 
     def name(self, scope: str, external_id: str) -> str:
         return name_for(self.find, scope, external_id, self._sender, self._is_admin)
@@ -103,7 +103,7 @@ class Rows:
             if (row := self.find(scope, name)) is None:
                 position = Position("" if self._is_admin else self._sender)
             else:
-                position = decode_position(stored) if (stored := position_in(row)) else Position()
+                position = decode_position(raw) if (raw := position_in(row)) else Position()
             self._read[scope, name] = position
         return position
 
@@ -135,7 +135,9 @@ class Rows:
     def purchase(self, name: str) -> Purchase:
         """Reversals that waited for this id now belong to the purchase."""
         position = self.change(PURCHASE, name)
-        self.met_earlier |= bool(position.purchase or position.early or position.early_any)
+        self.found_earlier_message |= bool(
+            position.purchase or position.early or position.early_any
+        )
         position.purchase = position.purchase or Purchase(Standing())
         if position.early_any:
             position.purchase.standing.reverse(position.early_any)
@@ -151,7 +153,7 @@ class Rows:
         if self.read(PURCHASE, shared).early_any and not self.status(PURCHASE, shared):
             position = self.change(PURCHASE, shared)
             early, position.early_any = early + position.early_any, 0
-        self.met_earlier |= early > 0
+        self.found_earlier_message |= early > 0
         return early
 
     def message(self, scope: str, name: str) -> tuple[StoredMessage, int]:
@@ -159,7 +161,7 @@ class Rows:
         row, position = self.find(scope, name), self.read(scope, name)
         assert row
         assert row.sequence
-        self.met_earlier = True
+        self.found_earlier_message = True
         if not position.message:
             if not (event := self._event(row.sequence)):
                 raise archived()

@@ -11,7 +11,7 @@ import msgspec
 from app.cards.purchases.booking import Booking
 from app.cards.purchases.declines import DECLINED
 from app.cards.purchases.messages import CardMessage
-from app.cards.purchases.position import PURCHASE, height
+from app.cards.purchases.position import PURCHASE, stack_total
 from app.cards.purchases.rows import decode_position, id_of
 from app.cards.purchases.schemas import Approval, Authorization
 from app.cards.purchases.standing import Standing, StoredMessage
@@ -57,11 +57,11 @@ class Authorize(CardMessage, kw_only=True):
         """An approval and its advice are one message. The advice may state what was approved."""
         if first.status != 201:
             return False
-        message, stored = self.message, position_in(first)
-        amounts, said = {message.amount}, decode_position(stored).message if stored else None
+        message, raw = self.message, position_in(first)
+        amounts, stored = {message.amount}, decode_position(raw).message if raw else None
         approved = Approval.model_validate_json(first.body or "").approved_amount
-        if said and said.asked and message.advice and message.amount == approved:
-            amounts.add(said.asked)
+        if stored and stored.asked and message.advice and message.amount == approved:
+            amounts.add(stored.asked)
         changes = (
             {"advice": not message.advice, "amount": amount, "allow_partial": allow_partial}
             for amount in amounts
@@ -71,73 +71,73 @@ class Authorize(CardMessage, kw_only=True):
 
     def apply(self, booking: Booking, name: str) -> Decision:
         message, rows = self.message, booking.rows
-        said, early = StoredMessage("authorization", message.amount, holds=not message.capture), 0
+        stored, early = StoredMessage("authorization", message.amount, holds=not message.capture), 0
         if (original := message.original_external_id) and original != message.external_id:
-            said.type = "advice" if message.advice else "increment"
-            said.purchase = rows.purchase_named(original)
+            stored.type = "advice" if message.advice else "increment"
+            stored.purchase = rows.purchase_named(original)
             early = rows.take_early_reversals(PURCHASE, name)
-        booking.open(said.purchase or name)
-        if (position := rows.read(PURCHASE, said.purchase or name)).early:
+        booking.open(stored.purchase or name)
+        if (position := rows.read(PURCHASE, stored.purchase or name)).early:
             booking.standing.reverse(position.early)
             position.early = 0
-        rows.change(PURCHASE, name).message = said
+        rows.change(PURCHASE, name).message = stored
         mcc = booking.program.mcc_of(message.merchant_id, message.mcc)
         if message.advice:
-            return self._advise(booking, name, said, early, mcc)
+            return self._advise(booking, name, stored, early, mcc)
         try:
-            return self._request(booking, name, said, early, mcc)
+            return self._request(booking, name, stored, early, mcc)
         except _DeclinedError as declined:
             booking = self._start_over(booking)
-            if said.purchase:
+            if stored.purchase:
                 # Its id still leads to the purchase.
-                rows.change(PURCHASE, name).message = StoredMessage("increment", 0, said.purchase)
+                rows.change(PURCHASE, name).message = StoredMessage("increment", 0, stored.purchase)
             return self._decline(booking, name, declined.reason, declined.details)
 
     def _advise(
-        self, booking: Booking, name: str, said: StoredMessage, early: int, mcc: str
+        self, booking: Booking, name: str, stored: StoredMessage, early: int, mcc: str
     ) -> Decision:
         if early:
-            said.reduce(early)
-        if not said.struck_out:
-            booking.add(said)
+            stored.reduce(early)
+        if not stored.struck_out:
+            booking.add(stored)
         booking.draw(mcc, booking.needed, forced=True)
         booking.book(self.message.merchant_id)
         return self._approve(booking, name, mcc, self.message.amount, {"advice": True})
 
     def _request(
-        self, booking: Booking, name: str, said: StoredMessage, early: int, mcc: str
+        self, booking: Booking, name: str, stored: StoredMessage, early: int, mcc: str
     ) -> Decision:
-        message, standing, increment = self.message, booking.standing, said.type == "increment"
+        message, standing, increment = self.message, booking.standing, stored.type == "increment"
         # An advice came first, so the purchase has happened and can't be declined.
         absorbed = bool(standing.advices) and not increment
         if not absorbed:
             self._check_card_and_merchant(booking, mcc)
         if not message.amount:
             booking = self._start_over(booking)
-            booking.rows.change(PURCHASE, name).message = said
+            booking.rows.change(PURCHASE, name).message = stored
             fact = self.fact("verification", booking)
             return self.record(booking, name, self._approval(booking, 0), fact, {})
 
         before = copy(standing) if message.allow_partial else None
-        self._count(booking, said, message.amount, early)
+        self._count(booking, stored, message.amount, early)
         if (
             increment
             and (advised := standing.advised) is not None
             and standing.authorized > advised
         ):
             raise _DeclinedError("already_advised")
-        if said.struck_out or not standing.remaining:
+        if stored.struck_out or not standing.remaining:
             # It still uses up the reversals, which a later increment must not meet again.
             booking.draw(mcc, booking.needed, forced=True)
             booking.book(message.merchant_id)
-            said.amount = said.reopens = 0
+            stored.amount = stored.reopens = 0
             return self._decline(booking, name, "already_reversed", {})
 
         approved = message.amount
         if booking.draw(mcc, booking.needed, forced=absorbed) and not absorbed:
             if not (before and booking.drawn):
                 raise _DeclinedError("insufficient_funds")
-            approved = self._approve_part(booking, before, said, early)
+            approved = self._approve_part(booking, before, stored, early)
             booking.draw(mcc, booking.needed)
         booking.book(message.merchant_id)
         if not absorbed:
@@ -145,28 +145,28 @@ class Authorize(CardMessage, kw_only=True):
 
         if self.verdict == Verdict.APPROVE_UNSCORED:
             return self._approve(booking, name, mcc, approved, {"fraud": "scorer_failed"})
-        if said.holds or increment or said.asked or booking.rows.find(PURCHASE, name):
+        if stored.holds or increment or stored.asked or booking.rows.find(PURCHASE, name):
             return self._approve(booking, name, mcc, approved, {})
         return self._approve_as_usual(booking, name)
 
-    def _count(self, booking: Booking, said: StoredMessage, amount: int, early: int) -> None:
-        said.amount = amount
-        booking.add(said)
+    def _count(self, booking: Booking, stored: StoredMessage, amount: int, early: int) -> None:
+        stored.amount = amount
+        booking.add(stored)
         if early:
-            booking.standing.strike(said, booking.sequence, early)
+            booking.standing.strike(stored, booking.sequence, early)
 
     def _approve_part(
-        self, booking: Booking, before: Standing, said: StoredMessage, early: int
+        self, booking: Booking, before: Standing, stored: StoredMessage, early: int
     ) -> int:
         """The most that the pockets can pay. Other messages may cover a part, so it searches."""
 
         def needed(amount: int) -> int:
             booking.purchase.standing = booking.standing = copy(before)
-            self._count(booking, said, amount, early)
+            self._count(booking, stored, amount, early)
             return booking.needed
 
-        money, said.asked = height(booking.drawn), self.message.amount
-        approved = early + bisect_right(range(early + 1, said.asked), money, key=needed)
+        money, stored.asked = stack_total(booking.drawn), self.message.amount
+        approved = early + bisect_right(range(early + 1, stored.asked), money, key=needed)
         if approved == early:
             raise _DeclinedError("insufficient_funds")
         needed(approved)
@@ -190,7 +190,7 @@ class Authorize(CardMessage, kw_only=True):
         wallet, program = booking.wallet, booking.program
         if not booking.spent or (spent := booking.spent[0]).amount <= 0:
             return
-        if passed := limit_passed(wallet, program, spent, height(booking.purchase.days)):
+        if passed := limit_passed(wallet, program, spent, stack_total(booking.purchase.days)):
             kind = "count" if passed.endswith("count") else "amount"
             raise _DeclinedError(f"{kind}_limit_exceeded", limit=passed)
         if spent.purchases and program.fraud_seconds:

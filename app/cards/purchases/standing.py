@@ -94,7 +94,7 @@ class Standing(msgspec.Struct, omit_defaults=True):
     # the captures that had only confirmed it and the refunds that had already returned it.
     cleared: int = 0
     voided: int = 0
-    kept: int = 0
+    refunded_before_void: int = 0
 
     def add(self, message: StoredMessage, sequence: int) -> None:
         is_closed = self.final or self.expired
@@ -144,7 +144,7 @@ class Standing(msgspec.Struct, omit_defaults=True):
             case "refund":
                 self.refunded = max(0, self.refunded + more)
                 self.cleared = max(0, self.cleared + min(0, more))
-                self.kept = min(self.kept, self.refunded)
+                self.refunded_before_void = min(self.refunded_before_void, self.refunded)
 
     def _advise(self, advice: Advice, struck_out: bool) -> None:
         advices = {known.sequence: known for known in self.advices}
@@ -164,7 +164,7 @@ class Standing(msgspec.Struct, omit_defaults=True):
     def void(self, payment: int, returned: int) -> None:
         """An admin undoes what is left of a payment, even if captures have confirmed it."""
         self.voided = min(self.captured, self.voided + payment)
-        self.kept = returned
+        self.refunded_before_void = returned
 
     def expire(self, sequence: int, still_held: int = 0) -> None:
         self.expired, self.closed_at, self.reopened = True, sequence, still_held
@@ -215,5 +215,5 @@ class Standing(msgspec.Struct, omit_defaults=True):
         if not self.refunded:
             return Target(held, charged, 0)
         refunded = max(0, self.refunded - self.cleared)
-        charged = max(charged, min(self.kept, refunded))
+        charged = max(charged, min(self.refunded_before_void, refunded))
         return Target(held, charged, min(refunded, charged))

@@ -4,7 +4,7 @@ from uuid import UUID
 from app.employers.employees.directory import Employee, claim_employee
 from app.employers.employees.rules import OpenWallet
 from app.employers.employees.schemas import NewWallet
-from app.ledger.commands import Find, Origin, Request, fingerprint
+from app.ledger.commands import FindWallet, Origin, Request, fingerprint
 from app.ledger.services import Services
 from app.ledger.wallet import Kind
 from app.platform.answers import Answer
@@ -28,11 +28,11 @@ async def open_wallet(
     employer_id, submit = wallet.employer_id, services.ledger.submit
     keyed, unkeyed = possible_ids(services, employer_id, wallet.external_id)
     request = Request("wallet", wallet.external_id, fingerprint(wallet))
-    await submit(Find(wallet_id=employer_id, kind=Kind.EMPLOYER, origin=origin))
+    await submit(FindWallet(wallet_id=employer_id, kind=Kind.EMPLOYER, origin=origin))
     if not wallet_id and services.pseudonyms.has_unkeyed_ids:
         # A failover may have taken an old wallet out of the directory, with its money still in it.
         with suppress(RefusedError):
-            await submit(Find(wallet_id=unkeyed, kind=Kind.EMPLOYEE, origin=origin))
+            await submit(FindWallet(wallet_id=unkeyed, kind=Kind.EMPLOYEE, origin=origin))
             wallet_id = unkeyed
     employee = Employee(
         employer_id=employer_id,

@@ -51,7 +51,7 @@ async def _credit_page(services: Services, page: AnyRow) -> None:
     )
     if not leased:
         return
-    await services.database.await_replicas(page.wallet_id)
+    await services.database.await_standby(page.wallet_id)
     actor, correlation_id, ordered_at, *items = leased[0]
     order, origin = ORDER.format(page.order_id), Origin(actor, correlation_id)
     credits_ = [

@@ -11,7 +11,7 @@ import msgspec
 from app.employers.funding.ids import ORDER, in_transit
 from app.employers.funding.schemas import OrderAccepted
 from app.ledger.accounts import PREFUNDED, SUSPENSE
-from app.ledger.commands import DONE, Command, Decision, Subject, fingerprint
+from app.ledger.commands import DONE, Command, Decision, PositionKey, fingerprint
 from app.ledger.events import Fact
 from app.ledger.positions import with_position
 from app.ledger.program import Program
@@ -112,8 +112,8 @@ class Cover(msgspec.Struct):
         return msgspec.json.decode(stored, type=cls) if stored else cls()
 
     @staticmethod
-    def subject(order_id: UUID) -> Subject:
-        return Subject(COVER, str(order_id))
+    def key(order_id: UUID) -> PositionKey:
+        return PositionKey(COVER, str(order_id))
 
     def legs_to(self, new: "Cover", order_id: UUID) -> dict[str, int]:
         charged, advanced = new.charged - self.charged, new.advanced - self.advanced
@@ -136,9 +136,9 @@ class PlaceOrder(Command, kw_only=True):
     def is_bulky(self) -> bool:
         return self.draft.credits >= BULKY_CREDITS
 
-    def keys_to_look_up(self, taken_for_new: bool) -> list[tuple[str, str]]:
+    def keys_to_look_up(self, assume_new: bool) -> list[tuple[str, str]]:
         """A wrong guess would send all of the order's pages for nothing."""
-        return super().keys_to_look_up(taken_for_new=False)
+        return super().keys_to_look_up(assume_new=False)
 
     def decide(self, wallet: Wallet, program: Program, now: datetime, find: FindRow) -> Decision:
         stored = self.stored_position(find)
@@ -160,7 +160,9 @@ class PlaceOrder(Command, kw_only=True):
         answer = Answer.of(202, OrderAccepted(id=order_id, status="pending", total=total))
         fact = Fact(type="funding_order", amount=total, legs=cover.legs_to(Cover(total), order_id))
         decision = (
-            with_position(answer, fact, self.subject, Cover()) if stored else Decision(answer, fact)
+            with_position(answer, fact, self.position_key, Cover())
+            if stored
+            else Decision(answer, fact)
         )
         decision.attachments = {
             "funding_orders": [{**order, "total": total, "created_at": now}],

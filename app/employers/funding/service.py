@@ -77,7 +77,7 @@ async def _submit(
     )
     if external_id:
         command.request = Request("funding_order", external_id, draft.fingerprint)
-        command.subject = Cover.subject(ORDER.derive(employer_id, external_id))
+        command.position_key = Cover.key(ORDER.derive(employer_id, external_id))
     answer = await services.ledger.submit(command, len(draft.pages) * SECONDS_PER_PAGE)
     if not dry_run or answer.status >= 400:
         return answer

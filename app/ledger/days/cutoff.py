@@ -30,11 +30,11 @@ class BooksError(Exception):
     pass
 
 
-async def witnessed_time(database: Database) -> datetime:
+async def earlier_clock_time(database: Database) -> datetime:
     """The earlier of the database's clock and ours, so that one wrong clock hurries nothing."""
     [(now,)] = await database.run(select(func.least(func.now(), datetime.now(UTC))))
-    witnessed: datetime = now
-    return witnessed
+    earlier: datetime = now
+    return earlier
 
 
 async def seal_history(
@@ -56,7 +56,7 @@ async def seal_history(
     while obstacle := _still_writing(await _ask_nodes(services), waiting):
         await wait_for(obstacle)
     # Nor may a failover take one away.
-    await services.database.await_replicas()
+    await services.database.await_standby()
 
 
 def _clock_behind(states: dict[str, Any], cut_off: datetime) -> str | None:

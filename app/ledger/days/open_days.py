@@ -5,13 +5,13 @@ from datetime import date
 from sqlalchemy import func, select
 
 from app.ledger.calendar import DAY
-from app.ledger.days.cutoff import witnessed_time
+from app.ledger.days.cutoff import earlier_clock_time
 from app.ledger.days.totals import LONG_SECONDS, events, last_closed
 from app.ledger.services import Services
 
 
 async def today(services: Services) -> date:
-    return services.database.calendar.day_of(await witnessed_time(services.database))
+    return services.database.calendar.day_of(await earlier_clock_time(services.database))
 
 
 async def first_open_day(services: Services) -> date:

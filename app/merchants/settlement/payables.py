@@ -6,7 +6,7 @@ import msgspec
 from sqlalchemy import func, select, text
 
 from app.ledger.database import Database
-from app.ledger.days.cutoff import BooksError, seal_history, witnessed_time
+from app.ledger.days.cutoff import BooksError, earlier_clock_time, seal_history
 from app.ledger.days.open_days import first_open_day
 from app.ledger.days.totals import LONG_SECONDS, Query, legs_within
 from app.ledger.services import Services
@@ -56,7 +56,7 @@ async def forget_recent_payables(database: Database) -> None:
 
 async def sum_recent_payables(services: Services) -> bool:
     """The worker's job. Once a day has closed, it starts again from that day's end."""
-    cut_off = await witnessed_time(services.database) - 2 * CLOCK_BOUND
+    cut_off = await earlier_clock_time(services.database) - 2 * CLOCK_BOUND
     # Only a close or a settlement takes the seal into another day, should all clocks be wrong.
     if services.database.calendar.day_of(cut_off) > await first_open_day(services):
         return False

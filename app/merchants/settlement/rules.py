@@ -7,7 +7,7 @@ from uuid import UUID
 import msgspec
 
 from app.ledger.accounts import BANK, FEES, payable
-from app.ledger.commands import DONE, Command, Decision, Subject
+from app.ledger.commands import DONE, Command, Decision, PositionKey
 from app.ledger.events import Fact
 from app.ledger.positions import with_position
 from app.ledger.program import Program
@@ -20,7 +20,7 @@ from app.platform.problems import bad_field
 
 BOOKS_WALLET = SETTLEMENT.derive()
 RUN = "settlement_run"
-PAID = Subject("paid", "all")
+PAID = PositionKey("paid", "all")
 # A caller's "now" may be this far ahead of the database's.
 CLOCK_SLACK = timedelta(seconds=60)
 
@@ -57,7 +57,7 @@ class RequestRun(Command, kw_only=True):
         if self.archived_before and run.until < self.archived_before:
             raise bad_field("until", "is in an archived month")
         answer = Answer.of(202, run.shown())
-        return with_position(answer, Fact(type=RUN), self.subject, run, due_at=run.until)
+        return with_position(answer, Fact(type=RUN), self.position_key, run, due_at=run.until)
 
 
 class FinishRun(Command, kw_only=True):
@@ -66,7 +66,7 @@ class FinishRun(Command, kw_only=True):
 
     def decide(self, wallet: Wallet, program: Program, now: datetime, find: FindRow) -> Decision:
         fact = Fact(type="settlement_completed", amount=self.run.gross)
-        return with_position(DONE, fact, self.subject, self.run)
+        return with_position(DONE, fact, self.position_key, self.run)
 
 
 class Settle(Command, kw_only=True):
@@ -76,7 +76,7 @@ class Settle(Command, kw_only=True):
 
     kind: Kind = Kind.MERCHANT
     opens: bool = True
-    subject: Subject = PAID
+    position_key: PositionKey = PAID
     run: SettlementRun
     merchant_id: str
     # All purchases less all refunds, from the ledger's beginning to the run's cut-off.

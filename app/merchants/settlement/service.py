@@ -7,7 +7,7 @@ import msgspec
 from sqlalchemy import func, select, text
 
 from app.ledger import accounts
-from app.ledger.commands import WORKER, Origin, Request, Subject, fingerprint
+from app.ledger.commands import WORKER, Origin, PositionKey, Request, fingerprint
 from app.ledger.days.cutoff import seal_history
 from app.ledger.days.tables import closed_days
 from app.ledger.days.totals import LONG_SECONDS
@@ -45,7 +45,7 @@ async def request_settlement(services: Services, origin: Origin, wanted: NewSett
             wallet_id=BOOKS_WALLET,
             origin=origin,
             request=Request(RUN, name, fingerprint(wanted)),
-            subject=Subject(RUN, name),
+            position_key=PositionKey(RUN, name),
             run=SettlementRun(SETTLEMENT.derive(name), name, wanted.until),
             archived_before=await services.database.archived_before(BOOKS_WALLET),
         )
@@ -124,7 +124,7 @@ async def _finish(services: Services, run: SettlementRun) -> None:
             wallet_id=BOOKS_WALLET,
             origin=WORKER,
             request=once,
-            subject=Subject(RUN, run.external_id),
+            position_key=PositionKey(RUN, run.external_id),
             run=completed,
         )
     )

@@ -126,7 +126,7 @@ def test_a_kept_digest_exposes_a_history_that_was_rewritten_with_care(office):
     *_, (previous,), (last,) = office.database.rows(query, [UUID(holder.uuid)])
     event = msgspec.json.decode(last, type=LedgerEvent)
     event.merchant_name = "Forged"
-    forged = event.seal(json.loads(previous)["hash"])
+    forged = event.chain_to(json.loads(previous)["hash"])
     office.tamper(
         f"UPDATE ledger_events SET merchant_name = 'Forged', hash = '{forged}'"
         " WHERE merchant_name = 'Real'",

@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from app.ledger.write_path import WARY_BATCHES
+from app.ledger.write_path import LOOKUP_BATCHES
 from tests.support.client import at_once, expect, new_id
 
 
@@ -16,7 +16,7 @@ def stored(api, holder, external_id):
 
 def until_ids_are_guessed(api):
     other = api.give(api.holder(), meal=1_000)
-    for _ in range((WARY_BATCHES + 1) * len(api.deployment.api_urls)):
+    for _ in range((LOOKUP_BATCHES + 1) * len(api.deployment.api_urls)):
         expect(api.buy(other.card, 1), 201)
 
 
