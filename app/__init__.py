@@ -1,1 +1,1 @@
-"""The service: one folder for each feature, on the core in `ledger`."""
+"""The service, in layered areas. CONTRIBUTING.md has the map."""

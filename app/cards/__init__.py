@@ -1,0 +1,1 @@
+"""Cards, and what cardholders do with them."""

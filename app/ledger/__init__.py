@@ -1,0 +1,1 @@
+"""The core that every feature shares: wallets, events, the program and the write path."""

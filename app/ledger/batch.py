@@ -1,4 +1,4 @@
-"""Decide: folds commands over the loaded state in memory, and collects the rows to commit."""
+"""The decide step: runs commands on the loaded wallets, and collects the rows to commit."""
 
 from collections import defaultdict
 from datetime import datetime
@@ -24,11 +24,11 @@ Key = tuple[int, str, str]
 
 
 class Loaded(msgspec.Struct):
-    # The database's clock, so that ours need not be right.
+    # The database's time, so that this machine's clock need not be right.
     now: datetime
     wallets: list[Wallet]
     requests: list[StoredRequest]
-    # Only if it is newer than ours.
+    # Null unless the stored program is newer than the one that this process has.
     program: dict[str, Any] | None
     sealed_before: datetime = EARLIEST
 
@@ -45,12 +45,12 @@ class Batch:
         self.new_requests: dict[Key, StoredRequest] = {}
         self.changed_requests: dict[Key, StoredRequest] = {}
         self.attachments: defaultdict[str, list[dict[str, Any]]] = defaultdict(list)
-        # Those that were repeats, were refused, or changed nothing.
+        # Counts the requests that store no row: repeats, refusals, and those that change nothing.
         self.unrecorded_requests = 0
 
     @property
     def rows(self) -> tuple[object, ...]:
-        """As `commit_wallets` takes them."""
+        """The arguments of the SQL function `commit_wallets`."""
         return (
             [w for w in self._wallets.values() if w.version != w.stored_version],
             self.events,
@@ -60,7 +60,7 @@ class Batch:
         )
 
     def decide(self, command: Command) -> Answer:
-        """The answer holds only once the command's wallet is committed."""
+        """Runs one command. Its answer may be sent only after its wallet is committed."""
         request, find = command.request, partial(self._find, command)
         self.unrecorded_requests += request is not None
         wallet = self._wallet_of(command)
@@ -115,7 +115,7 @@ class Batch:
             row = self._requests[key] = StoredRequest(wallet.wallet_id, key[1], key[2])
             self.new_requests[key] = row
         elif key in self.new_requests:
-            # In place of a compact row, which would not have this change.
+            # The full row replaces a compact one, which could not hold this change.
             self.new_requests[key] = row
         else:
             self.changed_requests[key] = row

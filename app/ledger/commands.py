@@ -22,7 +22,7 @@ _sorted_json = msgspec.json.Encoder(order="sorted").encode
 class Origin(msgspec.Struct, frozen=True, gc=False):
     actor: str
     correlation_id: str
-    # Of a request that is being traced. The outbox carries it to the relay.
+    # Set if the request is being traced. The outbox carries it to the relay.
     traceparent: str | None = None
 
 
@@ -38,14 +38,14 @@ class Request(NamedTuple):
 
 
 class PositionKey(NamedTuple):
-    """Names a position: what a wallet keeps about one purchase or one correction."""
+    """Names the row of `requests` that holds a position."""
 
     scope: str
     external_id: str
 
 
 def fingerprint(content: BaseModel | dict[str, Any]) -> UUID:
-    """Blind to key order and to defaults, so a field added later changes no stored fingerprint."""
+    """Ignores key order and defaults, so a field added later changes no stored fingerprint."""
     if isinstance(content, BaseModel):
         content = content.model_dump(exclude_defaults=True)
     return UUID(bytes=sha256(_sorted_json(content)).digest()[:16])
@@ -67,21 +67,25 @@ class NewPosition(NamedTuple):
 
 
 class Decision(msgspec.Struct, gc=False):
+    """What a rule returns. With no fact, nothing is stored."""
+
     answer: Answer
     fact: Fact | None = None
     # Further rows of the same wallet, by table, to store with the event.
     attachments: dict[str, list[dict[str, Any]]] | None = None
     positions: Sequence[NewPosition] = ()
-    # Stored in place of both answer and position. The SQL function `whole_body` reads it.
+    # A short text that is stored in place of both answer and position. A load expands it.
     compact_row: str | None = None
 
 
 class Command(msgspec.Struct, kw_only=True):
-    # Whether its answer vouches for no write, and so need not wait for a standby.
+    """One change to one wallet. A feature subclasses it, and writes its rule in `decide`."""
+
+    # Whether its answer says nothing about earlier writes, and so need not wait for a standby.
     only_reads: ClassVar[bool] = False
-    # Whether it decides at its event's stamp, even where that is ahead of the clock.
+    # Whether its `now` is its event's stamp, even if that is ahead of the clock.
     needs_stamp: ClassVar[bool] = False
-    # Whether its event leaves out the external id. A wallet can have only one such in a scope.
+    # Whether its event leaves out the external id. A wallet may have one such event in a scope.
     hides_external_id: ClassVar[bool] = False
 
     wallet_id: UUID
@@ -90,10 +94,10 @@ class Command(msgspec.Struct, kw_only=True):
     origin: Origin
     request: Request | None = None
     position_key: PositionKey | None = None
-    # Whether a wallet that does not exist yet is opened, and then for which employer.
+    # Whether to open the wallet if it does not exist yet, and for which employer.
     opens: bool = False
     employer_id: UUID | None = None
-    # The time of its cause in another wallet, whose node's clock may be a little ahead.
+    # The time of the event in another wallet that caused this. That node's clock may be ahead.
     not_before: datetime | None = None
     # Further rows of `requests` that deciding needs. The write path adds any that are missing.
     more_keys: tuple[tuple[str, str], ...] = ()
@@ -136,7 +140,7 @@ class Command(msgspec.Struct, kw_only=True):
         raise NotImplementedError
 
     def stored_position(self, find: FindRow) -> msgspec.Raw | None:
-        """What the wallet keeps under this command's subject."""
+        """What the wallet has stored under `position_key`."""
         return position_in(find(*self.position_key)) if self.position_key else None
 
 

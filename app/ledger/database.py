@@ -34,12 +34,12 @@ Tenant = UUID | Literal["all"]
 Result = TypeVar("Result")
 
 QUERY_SECONDS = 10
-# A query that is given this long reads much of the ledger.
+# A query with at least this time limit is treated as a long one.
 REPORT_SECONDS = 300
-# A process learns of a newly archived month within this.
+# A process learns of a newly archived month within this time.
 ARCHIVE_NEWS_SECONDS = 1.0
 CONNECTIONS = 8
-# Of the connections to a node, which reads share with the write path.
+# Reads share a node's connections with the write path, and may use this many at once.
 READS_PER_NODE = 4
 _OPTIONS: dict[str, Any] = {**CONNECTION_OPTIONS, "autocommit": False}
 
@@ -50,12 +50,14 @@ _BECOME_READER = sql.SQL(
     " SET LOCAL citus.propagate_set_commands = 'local';"
     " DO $$ BEGIN SET LOCAL bolso.tenant = {}; END $$"
 )
-# The planner takes every wallet for a typical one, and would sort a long history to find one page.
+# The planner expects a typical wallet, and would sort a long history to find one page.
 _IN_INDEX_ORDER = "DO $$ BEGIN SET LOCAL enable_sort = off; END $$"
 
-# Or a connection could go on reading a moved shard's old copy. It fails on a newer schema.
+# Without this, a connection could go on reading a moved shard's old copy.
+# The call also fails on a newer schema, which stops an outdated process.
 _BEGIN_WORK = f"SELECT {NAMESPACE}.begin_work()"
-# One backend on each node, which leaves room for purchases. Compiling for each shard never pays.
+# A long query gets one backend on each node, which leaves room for purchases.
+# JIT is off, since it would compile the query again for each shard.
 FOR_LONG_QUERIES = f"""
     DO $$ BEGIN
         PERFORM {NAMESPACE}.begin_work();
@@ -70,7 +72,7 @@ log = structlog.get_logger()
 
 
 def _replace_if_hung_up(connection: Any, *_: object) -> None:
-    """Or the first query after a restart of the server would fail, however much later."""
+    """Without this, the first query after a restart of the server would fail."""
     if has_hung_up(connection.driver_connection):
         raise InvalidatePoolError
 
@@ -110,8 +112,8 @@ class Database:
             return (await connection.execute(query)).all()
 
     async def report(self, tenant: Tenant, query: Executable) -> Sequence[AnyRow]:
-        """The same for a long query whose answer decides nothing."""
-        # Replicas too need word from each primary. Waiting would hold up the reports behind it.
+        """Like `read`, for a long query whose result no write depends on."""
+        # Even on replicas, a report first asks every primary. Waiting would hold up the next.
         if self._router.liveness.silent:
             raise UnavailableError("A database node does not answer.")
 
@@ -134,7 +136,7 @@ class Database:
                     await connection.exec_driver_sql(FOR_LONG_QUERIES)
                     return await work(connection)
             except (ReplicaError, DBAPIError) as error:
-                # What was too long for the replicas is not for the primaries to try.
+                # A query that timed out on the replicas would only burden the primaries.
                 if time.monotonic() - began >= seconds - 1:
                     raise
                 log.warning("report_on_primaries", reason=str(error).partition("\n")[0])
@@ -144,7 +146,7 @@ class Database:
     async def read_shard(
         self, tenant: Tenant, wallet_id: UUID, query: Select[*tuple[Any, ...]]
     ) -> list[AnyRow]:
-        """The same for one wallet's tables, in one round trip to the node that has them."""
+        """Like `read`, for one wallet's rows, in one round trip to the node that has them."""
         node = self._router.shard_map.locate(wallet_id).node
         compiled = query.compile(self.engine.sync_engine)
         reader = self._become_reader(tenant, QUERY_SECONDS)
@@ -165,7 +167,7 @@ class Database:
 
     async def await_standby(self, wallet_id: UUID | None = None) -> None:
         """Call it between reading one wallet and acting on that in another, since a failover
-        could otherwise keep the effect and lose its cause. With no wallet, for every node."""
+        could otherwise keep the effect and lose its cause. With no wallet, it waits for all."""
         shard_map = self._router.shard_map
         for key in [wallet_id] if wallet_id else shard_map.a_key_on_each_node.values():
             node = shard_map.locate(key).node

@@ -1,4 +1,7 @@
-"""Batched, routed calls to a directory: a mapping whose rows are claimed once and never change."""
+"""Batched calls to a directory table, such as the one that leads from a card to its wallet.
+
+A directory's row is claimed once, and then never changes.
+"""
 
 from typing import Generic, TypeVar
 from uuid import UUID

@@ -1,4 +1,4 @@
-"""Positions that wait for the worker."""
+"""Finds the positions that are due, such as expired holds, and hands them to a job."""
 
 import asyncio
 from collections.abc import Awaitable, Callable

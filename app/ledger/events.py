@@ -19,7 +19,7 @@ _canonical = msgspec.json.Encoder(order="sorted").encode
 
 class EventFields(msgspec.Struct, kw_only=True, omit_defaults=True):
     type: str
-    # What was asked for, which a decline has too.
+    # The amount that was asked for. A decline has one too.
     amount: int | None = None
     expires_at: datetime | None = None
     card_ref: UUID | None = None
@@ -32,13 +32,13 @@ class EventFields(msgspec.Struct, kw_only=True, omit_defaults=True):
 
 
 class Fact(EventFields, kw_only=True):
-    """What a rule decides. The wallet adds the rest to make it an event."""
+    """The part of an event that a rule decides. The batch adds the other columns."""
 
     legs: Legs = msgspec.field(default_factory=dict)
 
 
 class PastEvent(msgspec.Struct):
-    """What a rule is told of an event that it undoes."""
+    """A stored event, with the columns that a rule needs to undo it."""
 
     sequence: int
     type: str
@@ -91,8 +91,11 @@ class Event(EventFields, kw_only=True):
         return datetime.fromisoformat(noted) if noted else self.created_at
 
     def chain_to(self, previous_hash: str) -> str:
-        """Version 1 hashes the previous hash and then every other column that is not null,
-        as compact JSON with sorted keys and times in UTC."""
+        """Sets and returns the event's hash.
+
+        Version 1 hashes the previous hash and then every other column that is not null, as
+        compact JSON with sorted keys and times in UTC.
+        """
         self.hash = None
         content = bytes.fromhex(previous_hash.removeprefix(NO_HASH)) + _canonical(self)
         self.hash = NO_HASH + sha256(content).hexdigest()

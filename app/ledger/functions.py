@@ -1,4 +1,4 @@
-"""Calls the schema's SQL functions, which take one key to route by and then JSON."""
+"""Calls the schema's SQL functions, which take an id that picks the node, and then JSON."""
 
 from typing import Any, Generic, TypeVar
 from uuid import UUID

@@ -22,7 +22,7 @@ LOST_RACES, LOCK_WAITS = _CONFLICTS.labels("version"), _CONFLICTS.labels("lock")
 
 
 def batch_begins(jobs: list[Job[Command, Answer]]) -> list[str]:
-    """Returns the trace contexts of those that have one."""
+    """Records the batch's size and waits. Returns the trace contexts of its traced jobs."""
     now, traceparents = time.perf_counter(), []
     if telemetry_settings().metrics:
         SIZE.observe(len(jobs))

@@ -18,7 +18,7 @@ _BY_SQLSTATE = {psycopg.errors.InvalidSchemaName.sqlstate: OUTDATED, "BL002": NO
 
 
 def obstacle_query(zone: ZoneInfo) -> sql.Composed:
-    """Gives one of the two reasons, or null."""
+    """A query that gives the reason why a node refuses writes, or null."""
     return sql.SQL(
         "SELECT CASE WHEN to_regnamespace({}) IS NULL THEN {}"
         " WHEN NOT has_partition(now(), {}) THEN {} END"
@@ -27,7 +27,7 @@ def obstacle_query(zone: ZoneInfo) -> sql.Composed:
 
 @contextmanager
 def outages_as_unavailable() -> Iterator[None]:
-    """Nothing was done, and the same request will work once an operator has acted."""
+    """Turns those refusals into a 503: the same request will work once an operator has acted."""
     try:
         yield
     except (psycopg.Error, DBAPIError) as error:

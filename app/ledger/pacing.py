@@ -1,4 +1,4 @@
-"""Makes the worker's bulk writes give way while purchases are busy."""
+"""Slows the worker's bulk writes down while there are many purchases."""
 
 import asyncio
 import time
@@ -19,11 +19,11 @@ from app.ledger.tables import ledger_events
 from app.platform.answers import Answer
 from app.platform.settings import Environment
 
-# Commands in one turn: so few that a purchase that meets them hardly waits.
-TURN_COMMANDS = 100
+# Commands are sent in chunks so small that a purchase behind one hardly waits.
+CHUNK_COMMANDS = 100
 BUSY_PER_SECOND, WINDOW_SECONDS = 200, 1
 FRESH_SECONDS, ASK_SECONDS = 3, 2
-# A turn that took long was waiting for some node, and not working.
+# A chunk that took long was waiting for a node, and needs no rest of the same length.
 MAX_REST_SECONDS = 0.5
 
 
@@ -34,13 +34,13 @@ class PacingSettings(Environment):
 class Pace:
     def __init__(self, database: Database) -> None:
         self._database, self._share = database, PacingSettings().job_share
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._is_busy, self._asked_at = False, -float("inf")
 
     @asynccontextmanager
-    async def turn(self) -> AsyncIterator[None]:
-        """With few purchases, all turns run at once. Else one does, with a rest after it."""
-        async with self._turn:
+    async def paced(self) -> AsyncIterator[None]:
+        """With few purchases, all chunks run at once. Otherwise one runs, and then rests."""
+        async with self._lock:
             if await self._must_give_way():
                 began = time.monotonic()
                 yield
@@ -72,12 +72,12 @@ _pace_of = cache(Pace)
 async def submit_paced(
     services: Services, commands: Sequence[Command]
 ) -> list[Answer | BaseException]:
-    """What became of each, in the same order."""
+    """Returns each command's answer or error, in order."""
 
     async def submit(first: int) -> list[Answer | BaseException]:
-        async with _pace_of(services.database).turn():
-            some = map(services.ledger.submit, commands[first : first + TURN_COMMANDS])
+        async with _pace_of(services.database).paced():
+            some = map(services.ledger.submit, commands[first : first + CHUNK_COMMANDS])
             return await asyncio.gather(*some, return_exceptions=True)
 
-    turns = await asyncio.gather(*map(submit, range(0, len(commands), TURN_COMMANDS)))
-    return [outcome for turn in turns for outcome in turn]
+    chunks = await asyncio.gather(*map(submit, range(0, len(commands), CHUNK_COMMANDS)))
+    return [outcome for chunk in chunks for outcome in chunk]

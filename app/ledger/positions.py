@@ -1,3 +1,5 @@
+"""A position is what a wallet remembers about one thing, such as a purchase or a payout total."""
+
 from datetime import datetime
 
 import msgspec

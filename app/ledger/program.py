@@ -170,7 +170,7 @@ class Program:
         return own or self._document.limits
 
     def ways_to_pay(self, mcc: str, employer_id: UUID | None) -> list[list[str]]:
-        """Each way is pockets in the order that they are drawn on. A purchase keeps to one way."""
+        """Lists of pockets, each in the order of drawing. One list pays for a whole purchase."""
         own = self._document.routes.get(mcc, [FREE])
         terms = self._terms(employer_id)
         fallback = terms.fallback if terms and terms.fallback else self._document.fallback

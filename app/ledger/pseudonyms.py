@@ -1,6 +1,6 @@
-"""Names that only the holder of the ledger's key can work out.
+"""Stand-ins for personal ids, which only the holder of the ledger's key can work out.
 
-There are only a billion CPFs, so a plain hash of one is as good as the number itself.
+There are only a billion CPFs, so anyone could reverse a plain hash of one by trying them all.
 """
 
 import hmac

@@ -1,3 +1,5 @@
+"""Reads of one wallet's events, and of an employer's employees, that several features share."""
+
 from collections.abc import Iterable
 from datetime import datetime
 from typing import Any, NamedTuple

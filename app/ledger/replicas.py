@@ -16,8 +16,8 @@ from app.platform.settings import Environment
 from sharding.router import CONNECT_SECONDS, CONNECTION_OPTIONS
 from sharding.watchdog import time_limit
 
-LOOK_SECONDS = 5
-# Each look logs in to every replica.
+CHECK_SECONDS = 5
+# Each check logs in to every replica, so checks are spaced out.
 PAUSE_SECONDS = 0.25
 
 _HAS_CITUS = "SELECT to_regclass('pg_catalog.pg_dist_node') IS NOT NULL"
@@ -53,7 +53,7 @@ class ReplicaError(Exception):
 
 
 class WalMark(NamedTuple):
-    """How far the primaries had come."""
+    """The primaries' WAL positions and shard placements at one moment."""
 
     layout: tuple[object, str | None]
     # Bytes of WAL, by node group.
@@ -92,7 +92,7 @@ class Replicas:
             driver = (await connection.get_raw_connection()).driver_connection
             assert driver
             deadline = time.monotonic() + self._wait_seconds
-            with time_limit(driver, self._wait_seconds + LOOK_SECONDS):
+            with time_limit(driver, self._wait_seconds + CHECK_SECONDS):
                 while behind := await _behind(connection, mark):
                     if time.monotonic() > deadline:
                         raise ReplicaError(f"Node group {min(behind)} has no replica up to date.")

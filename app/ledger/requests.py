@@ -10,7 +10,7 @@ NULL = msgspec.Raw(b"null")
 
 
 class StoredRequest(msgspec.Struct, gc=False, omit_defaults=True):
-    """An id's first answer, the position that goes by that id, or both."""
+    """The first answer to an external id, the position stored under that id, or both."""
 
     wallet_id: UUID
     scope: str

@@ -25,7 +25,7 @@ class WrongSchemaError(Exception):
 
 @dataclass(frozen=True, eq=False)
 class Services:
-    """A feature that needs an object for the life of the process caches it by these."""
+    """A feature's own long-lived objects come from `@cache` functions that take this."""
 
     settings: DatabaseSettings
     ledger_id: UUID

@@ -1,4 +1,4 @@
-"""What a wallet's cards have spent: the measure for limits, fraud rules and refunds."""
+"""What a wallet's cards have spent. Limits, fraud rules and refunds are checked against it."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from app.ledger.events import Event
 from app.ledger.program import MAX_RECENT, Program
 from app.ledger.stamps import DECIDED_AT
 
-# Every write to a wallet reads them all. One that is dropped is summed from the events again.
+# Bounds `paid_to`, which every write reads. A dropped merchant is summed from the events again.
 MAX_MERCHANTS = 50
 
 
@@ -43,13 +43,14 @@ class Spending(msgspec.Struct, omit_defaults=True):
     recent: list[Recent] = []
 
     def on_day(self, day: str) -> tuple[int, int]:
-        """For today. Counters of a later day are from a clock that was ahead, and so count too."""
+        """Today's amount and count. A later day's are from a clock that was ahead, and count."""
         return (self.day_amount, self.day_count) if day <= self.day else (0, 0)
 
     def in_month_of(self, day: str) -> tuple[int, int]:
         return (self.month_amount, self.month_count) if day[:7] <= self.day[:7] else (0, 0)
 
     def count(self, event: Event, program: Program, implied: bool) -> None:
+        """With `implied`, an event that has no details counts as one purchase of its amount."""
         details, merchant_id = event.details, event.merchant_id or ""
         if details and "paid_before" in details:
             if len(self.paid_to) >= MAX_MERCHANTS:

@@ -1,7 +1,8 @@
-"""Which time a command is decided at, and which its event is stamped with.
+"""The time that a command is decided at, and the `created_at` that its event is stamped with.
 
-The two differ only after some clock was wrong. A stamp never goes back within a wallet, and never
-falls behind the seal. Rules go by the clock, so that limits and holds don't wait for such a stamp.
+The two differ only after some clock was wrong. A stamp never goes back within a wallet, and is
+never before the seal. Rules use the clock, so that a stamp in the future does not shift limits
+or holds.
 """
 
 from datetime import UTC, datetime, timedelta
@@ -19,17 +20,17 @@ class Clock:
     def __init__(self, node_time: datetime, sealed_before: datetime) -> None:
         self.now = node_time.astimezone(UTC)
         if self.now < sealed_before:
-            # The node is behind, or the seal came early. This machine's clock tells which.
+            # The node's clock is behind, or the seal moved too early. Our clock tells which.
             self.now = max(self.now, min(sealed_before, datetime.now(UTC))).astimezone(UTC)
         self._earliest_stamp = max(self.now, sealed_before).astimezone(UTC)
         self._near = self.now + CLOCK_BOUND
 
     def read(self, last_stamp: datetime, not_before: datetime | None) -> tuple[datetime, datetime]:
-        """The time to decide at, and the stamp."""
+        """Returns the time to decide at, and the event's stamp."""
         stamp = self._earliest_stamp
         if last_stamp > stamp:
             stamp = last_stamp.astimezone(UTC)
-        # A cause from further ahead would pass its wrong time on to every wallet that it reaches.
+        # A time that is further ahead is wrong, and must not spread to other wallets.
         if not_before and stamp < not_before <= self._near:
             stamp = not_before.astimezone(UTC)
         return stamp if stamp <= self._near else self.now, stamp

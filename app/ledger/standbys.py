@@ -1,4 +1,7 @@
-"""Keeps an answer that wrote nothing from vouching for a write that a failover could lose."""
+"""Waits for the synchronous standby, before we answer from a read.
+
+Otherwise a repeat could report a write that a failover then loses.
+"""
 
 from collections.abc import Collection
 from uuid import UUID

@@ -1,12 +1,12 @@
-"""A wallet's share of the suspense account, item by item."""
+"""A wallet's part of the suspense account, item by item."""
 
 from app.ledger.accounts import SUSPENSE
 from app.ledger.events import Event
 
-# Every write to a wallet reads them all. Further ones are added up in one item with no id.
+# Every write reads all of a wallet's items, so further ones are added up in one with no id.
 MAX_ITEMS = 500
 
-# Pairs of the external id that it goes by and its centavos, a credit being positive. Oldest first.
+# Each item is an external id and its centavos, with a credit positive. The oldest comes first.
 Suspense = list[tuple[str, int]]
 
 

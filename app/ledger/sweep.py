@@ -1,7 +1,7 @@
-"""Walks round the wallets' ids in steps of a size that the database can take.
+"""Goes through the range of wallet ids in steps that the database can handle.
 
-A LIMIT alone would not do: each shard would read that many rows. Ids are hashes, so a stretch of
-them holds an even share of the rows.
+A LIMIT alone is not enough, since each shard would read that many rows. Ids are hashes, so ranges
+of equal width hold about the same number of rows.
 """
 
 from typing import NamedTuple, Self
@@ -13,7 +13,7 @@ _MOST_GROWTH = 8
 
 
 class IdRange(NamedTuple):
-    """The ids from `start` up to, but not with, `end`."""
+    """The ids from `start`, inclusive, to `end`, exclusive."""
 
     start: int = 0
     end: int = IDS
@@ -29,19 +29,19 @@ class Sweep:
         self._width = _FIRST_WIDTH
         self._start = self._end = 0
 
-    def next_step(self, share: IdRange) -> tuple[UUID, UUID]:
-        """The lowest and highest id to look at. Until `advance`, each call is for less."""
+    def next_step(self, ids: IdRange) -> tuple[UUID, UUID]:
+        """The lowest and highest id to look at. A retry without `advance` gets a smaller step."""
         if self._end > self._start:
             self._width = max(1, self._width // _MOST_GROWTH)
-        if not share.start <= self._start < share.end:
-            self._start = share.start
-        self._end = min(self._start + self._width, share.end)
+        if not ids.start <= self._start < ids.end:
+            self._start = ids.start
+        self._end = min(self._start + self._width, ids.end)
         return UUID(int=self._start), UUID(int=self._end - 1)
 
-    def advance(self, share: IdRange, rows: int, stopped_at: UUID | None = None) -> bool:
-        """Returns whether the round goes on."""
+    def advance(self, ids: IdRange, rows: int, stopped_at: UUID | None = None) -> bool:
+        """Moves past the step, which had `rows` rows. Returns whether any ids are left."""
         end = stopped_at.int + 1 if stopped_at else self._end
         fitting = (end - self._start) * self._rows_per_step // rows if rows else IDS
         self._width = max(1, min(fitting, self._width * _MOST_GROWTH, IDS))
         self._start = self._end = end
-        return end < share.end
+        return end < ids.end

@@ -54,7 +54,7 @@ class Wallet(msgspec.Struct, kw_only=True):
     employer_id: UUID | None = None
     name: str | None = None
     version: int = 0
-    # The version that the database has, and that a commit must still find there.
+    # The version that was loaded. A commit succeeds only if the database still has it.
     stored_version: int = 0
     balances: dict[str, int] = {}
     cards: dict[UUID, CardState] = {}
@@ -66,13 +66,13 @@ class Wallet(msgspec.Struct, kw_only=True):
         return accounts.balance_of(self.balances, account)
 
     def waiting(self, purchase: str) -> int:
-        """What suspense holds for this purchase."""
+        """The centavos that wait in suspense for this purchase."""
         return max(0, dict(self.suspense or ()).get(purchase, 0))
 
     def debit(self, pocket: str, amount: int) -> accounts.Legs:
-        """The pocket's legs, for a credit if `amount` is negative.
+        """The legs that take `amount` from a pocket, or give it back if it is negative.
 
-        What a debit can't take becomes debt, and a credit repays debt first.
+        What the pocket lacks becomes debt, and a credit repays debt first.
         """
         available, owed = accounts.available(pocket), accounts.owed(pocket)
         if amount > 0:
@@ -86,7 +86,7 @@ class Wallet(msgspec.Struct, kw_only=True):
         return transaction_id(self.wallet_id, self.version + 1)
 
     def apply(self, event: Event, program: Program) -> None:
-        """Seals the event onto the chain and moves the state past it."""
+        """Adds the event to the wallet's hash chain, and updates the wallet's state with it."""
         self.last_hash = event.chain_to(self.last_hash)
         self.version = event.sequence
         self.updated_at = event.created_at

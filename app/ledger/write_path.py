@@ -31,8 +31,10 @@ _load = SqlFunction("load_wallets", 3, Loaded)
 _Lost: Any = set[UUID] | None
 _commit: SqlFunction[set[UUID] | None] = SqlFunction("commit_wallets", 5, _Lost)
 
+# A read may use a program that was checked this long ago.
 RECENT_SECONDS = 1.0
-# A wrong guess wastes a batch, so after a repeat this many look their ids up.
+# A repeat among ids that were assumed new wastes a batch. Repeats come in bursts, so this many
+# batches after one look their ids up.
 LOOKUP_BATCHES = 10
 
 Write = Job[Command, Answer]
@@ -49,12 +51,15 @@ class WritePath:
         self.is_swamped = self._batcher.is_swamped
 
     def submit(self, command: Command, extra_seconds: float = 0) -> Coroutine[Any, Any, Answer]:
-        """Answers only after a durable commit."""
+        """Queues the command for its wallet's node, and answers only after a durable commit.
+
+        The batcher calls `_run` with all the commands that have queued for that node.
+        """
         is_large = extra_seconds >= 1
         return self._batcher.submit(command.wallet_id, command, extra_seconds, is_large)
 
     async def recent_program(self, near: UUID) -> Program:
-        """For a read. If no batch has just checked it, the node that holds `near` is asked."""
+        """The program, for a read. If no batch has just checked it, `near`'s node is asked."""
         if not self._program or time.monotonic() - self._program_seen_at > RECENT_SECONDS:
             with suppress(RefusedError):
                 await self.submit(FindWallet(wallet_id=near, kind=None, origin=WORKER))
@@ -79,7 +84,7 @@ class WritePath:
     async def _finish(self, connection: AsyncConnection, jobs: list[Write], width: Width) -> None:
         traced = batch_begins(jobs)
         if width == Width.KEY:
-            # With the lock held it can't lose again, so even the hottest wallet finishes.
+            # This wallet keeps losing races. Under its lock it can't, so it always finishes.
             with confirmed(connection):
                 async with connection.transaction():
                     await _lock(connection, jobs[0].key)
@@ -103,9 +108,11 @@ class WritePath:
     async def _write(
         self, connection: AsyncConnection, jobs: list[Write], traced: list[str], assume_new: bool
     ) -> Outcomes:
-        """The outcomes of all jobs but those whose wallet another writer changed meanwhile.
+        """Loads, decides and commits. Returns the outcomes, but none for a wallet that another
+        writer changed meanwhile: the batcher runs those jobs again.
 
-        With `assume_new`, each request's id is taken for new. Storing its answer then proves that.
+        With `assume_new`, request ids skip the duplicate lookup. The primary key of `requests`
+        then proves that each was new, or the batch runs again with the lookups.
         """
         outcomes: Outcomes = []
         while len(outcomes) < len(jobs):
@@ -116,6 +123,7 @@ class WritePath:
                 try:
                     outcomes.append((job, batch.decide(job.item)))
                 except NotLoadedError:
+                    # The rule needs another row, so the loop loads and decides once more.
                     continue
                 except Exception as error:
                     outcomes.append((job, error))
@@ -133,6 +141,7 @@ class WritePath:
             with spans("commit", traced, events=len(batch.events)):
                 lost = await _commit(connection, jobs[0].key, *batch.rows)
         if lost is None:
+            # An id was stored already, so the commit stored nothing.
             if not assume_new:
                 raise RuntimeError("A row was stored for a wallet without raising its version.")
             self._lookup_batches = LOOKUP_BATCHES

@@ -1,0 +1,1 @@
+"""Card messages: authorizations, and the captures, reversals and refunds that follow them."""

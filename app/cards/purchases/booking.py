@@ -20,9 +20,13 @@ from app.platform.answers import Answer
 
 
 class Booking:
-    """For one event: `open` a purchase, `add` or `strike` a message, `draw`, and then `book`."""
+    """Works out the legs of one event, in four steps.
 
-    # Until a purchase is opened, only a lone refund can be booked.
+    `open` a purchase, `add` or `strike` a message, `draw` what the pockets must now give, and
+    `book` the difference.
+    """
+
+    # `open` sets these. Before that, only a refund that names no purchase can be booked.
     purchase: Purchase
     name: str | None = None
 
@@ -33,7 +37,7 @@ class Booking:
         self.drawn: Stack = []
         self.spent: list[Spent] = []
         self._stray = wallet.kind == Kind.STRAY_CARD
-        # By pocket, the part of `drawn` that suspense gives in its place.
+        # By pocket, the part of `drawn` that comes from suspense, since it was diverted there.
         self._from_suspense: dict[str, int] = {}
 
     def open(self, name: str) -> None:
@@ -70,7 +74,7 @@ class Booking:
             self.draw(self.purchase.mcc, self.needed, forced=True)
 
     def _refund(self, message: StoredMessage, amount: int) -> None:
-        """The money goes to suspense, and `book` takes out as much as the charge covers."""
+        """Puts the refund in suspense. `book` then moves out as much as was charged."""
         if merchant_id := message.merchant_id or self.purchase.merchant_id:
             move(self.legs, amount, debit=payable(merchant_id), credit=SUSPENSE)
         else:
@@ -78,7 +82,7 @@ class Booking:
             move(self.legs, amount, debit=UNMATCHED, credit=SUSPENSE)
 
     def _take_refund_back(self) -> None:
-        """From the pockets that it went to, or meal money would pay for free money."""
+        """Draws on the pockets that the refund went to, so that no benefit pays for another."""
         purchase = self.purchase
         for pocket, amount in pop(purchase.returned.copy(), max(0, self.needed)):
             diverted = min(amount, purchase.diverted.get(pocket, 0))
@@ -92,7 +96,7 @@ class Booking:
                 self._from_suspense[pocket] = self._from_suspense.get(pocket, 0) + diverted
 
     def _bring_hold_back(self) -> None:
-        """A hold that comes back, as without its final capture, is no reason for debt."""
+        """Reversing a final capture restores the hold, but only as far as it makes no debt."""
         purchase, wanted = self.purchase, self.target().held
         if wanted <= purchase.held:
             return
@@ -104,7 +108,10 @@ class Booking:
                 self.standing.expire(self.sequence, max(0, wanted - missing))
 
     def refund_alone(self, message: StoredMessage, more: int, room: int = 0) -> None:
-        """Up to `room` goes to its pocket. Undoing takes from suspense before the pocket."""
+        """Books a refund that names no purchase, or undoes it if `more` is negative.
+
+        Up to `room` goes to its pocket, and the rest to suspense. Undoing empties suspense first.
+        """
         assert message.merchant_id
         to_pocket = min(more, room) if more > 0 else min(0, message.amount - message.paid)
         message.paid += to_pocket
@@ -158,7 +165,7 @@ class Booking:
         return amount, drawn
 
     def room_in(self, pocket: str, merchant_id: str | None) -> int:
-        """By law, benefit money can't become another kind, nor be made by a refund."""
+        """The most that a pocket may get back. By law, a refund can't create benefit money."""
         spending = self.wallet.spending
         room = spending.paid_out.get(pocket, 0) if pocket in self.program.pockets else 0
         if (paid := spending.paid_to.get(merchant_id or "")) is not None:
@@ -166,6 +173,7 @@ class Booking:
         return max(0, room)
 
     def book(self, merchant_id: str | None = None) -> None:
+        """Adds the legs that bring the purchase's money to its target."""
         purchase, target = self.purchase, self.target()
         taken, returned = stack_total(purchase.pockets), stack_total(purchase.returned)
         self._charge(merchant_id, target.charged - (taken - purchase.held + returned))
@@ -200,22 +208,22 @@ class Booking:
         self.purchase.expires_at = self.now + timedelta(seconds=self.program.hold_seconds(mcc))
 
     def _charge(self, merchant_id: str | None, more: int) -> None:
-        """The merchant that is named is paid, or gives back before the one that was paid last."""
+        """Pays the named merchant. A negative `more` comes from it first, then from the rest."""
         purchase = self.purchase
-        shares = dict(purchase.merchants)
-        if more > 0 or not shares:
+        paid = dict(purchase.merchants)
+        if more > 0 or not paid:
             if name := merchant_id or purchase.merchant_id:
-                shares[name] = shares.pop(name, 0) + more
+                paid[name] = paid.pop(name, 0) + more
                 self.legs[payable(name)] -= more
         elif more < 0:
-            for name in (merchant_id, *reversed(shares)):
-                if name and (part := min(-more, shares.get(name, 0))):
-                    shares[name] -= part
+            for name in (merchant_id, *reversed(paid)):
+                if name and (part := min(-more, paid.get(name, 0))):
+                    paid[name] -= part
                     self.legs[payable(name)] += part
                     more += part
-        purchase.merchants = [share for share in shares.items() if share[1]] or [*shares.items()][
-            :1
-        ]
+        # If nothing is paid any more, the first merchant stays, since later messages need one.
+        merchants = [*paid.items()]
+        purchase.merchants = [merchant for merchant in merchants if merchant[1]] or merchants[:1]
         if purchase.unmatched and purchase.merchant_id:
             move(
                 self.legs, purchase.unmatched, debit=payable(purchase.merchant_id), credit=UNMATCHED
@@ -223,7 +231,7 @@ class Booking:
             purchase.unmatched = 0
 
     def _return(self, more: int, given_back: Stack) -> None:
-        """Refunds leave suspense as far as the charge covers them, or go back there."""
+        """Moves `more` of the refunds out of suspense, or back into it if negative."""
         self.legs[SUSPENSE] += more
         returned = self.purchase.returned
         if more < 0:
@@ -250,6 +258,7 @@ class Booking:
             self.legs[held(pocket)] = -to_hold
 
     def _count(self, more: int) -> None:
+        """Counts `more` against today's limits, or takes it off the days that it counted on."""
         days = self.purchase.days
         if more > 0:
             today = self.program.day_of(self.now)
@@ -269,7 +278,7 @@ class Booking:
         return "posted" if any(self.legs.values()) else "no_effect"
 
     def decision(self, answer: Answer, fact: Fact, details: dict[str, Any] | None) -> Decision:
-        """With no details, the event's columns must be enough to rebuild the position."""
+        """Pass None for `details` only if the event's columns alone can rebuild the position."""
         # Debits first, as books are written.
         fact.legs = dict(sorted(self.legs.items(), key=lambda leg: leg[1] < 0))
         if self.name and self.purchase.held:

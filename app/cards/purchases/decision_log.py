@@ -26,7 +26,7 @@ log = structlog.get_logger()
 
 
 class DecisionLine(msgspec.Struct, gc=False):
-    """Without the card and the merchant, whose id can be a CPF."""
+    """It leaves out the card, and the merchant, whose id can be a CPF."""
 
     event: str
     level: str
@@ -97,7 +97,7 @@ class Decisions:
                 origin.actor,
                 wallet_id,
                 command.scope,
-                message.amount,
+                command.amount,
                 vars(message).get("mcc"),
                 outcome,
                 reason,

@@ -1,3 +1,5 @@
+"""The events that card messages make."""
+
 from app.cards.purchases.position import PURCHASE
 from app.ledger.event_types import EventType
 

@@ -26,7 +26,7 @@ class NeedsPaymentsError(Exception):
 
 
 class Payments(NamedTuple):
-    """By pocket, what one merchant was paid less what came back, up to a version of the wallet."""
+    """What each pocket has paid one merchant, net of refunds, up to a version of the wallet."""
 
     version: int
     pockets: dict[str, int]
@@ -34,13 +34,13 @@ class Payments(NamedTuple):
 
 class FollowUp(CardMessage, kw_only=True):
     def note(self, booking: Booking, name: str, stored: StoredMessage) -> None:
-        """Keeps the message under its id, less the reversals that came before it."""
+        """Stores the message in its row, less any reversals that came before it."""
         booking.rows.change(self.scope, name).message = stored
         if early := booking.rows.take_early_reversals(self.scope, name):
             stored.reduce(early)
 
     def post(self, booking: Booking, name: str, stored: StoredMessage, **details: Any) -> Decision:
-        """Adds a message to the purchase that is open."""
+        """Adds a message to the purchase that `booking` has open, and books the difference."""
         stored.purchase = booking.name
         self.note(booking, name, stored)
         if not stored.struck_out:
@@ -156,13 +156,13 @@ class PostReversal(FollowUp, kw_only=True):
         return self.answer(booking, name, self.fact(self.scope, booking), {}, waits=True)
 
     def _names_a_purchase(self, rows: Rows, name: str, status: int | None) -> bool:
-        """A first authorization stands for its whole purchase, also if it was declined."""
+        """The id of a first authorization means its whole purchase, even if it was declined."""
         position = rows.read(PURCHASE, name)
         standing = position.purchase.standing if position.purchase else None
         if not status:
             if not standing or self.message.original_type:
                 return bool(standing and standing.mode)
-            # Unless it has only refunds that came before a capture with this id.
+            # The row may hold only early refunds, which belong to a capture with this id.
             return rows.purchase_named(id_of(name), or_capture=True) == name
         if not position.message and (status != 201 or (standing and standing.first_mode)):
             return True

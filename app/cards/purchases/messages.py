@@ -1,4 +1,4 @@
-"""What all card messages share as commands: whose ids they are, and which wallet takes them."""
+"""The base class of all card messages as commands."""
 
 from datetime import datetime
 from typing import Any, ClassVar, Self
@@ -22,18 +22,21 @@ class NoLongerStrayError(Exception):
 
 
 class CardMessage(Command, kw_only=True):
-    # Names its endpoint's external ids.
+    """A subclass sets `scope` and the type of `message`, and writes its rule in `apply`."""
+
+    # External ids are unique within a scope, and each endpoint has its own.
     scope: ClassVar[str]
     card_ref: UUID
     message: Any
+    # Which processor and card it came from, as `sender_of` writes it.
     sender: str
     is_admin: bool
-    # By sequence, those that a NeedsEventError asked for.
+    # The past events that a NeedsEventError asked for, by sequence.
     events: dict[int, PastEvent | None] | None = None
 
     @classmethod
     def of(cls, message: Message, origin: Origin, is_admin: bool) -> Self:
-        """Until its card's wallet is known, a message is addressed to the stray's."""
+        """It starts out addressed to the wallet that an unregistered card gets."""
         card_ref = CARD.derive(message.card_token)
         return cls(
             wallet_id=card_ref,
@@ -50,9 +53,13 @@ class CardMessage(Command, kw_only=True):
 
     @classmethod
     def usual_keys(cls, message: Any) -> tuple[tuple[str, str], ...]:
-        """The rows that it mostly needs beside its own. Any other costs a second load."""
+        """The rows that it usually needs besides its own. Any other row costs a second load."""
         names = {message.external_id, message.original_external_id or message.external_id}
         return tuple((PURCHASE, name) for name in names)
+
+    @property
+    def amount(self) -> int | None:
+        return getattr(self.message, "amount", None)
 
     def for_wallet(self, wallet_id: UUID) -> Self:
         self.wallet_id, self.kind, self.opens = wallet_id, Kind.EMPLOYEE, False
@@ -64,7 +71,7 @@ class CardMessage(Command, kw_only=True):
     def decide(self, wallet: Wallet, program: Program, now: datetime, find: FindRow) -> Decision:
         rows = Rows(find, self.sender, self.is_admin, self.events)
         decision = self.apply(Booking(rows, wallet, program, now), self.row_name(find))
-        # A purchase that began while its card was unknown ends where it began.
+        # Only a purchase that began before the card was registered stays in the stray wallet.
         if (
             wallet.kind == Kind.STRAY_CARD
             and self.card_ref in wallet.cards
@@ -74,12 +81,13 @@ class CardMessage(Command, kw_only=True):
         return decision
 
     def apply(self, booking: Booking, name: str) -> Decision:
-        """`name` is that of the message's own row."""
+        """The rule. `name` is the name of the message's own row in `requests`."""
         raise NotImplementedError
 
     def fact(self, event_type: str, booking: Booking) -> Fact:
+        """The event's columns that come from the message. `record` adds the legs."""
         message = self.message
-        fact = Fact(type=event_type, amount=message.amount, card_ref=self.card_ref)
+        fact = Fact(type=event_type, amount=self.amount, card_ref=self.card_ref)
         if message.original_external_id:
             # Whichever of its messages was named, the event names the purchase.
             fact.original_external_id = id_of(booking.name or message.original_external_id)
@@ -91,7 +99,7 @@ class CardMessage(Command, kw_only=True):
     def record(
         self, booking: Booking, name: str, answer: Answer, fact: Fact, details: dict[str, Any]
     ) -> Decision:
-        """Also notes whose id this is, which even a decline must."""
+        """Makes the decision. It notes which sender has this id, for a decline too."""
         if not self.is_admin and not booking.rows.find(self.scope, name):
             booking.rows.change(self.scope, name)
         if name != self.message.external_id:

@@ -22,6 +22,8 @@ _SOME_EVENT = 0
 
 
 class _Sums(msgspec.Struct, forbid_unknown_fields=True):
+    """The stored form. Its field names are fixed by what releases 0.1.0 and 0.2.0 wrote."""
+
     mode: Mode | None = None
     mode_is_a_guess: bool = False
     authorized: int = 0
@@ -94,7 +96,7 @@ def older_lone_refund(event: PastEvent) -> StoredMessage:
 
 
 def older_message(event: PastEvent, purchase: Purchase) -> StoredMessage:
-    """Also tells `purchase` what only the event knows."""
+    """Rebuilds a message from its event, and fills in what `purchase` lacks about it."""
     details, amount = event.details or {}, event.amount or 0
     after = msgspec.convert(details.get("position", {}), _Sums)
     follows = event.original_external_id not in (None, event.external_id)

@@ -28,7 +28,7 @@ class Purchase(msgspec.Struct, omit_defaults=True):
     merchants: Stack = []
     # The pockets that refunds went to.
     returned: Stack = []
-    # By pocket, what was due back but passed its bound, and so went to suspense.
+    # By pocket, what went to suspense, since it was more than the pocket may get back.
     diverted: dict[str, int] = {}
     # Chargebacks that came before any message named the merchant.
     unmatched: int = 0
@@ -42,12 +42,12 @@ class Purchase(msgspec.Struct, omit_defaults=True):
 
     @property
     def merchant_id(self) -> str | None:
-        """The one that was paid last, or else the one that was named first."""
+        """The merchant that was paid last, or else the one that was named first."""
         return self.merchants[-1][0] if self.merchants else None
 
 
 class Position(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
-    # Whose id this is, as `sender_of` writes it. Empty if it is anyone's.
+    # Who sent this id, as `sender_of` writes it. If empty, the row matches any sender.
     sender: str = ""
     message: StoredMessage | None = None
     purchase: Purchase | None = None

@@ -1,4 +1,4 @@
-"""Card messages. All are lean routes: see `app.platform.http.lean`."""
+"""The endpoints for card messages. The gateway calls them directly, without FastAPI's router."""
 
 from collections.abc import Callable
 from typing import Any

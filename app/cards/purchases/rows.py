@@ -1,7 +1,7 @@
-"""Finds the rows that a card message's ids lead to, and collects those that it changes.
+"""Finds the rows of `requests` that a card message's ids lead to, and collects its changes.
 
-Two processors may use one id in one wallet. The first gets the row of that name, and each further
-one a row whose name ends in a tab and a number. No external id can have a tab.
+A row's name is usually the external id. If two processors use one id in one wallet, the second
+gets a name that ends in a tab and a number. No external id can have a tab.
 """
 
 from collections.abc import Mapping
@@ -32,7 +32,7 @@ _decode = msgspec.json.Decoder(Position).decode
 
 
 class NeedsEventError(Exception):
-    """Only its event says what this older message was. Read that, and submit the command again."""
+    """The row of a message from before schema 0003 says too little. Read its event, and retry."""
 
     def __init__(self, sequence: int) -> None:
         self.sequence = sequence
@@ -60,7 +60,7 @@ def decode_position(raw: msgspec.Raw | bytes) -> Position:
 
 
 def name_for(find: FindRow, scope: str, external_id: str, sender: str, is_admin: bool) -> str:
-    """The same token subject comes first, on any card. Then comes any sender on the same card."""
+    """The row that an id means: the same token subject's, or else any sender's on this card."""
     name, number, on_this_card = external_id, 1, None
     while row := find(scope, name):
         raw = position_in(row)
@@ -75,7 +75,7 @@ def name_for(find: FindRow, scope: str, external_id: str, sender: str, is_admin:
 
 
 class Rows:
-    """For one decision. What an admin sends matches anyone's ids, and anyone's match it."""
+    """The rows that one decision reads and changes. An admin's ids match any sender's."""
 
     def __init__(
         self,
@@ -87,14 +87,14 @@ class Rows:
         self.find, self._sender, self._is_admin, self._events = find, sender, is_admin, events
         self._read: dict[tuple[str, str], Position] = {}
         self._changed: dict[tuple[str, str], Position] = {}
-        # Whether the message has met anything that earlier ones left.
+        # Whether this decision has found anything that an earlier message stored.
         self.found_earlier_message = False
 
     def name(self, scope: str, external_id: str) -> str:
         return name_for(self.find, scope, external_id, self._sender, self._is_admin)
 
     def status(self, scope: str, name: str) -> int | None:
-        """That of the message's answer, or None if the message has not come."""
+        """The status of the message's answer, or None if the message has not come."""
         row = self.find(scope, name)
         return row.status if row else None
 
@@ -133,7 +133,7 @@ class Rows:
         return name
 
     def purchase(self, name: str) -> Purchase:
-        """Reversals that waited for this id now belong to the purchase."""
+        """Opens or begins a purchase, and applies the reversals that waited for its id."""
         position = self.change(PURCHASE, name)
         self.found_earlier_message |= bool(
             position.purchase or position.early or position.early_any

@@ -1,4 +1,4 @@
-"""Authorizations, increments and advices. Only a request can be declined."""
+"""The rule for authorizations, increments and advices. An advice is never declined."""
 
 from bisect import bisect_right
 from copy import copy
@@ -15,7 +15,7 @@ from app.cards.purchases.position import PURCHASE, stack_total
 from app.cards.purchases.rows import decode_position, id_of
 from app.cards.purchases.schemas import Approval, Authorization
 from app.cards.purchases.standing import Standing, StoredMessage
-from app.cards.risk.rules import Verdict, fraud_rule_broken, limit_passed
+from app.cards.risk.rules import Verdict, fraud_rule_broken, limit_exceeded
 from app.ledger.commands import Decision, fingerprint
 from app.ledger.requests import StoredRequest, position_in
 from app.ledger.wallet import CardStatus, Kind
@@ -54,7 +54,7 @@ class Authorize(CardMessage, kw_only=True):
         return ((PURCHASE, original),) if original else ()
 
     def restates(self, first: StoredRequest) -> bool:
-        """An approval and its advice are one message. The advice may state what was approved."""
+        """An approval that is resent as an advice is a repeat, also with the approved amount."""
         if first.status != 201:
             return False
         message, raw = self.message, position_in(first)
@@ -71,6 +71,7 @@ class Authorize(CardMessage, kw_only=True):
 
     def apply(self, booking: Booking, name: str) -> Decision:
         message, rows = self.message, booking.rows
+        # `early` is how much of this message was reversed before it came.
         stored, early = StoredMessage("authorization", message.amount, holds=not message.capture), 0
         if (original := message.original_external_id) and original != message.external_id:
             stored.type = "advice" if message.advice else "increment"
@@ -109,8 +110,8 @@ class Authorize(CardMessage, kw_only=True):
     ) -> Decision:
         message, standing, increment = self.message, booking.standing, stored.type == "increment"
         # An advice came first, so the purchase has happened and can't be declined.
-        absorbed = bool(standing.advices) and not increment
-        if not absorbed:
+        already_happened = bool(standing.advices) and not increment
+        if not already_happened:
             self._check_card_and_merchant(booking, mcc)
         if not message.amount:
             booking = self._start_over(booking)
@@ -127,20 +128,20 @@ class Authorize(CardMessage, kw_only=True):
         ):
             raise _DeclinedError("already_advised")
         if stored.struck_out or not standing.remaining:
-            # It still uses up the reversals, which a later increment must not meet again.
+            # The decline uses up the early reversals, so they can't cancel a later increment.
             booking.draw(mcc, booking.needed, forced=True)
             booking.book(message.merchant_id)
             stored.amount = stored.reopens = 0
             return self._decline(booking, name, "already_reversed", {})
 
         approved = message.amount
-        if booking.draw(mcc, booking.needed, forced=absorbed) and not absorbed:
+        if booking.draw(mcc, booking.needed, forced=already_happened) and not already_happened:
             if not (before and booking.drawn):
                 raise _DeclinedError("insufficient_funds")
             approved = self._approve_part(booking, before, stored, early)
             booking.draw(mcc, booking.needed)
         booking.book(message.merchant_id)
-        if not absorbed:
+        if not already_happened:
             self._check_risk(booking)
 
         if self.verdict == Verdict.APPROVE_UNSCORED:
@@ -158,7 +159,7 @@ class Authorize(CardMessage, kw_only=True):
     def _approve_part(
         self, booking: Booking, before: Standing, stored: StoredMessage, early: int
     ) -> int:
-        """The most that the pockets can pay. Other messages may cover a part, so it searches."""
+        """Finds the most that can be approved, by bisection: other messages may cover a part."""
 
         def needed(amount: int) -> int:
             booking.purchase.standing = booking.standing = copy(before)
@@ -174,7 +175,7 @@ class Authorize(CardMessage, kw_only=True):
         return approved
 
     def _start_over(self, booking: Booking) -> Booking:
-        """For an answer that leaves the purchase as it was."""
+        """Drops all changes so far, for an answer that leaves the purchase as it was."""
         booking.rows.forget_changes()
         return Booking(booking.rows, booking.wallet, booking.program, booking.now)
 
@@ -190,9 +191,9 @@ class Authorize(CardMessage, kw_only=True):
         wallet, program = booking.wallet, booking.program
         if not booking.spent or (spent := booking.spent[0]).amount <= 0:
             return
-        if passed := limit_passed(wallet, program, spent, stack_total(booking.purchase.days)):
-            kind = "count" if passed.endswith("count") else "amount"
-            raise _DeclinedError(f"{kind}_limit_exceeded", limit=passed)
+        if limit := limit_exceeded(wallet, program, spent, stack_total(booking.purchase.days)):
+            kind = "count" if limit.endswith("count") else "amount"
+            raise _DeclinedError(f"{kind}_limit_exceeded", limit=limit)
         if spent.purchases and program.fraud_seconds:
             sale = self.message.merchant_id, self.message.amount
             if rule := fraud_rule_broken(wallet, program, booking.now, *sale):
@@ -214,7 +215,7 @@ class Authorize(CardMessage, kw_only=True):
         return self.record(booking, name, self._approval(booking, approved), fact, details)
 
     def _approve_as_usual(self, booking: Booking, name: str) -> Decision:
-        """A whole purchase in one message, which needs the least storage."""
+        """The usual case: a whole purchase in one message, which is stored as a compact row."""
         message, fact = self.message, self.fact("purchase", booking)
         answer = self._approval(booking, message.amount)
         if self.is_admin or name != message.external_id:
@@ -230,7 +231,7 @@ class Authorize(CardMessage, kw_only=True):
         return decision
 
     def _approval(self, booking: Booking, approved: int) -> Answer:
-        """As `Approval` describes it. The hot path does without building the model."""
+        """The JSON of `Approval`, written directly, since building the model is too slow here."""
         message, transaction_id = self.message, booking.wallet.next_transaction_id
         pockets: dict[str, int] = {}
         if booking.wallet.kind == Kind.EMPLOYEE:

@@ -1,4 +1,4 @@
-"""Finds the wallet that a card message belongs to, and submits it there."""
+"""Finds the wallet that a card message belongs to, and submits it to the write path."""
 
 from app.cards.purchases.decision_log import decisions
 from app.cards.purchases.follow_ups import NeedsPaymentsError, PostRefund
@@ -18,7 +18,7 @@ from app.platform.ids import EMPLOYER, WALLET
 from sharding.batching import UnavailableError
 from sharding.deadline import one_deadline
 
-# A sum of payments is out of date once another write comes between it and the decision.
+# A refund's sum of past payments is read again if another write came before its decision.
 TRIES = 10
 
 
@@ -36,9 +36,9 @@ async def send(
 
 
 async def _submit(services: Services, command: CardMessage) -> Answer:
-    """Rules do no I/O, so one that needs more asks for it, and then runs again."""
+    """Rules do no I/O. One that needs more data raises an error, and runs again with the data."""
     if scorer_of(services) and isinstance(command, Authorize):
-        # The scorer hears only of what it can change: no repeat, and no decline.
+        # The scorer is asked only about a new request that the rules would approve.
         command.verdict = None
     database = services.database
     for _ in range(TRIES):
@@ -78,7 +78,7 @@ async def _find_wallet_and_submit(services: Services, command: CardMessage) -> A
     cards, card_ref = card_directory(services), command.card_ref
     entry = await cards.find(card_ref) or await cards.claim(card_ref, None)
     if entry.stray and command.wallet_id == card_ref:
-        # What was answered before the card had a wallet stays answered.
+        # A repeat of a message from before the card was registered must get its first answer.
         try:
             return await services.ledger.submit(command)
         except NoLongerStrayError:

@@ -18,12 +18,16 @@ Mode = Literal["purchase", "hold"]
 
 
 class StoredMessage(msgspec.Struct, omit_defaults=True, gc=False):
-    """An advice that names no original is an authorization here, and a chargeback a refund."""
+    """One card message, as its row keeps it.
+
+    An advice that names no original has the type `authorization`, and a chargeback has `refund`.
+    A `lone_capture` or a `lone_refund` is one that names no purchase.
+    """
 
     type: Literal[
         "authorization", "increment", "advice", "capture", "lone_capture", "refund", "lone_refund"
     ]
-    # What reversals have left of it.
+    # Its amount, less what was reversed.
     amount: int
     # The name of its purchase's row, unless it began the purchase or has none.
     purchase: str | None = None
@@ -34,7 +38,7 @@ class StoredMessage(msgspec.Struct, omit_defaults=True, gc=False):
     merchant_id: str | None = None
     # What a partial approval was asked for.
     asked: int | None = None
-    # Its part of `Standing.reopened`.
+    # How much it added to `Standing.reopened`.
     reopens: int = 0
     # The pocket of a lone refund, and how much of it went there and not to suspense.
     pocket: str | None = None
@@ -56,6 +60,8 @@ class Advice(NamedTuple):
 
 
 class Target(msgspec.Struct, gc=False):
+    """Where a purchase's money should be."""
+
     held: int
     # Credited to merchants, before refunds.
     charged: int
@@ -68,6 +74,8 @@ class Target(msgspec.Struct, gc=False):
 
 
 class Standing(msgspec.Struct, omit_defaults=True):
+    """The sums of a purchase's messages that are not reversed."""
+
     # What the first authorization said, and what the first increment did if it came earlier.
     first_mode: Mode | None = None
     increment_mode: Mode | None = None
@@ -90,9 +98,10 @@ class Standing(msgspec.Struct, omit_defaults=True):
     closed_at: int = 0
     reopened: int = 0
 
-    # What admins did: refunds that they cleared from suspense, and when they reversed a payment,
-    # the captures that had only confirmed it and the refunds that had already returned it.
+    # Refunds that an admin has cleared from suspense.
     cleared: int = 0
+    # When an admin reverses a payment: the captures that had only confirmed it, and the refunds
+    # that had already returned it.
     voided: int = 0
     refunded_before_void: int = 0
 
@@ -103,7 +112,7 @@ class Standing(msgspec.Struct, omit_defaults=True):
         if message.final:
             self.closed_at, self.reopened = sequence, 0
         elif is_closed:
-            # A final capture answers for the first authorization and advices, whenever they come.
+            # After a final capture, a late first authorization or advice holds nothing more.
             more = 0 if self.final else self.total - total
             more = {"increment": message.amount, "capture": -message.amount}.get(message.type, more)
             message.reopens = max(more, -self.reopened)
@@ -171,7 +180,7 @@ class Standing(msgspec.Struct, omit_defaults=True):
 
     @property
     def mode(self) -> Mode | None:
-        """An increment follows its purchase. Between the others, a payment wins over a hold."""
+        """Whether it pays or holds. If the authorization and its advices differ, it pays."""
         if self.advices and self.first_mode != "purchase":
             return "hold" if all(advice.holds for advice in self.advices) else "purchase"
         return self.first_mode or self.increment_mode

@@ -1,0 +1,1 @@
+"""Which cards exist, which wallet each belongs to, and whether it is blocked."""

@@ -64,7 +64,7 @@ class CardDirectory:
                 entry = await self._find(card_ref, card_ref, fail_fast=True)
             except StalledError:
                 entry = await self._find_anywhere(card_ref)
-        # A card's wallet never changes. A miss can, so it is never kept, nor is a rare stray.
+        # A card's wallet never changes, so it is cached. A miss or a stray card is not.
         if entry and entry.wallet_id and not entry.stray:
             self.remember(card_ref.int, entry.wallet_id.int)
         return entry
@@ -82,7 +82,7 @@ class CardDirectory:
         return entry
 
     async def _find_anywhere(self, card_ref: UUID) -> CardEntry | None:
-        """Only the card's own row can say that there is no such card."""
+        """Asks all nodes for the copy. Only the card's own row can prove that it is unknown."""
         shard_map = self._router.shard_map
         home = shard_map.locate(card_ref).node
         row = asyncio.create_task(self._find(card_ref, card_ref))

@@ -29,7 +29,7 @@ async def is_funded(services: Services, employer_id: UUID, wallet_id: UUID) -> b
 async def has_holders_cpf(
     services: Services, employer_id: UUID, wallet_id: UUID, card_token: str
 ) -> bool:
-    """Any other CPF may be there by chance: one number in a hundred has the right check digits."""
+    """Only the holder's CPF counts, since one number in a hundred looks like a CPF by chance."""
     if not (cpfs := cpfs_in(card_token)):
         return False
     query = employees_of(employer_id).where(employees.wallet_id == wallet_id)

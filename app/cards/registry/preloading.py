@@ -1,4 +1,4 @@
-"""Fills a new API process's card cache. Else a large ledger's purchases would miss it for hours."""
+"""Fills a new API process's card cache, which on a large ledger would take hours to warm up."""
 
 import asyncio
 import struct
@@ -28,7 +28,7 @@ log = structlog.get_logger()
 
 @asynccontextmanager
 async def preloading_cards(services: Services) -> AsyncIterator[None]:
-    """In the background. A card that it has not reached, or fails to, is looked up as any other."""
+    """Runs in the background. A card that is not loaded yet is looked up when it is used."""
     task = asyncio.create_task(_preload(services))
     try:
         yield

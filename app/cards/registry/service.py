@@ -29,7 +29,7 @@ from app.platform.problems import RefusedError, bad_field, not_found
 async def register_card(
     services: Services, origin: Origin, caller: Caller, wallet_id: UUID, card_token: str
 ) -> Answer:
-    """Checks before the directory's claim, which can't be taken back."""
+    """Makes all its checks first, since a claim in the directory can't be undone."""
     card_ref, inactive = CARD.derive(card_token), False
     own = await list_cards(services, ListCards(wallet_id=wallet_id, origin=origin, caller=caller))
     if card_ref not in own.cards:
@@ -48,7 +48,7 @@ async def list_cards(services: Services, command: ListCards) -> WalletCards:
 async def starts_inactive(
     services: Services, caller: Caller, employer_id: UUID, wallet_id: UUID
 ) -> bool:
-    """Or an employer could spend an employee's money with a card of its own."""
+    """Without this, an employer could add a card of its own and spend an employee's money."""
     return caller.role != Role.ADMIN and await is_funded(services, employer_id, wallet_id)
 
 

@@ -1,0 +1,1 @@
+"""Spending limits, fraud rules, and the issuer's own fraud service."""

@@ -16,8 +16,8 @@ class Verdict(Enum):
     DECLINE_UNSCORED = auto()
 
 
-def limit_passed(wallet: Wallet, program: Program, more: Spent, purchase: int) -> str | None:
-    """The name of the first limit that `more` would pass. `purchase` is its new total."""
+def limit_exceeded(wallet: Wallet, program: Program, more: Spent, purchase: int) -> str | None:
+    """The first limit that `more` would exceed. `purchase` is its new total."""
     limits = program.limits(wallet.employer_id)
     day_amount, day_count = wallet.spending.on_day(more.day)
     month_amount, month_count = wallet.spending.in_month_of(more.day)

@@ -1,0 +1,1 @@
+"""What a cardholder reads: a wallet's balances, statement and events."""

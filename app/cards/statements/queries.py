@@ -14,7 +14,7 @@ from app.ledger.tables import AnyRow
 from app.platform.identity.callers import Role
 from app.platform.ids import transaction_id
 
-# Any other key is the ledger's own, and may name a processor, a fraud rule or other accounts.
+# A cardholder sees only these details. Others may name a processor, a fraud rule or an account.
 CARDHOLDERS_DETAILS = {
     *("advice", "final", "limit", "reverses"),
     *("card_status", "blocked_by", "inactive", "wallet_kind"),
@@ -22,7 +22,7 @@ CARDHOLDERS_DETAILS = {
 
 
 def happened_by(at: datetime, last_stamp: datetime) -> ColumnElement[bool]:
-    """While a wallet's stamps are ahead, the times of its decisions count too. That is slower."""
+    """If a wrong clock left stamps in the future, it also checks `decided_at`, which is slower."""
     stamped = events.created_at <= at
     if last_stamp <= datetime.now(UTC):
         return stamped
@@ -33,7 +33,7 @@ def happened_by(at: datetime, last_stamp: datetime) -> ColumnElement[bool]:
 def pocket_balances(
     balances: Mapping[str, int], pockets: Iterable[str]
 ) -> dict[str, PocketBalance]:
-    """With any pocket that had money then, even if the program has lost it since."""
+    """Includes any pocket that had money then, even if the program no longer has it."""
     pockets = [*pockets, *(name.partition(":")[0] for name in balances)]
     return {
         pocket: PocketBalance(
@@ -66,7 +66,7 @@ def as_transaction(row: AnyRow, role: Role) -> Transaction:
 
 
 def _for_the_cardholder(whole: Transaction, row: AnyRow) -> Transaction:
-    """Its effect on their pockets, with nothing about who did it, or the issuer's side."""
+    """Keeps the effect on their pockets, and hides the actor and the issuer's side."""
     legs = [leg for leg in whole.legs if accounts.pocket_of(leg.account)]
     details = {key: v for key, v in (whole.details or {}).items() if key in CARDHOLDERS_DETAILS}
     amount, event_type = whole.amount, type_named(whole.type)

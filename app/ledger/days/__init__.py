@@ -1,0 +1,1 @@
+"""Business days: sealing them against late events, and their totals."""

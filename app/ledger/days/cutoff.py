@@ -31,7 +31,7 @@ class BooksError(Exception):
 
 
 async def earlier_clock_time(database: Database) -> datetime:
-    """The earlier of the database's clock and ours, so that one wrong clock hurries nothing."""
+    """The earlier of the database's clock and ours, so one wrong clock closes nothing early."""
     [(now,)] = await database.run(select(func.least(func.now(), datetime.now(UTC))))
     earlier: datetime = now
     return earlier
@@ -40,8 +40,11 @@ async def earlier_clock_time(database: Database) -> datetime:
 async def seal_history(
     services: Services, cut_off: datetime, seconds: float = PATIENCE_SECONDS
 ) -> None:
-    """A commit reads the seal after it has written. So once the seal has moved, only a transaction
-    that has already written can still hold such an event."""
+    """Moves the seal to `cut_off`, and returns when no older event can still be committed.
+
+    A commit reads the seal after it has written. So once the seal has moved, only a transaction
+    that has already written can hold such an event, and this waits for those to end.
+    """
     deadline = time.monotonic() + seconds
 
     async def wait_for(obstacle: str) -> None:
@@ -55,12 +58,12 @@ async def seal_history(
     waiting: dict[str, set[str]] = {}
     while obstacle := _still_writing(await _ask_nodes(services), waiting):
         await wait_for(obstacle)
-    # Nor may a failover take one away.
+    # A failover must not lose an event from before the cut-off either.
     await services.database.await_standby()
 
 
 def _clock_behind(states: dict[str, Any], cut_off: datetime) -> str | None:
-    """The bound lets the writes that are under way finish, where the seal would turn them back."""
+    """Waits CLOCK_BOUND longer, so that the seal does not reject writes that are under way."""
     if datetime.now(UTC) <= cut_off:
         return "The clock of this machine has not passed the cut-off."
     for node, state in states.items():
@@ -72,7 +75,7 @@ def _clock_behind(states: dict[str, Any], cut_off: datetime) -> str | None:
 
 
 def _still_writing(states: dict[str, Any], waiting: dict[str, set[str]]) -> str | None:
-    """`waiting` keeps the writers that each node has had ever since it was first asked."""
+    """`waiting` keeps, by node, the writers of the first check that are still open."""
     obstacle = None
     for node, state in states.items():
         if state is None:

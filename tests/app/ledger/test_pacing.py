@@ -25,7 +25,7 @@ def test_turns_are_taken_one_at_a_time_only_beside_purchases(
 
         async def take(pace):
             nonlocal inside, most
-            async with pace.turn():
+            async with pace.paced():
                 inside += 1
                 most = max(most, inside)
                 for _ in range(20):
