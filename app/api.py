@@ -105,7 +105,7 @@ async def _lifespan(
             gc.set_threshold(20_000)
             yield {
                 "services": services,
-                "shedding": Shedding(lean, services.ledger.is_swamped),
+                "shedding": Shedding(lean, services.ledger.is_overloaded),
                 "check_keys": KeyCheck(verifier),
                 "nodes": NodeChecks(services.router),
                 "figures": LedgerFigures(services.router),

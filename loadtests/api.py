@@ -21,7 +21,7 @@ from app.platform.settings import ClientSettings, SignerSettings
 from loadtests.nodes import connect_to_ledger
 from loadtests.scenarios import BOLSO
 from loadtests.workload import BenchmarkError
-from sharding.local.children import end
+from sharding.local.children import stop_processes
 from sharding.local.ports import HOST, free_port
 
 START_SECONDS = 60
@@ -91,7 +91,7 @@ def own_api(processes: int = 1, log: TextIO | None = None, **settings: str) -> I
                 time.sleep(0.1)
             yield api
         finally:
-            end([process])
+            stop_processes([process])
 
 
 def is_ready(url: str) -> bool:

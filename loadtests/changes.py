@@ -6,7 +6,7 @@ from contextlib import suppress
 from threading import Event
 from typing import Any
 
-from app.operations.cluster.ledger import connect
+from app.operations.cluster.ledger import connect_to_coordinator
 from loadtests.scenarios import BOLSO
 from loadtests.workload import BenchmarkError
 
@@ -35,5 +35,5 @@ def run_cluster_command(arguments: list[str], stop: Event) -> dict[str, object]:
 
 
 def shard_changes(admin_url: str, since: float) -> list[Any]:
-    with connect(admin_url) as coordinator:
+    with connect_to_coordinator(admin_url) as coordinator:
         return coordinator.rows(_CHANGES, since)

@@ -10,8 +10,7 @@ from typing import Any
 import msgspec
 from psycopg.conninfo import make_conninfo
 
-from app.books.history import connect as connect_to
-from app.operations.cluster.ledger import connect
+from app.operations.cluster.ledger import connect_to_coordinator
 from app.platform.ids import WALLET
 from loadtests import seed
 from loadtests.api import named_api
@@ -23,6 +22,7 @@ from loadtests.percentiles import Latencies, Percentiles
 from loadtests.workload import BenchmarkError, seeded_wallet
 from loadtests.wrk import run_wrk
 from sharding.cluster.coordinator import parse_node
+from sharding.connections import connect
 from sharding.hashing import uuid_hash
 
 PEAK_SECONDS = 10
@@ -118,12 +118,14 @@ def _change(
 
 def _watch_forwarding(url: str, spares: list[str], stop: Event) -> set[float]:
     """On connections of its own: through the coordinator, each look would open new ones."""
-    with connect(url) as coordinator:
-        nodes = {member.node for member in coordinator.members()} | set(map(parse_node, spares))
+    with connect_to_coordinator(url) as coordinator:
+        nodes = {member.node for member in coordinator.registered_nodes()} | set(
+            map(parse_node, spares)
+        )
     seen: set[float] = set()
     with ExitStack() as stack:
         urls = [make_conninfo(url, host=node.host, port=node.port) for node in nodes]
-        links = [stack.enter_context(connect_to(node_url)) for node_url in urls]
+        links = [stack.enter_context(connect(node_url)) for node_url in urls]
         while not stop.wait(0.5):
             seen.update(float(at) for link in links for (at,) in link.execute(_FORWARDED))
     return seen

@@ -20,7 +20,7 @@ from psycopg import sql
 from psycopg.conninfo import make_conninfo
 from pydantic import HttpUrl
 
-from app.operations.cluster.ledger import connect
+from app.operations.cluster.ledger import connect_to_coordinator
 from app.platform.settings import DatabaseSettings
 from loadtests.api import api_processes
 from loadtests.nodes import admin_url
@@ -92,7 +92,7 @@ class Meters:
 
     def find_nodes(self) -> None:
         """Also those that have joined since the last look."""
-        members = self._coordinator.members() if self.shards else []
+        members = self._coordinator.registered_nodes() if self.shards else []
         workers = [m.node for m in members if m.active and not m.is_coordinator]
         for node in [None, *workers]:
             if node not in self._nodes:
@@ -131,7 +131,7 @@ class Meters:
         """Directly if we can, since the coordinator would pay for each look."""
         url = make_conninfo(self._coordinator.url, host=node.host, port=node.port, hostaddr="")
         with suppress(psycopg.Error):
-            direct = self._stack.enter_context(connect(url))
+            direct = self._stack.enter_context(connect_to_coordinator(url))
             if direct.ask_here(_IDENTITY)[0]["ledger_id"] == self._ledger_id:
                 return direct.ask_here
         return partial(self._ask_through_coordinator, node)
@@ -146,7 +146,7 @@ class Meters:
 def open_meters(api: HttpUrl) -> Iterator[Meters]:
     url = admin_url() or DatabaseSettings().database_url.get_secret_value()
     with ExitStack() as stack:
-        yield Meters(api, stack.enter_context(connect(url)), stack)
+        yield Meters(api, stack.enter_context(connect_to_coordinator(url)), stack)
 
 
 def _meter_node(ask: Ask, name: str, role: Role) -> tuple[Part, Callable[[], Reading]]:

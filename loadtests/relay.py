@@ -29,7 +29,7 @@ from loadtests.percentiles import Percentiles
 from loadtests.scenarios import BOLSO
 from loadtests.workload import BenchmarkError
 from loadtests.wrk import run_wrk
-from sharding.local.children import end
+from sharding.local.children import stop_processes
 
 SINK = "load-relay"
 TOPIC = "bolso.load"
@@ -188,7 +188,7 @@ class _Bench:
             try:
                 yield process
             finally:
-                end([process])
+                stop_processes([process])
 
     @contextmanager
     def _relay(self) -> Iterator[psutil.Process]:

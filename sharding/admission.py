@@ -48,7 +48,7 @@ class Admission:
     def is_full(self, node: Node | None, waiting: int) -> bool:
         return node in self._enough and waiting >= 2 * self._enough[node]
 
-    def is_swamped(self, shard_map: ShardMap, waiting: Mapping[Node | None, Sized]) -> bool:
+    def is_overloaded(self, shard_map: ShardMap, waiting: Mapping[Node | None, Sized]) -> bool:
         """No node could take more. So one in trouble never shuts out the wallets of the others."""
         if not self._enough:
             return False

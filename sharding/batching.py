@@ -69,14 +69,14 @@ class QueueLimits(NamedTuple):
     timeout_seconds: float
 
 
-class Width(IntEnum):
+class Scope(IntEnum):
     NODE = 0
     SHARD = 1
     KEY = 2
 
 
 class Lane(NamedTuple):
-    width: Width
+    scope: Scope
     node: Node | None
     subject: int | UUID | None
 
@@ -105,7 +105,7 @@ class Job(Generic[Item, Result]):
 
 # Finishes the jobs of a batch, except those that lost a race and should run again. A batch
 # narrower than its node has had trouble.
-Runner = Callable[[AsyncConnection, list[Job[Item, Result]], Width], Awaitable[None]]
+Runner = Callable[[AsyncConnection, list[Job[Item, Result]], Scope], Awaitable[None]]
 
 
 class Batcher(Generic[Item, Result]):
@@ -142,7 +142,7 @@ class Batcher(Generic[Item, Result]):
         job: Job[Item, Result] = Job(
             key, item, deadline, self._loop.create_future(), now, fail_fast
         )
-        lane = self._lane_of(job, Width.SHARD if apart else Width.NODE)
+        lane = self._lane_of(job, Scope.SHARD if apart else Scope.NODE)
         if fail_fast and lane.node in self._admission.stalled:
             raise StalledError
         # Each node has its own bound, so that a dead one can't crowd out the others.
@@ -159,9 +159,9 @@ class Batcher(Generic[Item, Result]):
         finally:
             waiting.remove(job)
 
-    def is_swamped(self) -> bool:
+    def is_overloaded(self) -> bool:
         """Every node has work enough, so a request can be refused before it is even read."""
-        return self._admission.is_swamped(self._router.shard_map, self._waiting)
+        return self._admission.is_overloaded(self._router.shard_map, self._waiting)
 
     def _tick(self) -> None:
         """Answers each job by its deadline, wherever it is. One timer is cheaper than one each."""
@@ -178,17 +178,17 @@ class Batcher(Generic[Item, Result]):
         if self._is_ticking:
             self._loop.call_later(TICK_SECONDS, self._tick)
 
-    def _lane_of(self, job: Job[Item, Result], at_least: Width = Width.NODE) -> Lane:
+    def _lane_of(self, job: Job[Item, Result], at_least: Scope = Scope.NODE) -> Lane:
         shard_map = self._router.shard_map
         job.shard_id, node = shard_map.locate(job.key)
         if at_least or self._sidelined:
-            if at_least == Width.KEY or job.key in self._sidelined:
-                return Lane(Width.KEY, node, job.key)
-            if at_least == Width.SHARD or job.shard_id in self._sidelined:
-                return Lane(Width.SHARD, node, job.shard_id)
+            if at_least == Scope.KEY or job.key in self._sidelined:
+                return Lane(Scope.KEY, node, job.key)
+            if at_least == Scope.SHARD or job.shard_id in self._sidelined:
+                return Lane(Scope.SHARD, node, job.shard_id)
         # A lone node would idle while its batch is decided, so half of a long queue runs beside it.
         is_long = len(self._waiting[node]) > BATCH_SIZE // 2 and len(shard_map.shards) == 1
-        return Lane(Width.NODE, node, 1 if is_long and job.key.int & 1 else None)
+        return Lane(Scope.NODE, node, 1 if is_long and job.key.int & 1 else None)
 
     def _enqueue(self, lane: Lane, job: Job[Item, Result]) -> None:
         if lane not in self._queues:
@@ -209,7 +209,7 @@ class Batcher(Generic[Item, Result]):
     async def _empty(self, lane: Lane) -> None:
         queue = self._queues[lane]
         turn: AbstractAsyncContextManager[Any] = (
-            self._side_connections[lane.width, lane.node] if lane.width else nullcontext()
+            self._side_connections[lane.scope, lane.node] if lane.scope else nullcontext()
         )
         try:
             while queue:
@@ -240,7 +240,7 @@ class Batcher(Generic[Item, Result]):
                 if jobs := self._still_wanted(jobs):
                     self._router.note_batch(lane.node, [job.key for job in jobs])
                     started = self._loop.time()
-                    await self._run(connection, jobs, lane.width)
+                    await self._run(connection, jobs, lane.scope)
                     self._admission.note_batch(lane.node, len(jobs), started, self._loop.time())
         except BlockedError as blocked:
             self._step_aside(lane, jobs, blocked.key)
@@ -256,7 +256,7 @@ class Batcher(Generic[Item, Result]):
         return False
 
     def _step_aside(self, lane: Lane, jobs: list[Job[Item, Result]], key: UUID | None) -> None:
-        if key and lane.width == Width.NODE:
+        if key and lane.scope == Scope.NODE:
             self._sideline(self._router.shard_map.locate(key).shard_id)
         else:
             self._sideline(key or lane.subject)
@@ -265,24 +265,24 @@ class Batcher(Generic[Item, Result]):
         jobs = [*jobs, *queue]
         queue.clear()
         for job in jobs:
-            self._enqueue(self._lane_of(job, lane.width), job)
+            self._enqueue(self._lane_of(job, lane.scope), job)
 
     async def _recover(self, lane: Lane, jobs: list[Job[Item, Result]], error: Exception) -> bool:
         node_is_down = means_node_is_down(error)
-        if (lane.width == Width.NODE or node_is_down) and not isinstance(error, SilentNodeError):
+        if (lane.scope == Scope.NODE or node_is_down) and not isinstance(error, SilentNodeError):
             log.warning("batch_failed", node=name_of(lane.node), error=_headline(error))
         if node_is_down:
             # No split would help. The new lane may differ, since the map may have changed.
             for job in jobs:
-                self._enqueue(self._lane_of(job, lane.width), job)
+                self._enqueue(self._lane_of(job, lane.scope), job)
             return True
 
-        if lane.width:
+        if lane.scope:
             self._sideline(lane.subject)
-        if lane.width < Width.KEY or is_transient(error):
+        if lane.scope < Scope.KEY or is_transient(error):
             for job in jobs:
-                self._enqueue(self._lane_of(job, Width(min(lane.width + 1, Width.KEY))), job)
-            return lane.width == Width.KEY
+                self._enqueue(self._lane_of(job, Scope(min(lane.scope + 1, Scope.KEY))), job)
+            return lane.scope == Scope.KEY
         if len(jobs) == 1:
             jobs[0].finish(error)
         else:

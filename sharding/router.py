@@ -5,7 +5,6 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from functools import partial
-from typing import Any
 from uuid import UUID
 
 import psycopg
@@ -15,13 +14,13 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from psycopg.pq import TransactionStatus
 from psycopg_pool import AsyncConnectionPool
 
+from sharding.connections import CONNECT_SECONDS, CONNECTION_OPTIONS, url_of_node
 from sharding.liveness import Guard, Liveness, SilentNodeError
 from sharding.metrics import NO_DIRECT_ROUTE, POOL_IN_USE, POOL_LIMIT, POOL_WAIT, SentBatches
 from sharding.shard_map import Node, ShardMap, name_of
 from sharding.watchdog import has_hung_up, time_limit
 
 REFRESH_SECONDS = 1.0
-CONNECT_SECONDS = 2
 # For the first map, without which the process would end.
 START_SECONDS = 30
 CONNECTIONS_PER_NODE = 16
@@ -239,7 +238,7 @@ class Router:
 
     async def _way_to(self, node: Node) -> str:
         """Through the worker's pooler, unless only the other nodes can reach that."""
-        url = make_conninfo(self._url, host=node.host, port=node.port, hostaddr="")
+        url = url_of_node(self._url, node)
         if pooler := self.shard_map.poolers.get(node):
             with suppress(psycopg.Error):
                 return await self._try(make_conninfo(url, **conninfo_to_dict(pooler)))
@@ -276,15 +275,3 @@ def means_node_is_down(error: Exception) -> bool:
     state = getattr(error, "sqlstate", None) or ""
     is_lost = isinstance(error, psycopg.OperationalError) and state[:2] in ("", "08", "57")
     return is_lost or isinstance(error, psycopg.errors.ReadOnlySqlTransaction)
-
-
-# A prepared call gains nothing, since Citus plans each one to find the node it belongs on.
-CONNECTION_OPTIONS: dict[str, Any] = {
-    "autocommit": True,
-    "prepare_threshold": None,
-    "connect_timeout": CONNECT_SECONDS,
-    # After a failover the old primary comes back as a replica, whose balances are stale.
-    "target_session_attrs": "primary",
-    "client_encoding": "UTF8",
-    "fallback_application_name": "bolso",
-}

@@ -1,11 +1,8 @@
 """Tells whether a connection may keep session state, which a transaction pooler would hand on."""
 
 from contextlib import ExitStack
-from typing import Any
 
-import psycopg
-
-from sharding.router import CONNECTION_OPTIONS
+from sharding.connections import Connection, connect
 
 # Each takes one of a pooler's idle backends. PgBouncer hands out the last one used first.
 RIVALS = 3
@@ -15,19 +12,19 @@ class PooledError(Exception):
     pass
 
 
-def is_direct(connection: psycopg.Connection[Any]) -> bool:
+def is_direct(connection: Connection) -> bool:
     """A pooler makes up the process id that it announces."""
     return connection.info.backend_pid == _backend(connection)
 
 
-def require_session(connection: psycopg.Connection[Any], url: str) -> None:
+def require_session(connection: Connection, url: str) -> None:
     """Refuses a connection whose backend changes, or serves another client too."""
     if is_direct(connection):
         return
     ours = _backend(connection)
     with ExitStack() as stack:
         for _ in range(RIVALS):
-            rival = stack.enter_context(psycopg.connect(url, **CONNECTION_OPTIONS))
+            rival = stack.enter_context(connect(url))
             stack.enter_context(rival.transaction())
             if _backend(rival) == ours or _backend(connection) != ours:
                 raise PooledError(
@@ -36,5 +33,5 @@ def require_session(connection: psycopg.Connection[Any], url: str) -> None:
                 )
 
 
-def _backend(connection: psycopg.Connection[Any]) -> int:
+def _backend(connection: Connection) -> int:
     return int(connection.execute("SELECT pg_backend_pid()").fetchall()[0][0])

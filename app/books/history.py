@@ -18,7 +18,7 @@ from app.ledger.events import Event
 from app.ledger.program import Program, ProgramVersion
 from app.ledger.stamps import EARLIEST
 from app.ledger.sweep import IdRange
-from sharding.router import CONNECTION_OPTIONS
+from sharding.connections import CONNECTION_OPTIONS
 
 EVENTS_PER_SPAN = 50_000
 LATEST = datetime(9000, 1, 1, tzinfo=UTC)

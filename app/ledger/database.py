@@ -25,7 +25,8 @@ from app.ledger.tables import AnyRow, archived_months
 from schema import NAMESPACE
 from sharding.batching import UnavailableError
 from sharding.commits import confirmed
-from sharding.router import CONNECTION_OPTIONS, Router
+from sharding.connections import CONNECTION_OPTIONS
+from sharding.router import Router
 from sharding.shard_map import Node
 from sharding.watchdog import has_hung_up, time_limit
 

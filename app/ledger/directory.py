@@ -9,7 +9,7 @@ from uuid import UUID
 from psycopg import AsyncConnection
 
 from app.ledger.functions import SqlFunction
-from sharding.batching import Batcher, Job, QueueLimits, Width
+from sharding.batching import Batcher, Job, QueueLimits, Scope
 from sharding.router import Router
 
 Item = TypeVar("Item")
@@ -27,7 +27,7 @@ class DirectoryCall(Generic[Item, Result]):
         return await self._batcher.submit(key, item, fail_fast=fail_fast)
 
     async def _run(
-        self, connection: AsyncConnection, jobs: list[Job[Item, Result]], width: Width
+        self, connection: AsyncConnection, jobs: list[Job[Item, Result]], scope: Scope
     ) -> None:
         # In key order, so that two batches of claims rarely deadlock.
         jobs = sorted(jobs, key=lambda job: job.key.int)

@@ -11,7 +11,7 @@ import psycopg
 
 from app.platform.cpfs import without_cpfs
 from app.platform.ids import WALLET
-from sharding.router import CONNECTION_OPTIONS
+from sharding.connections import CONNECTION_OPTIONS
 
 WITHHELD = "withheld"
 

@@ -13,7 +13,7 @@ from sqlalchemy import NullPool
 from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
 
 from app.platform.settings import Environment
-from sharding.router import CONNECT_SECONDS, CONNECTION_OPTIONS
+from sharding.connections import CONNECT_SECONDS, CONNECTION_OPTIONS
 from sharding.watchdog import time_limit
 
 CHECK_SECONDS = 5

@@ -16,7 +16,8 @@ from app.ledger.write_path import WritePath
 from app.platform.settings import DatabaseSettings
 from schema import REVISION
 from sharding.batching import QueueLimits
-from sharding.router import CONNECTION_OPTIONS, Router
+from sharding.connections import CONNECTION_OPTIONS
+from sharding.router import Router
 
 
 class WrongSchemaError(Exception):

@@ -21,7 +21,7 @@ from app.platform.answers import Answer
 from app.platform.ids import WALLET
 from app.platform.problems import RefusedError
 from app.platform.telemetry.tracing import spans
-from sharding.batching import Batcher, BlockedError, Job, QueueLimits, Width, is_transient
+from sharding.batching import Batcher, BlockedError, Job, QueueLimits, Scope, is_transient
 from sharding.commits import confirmed
 from sharding.router import Router
 
@@ -48,7 +48,7 @@ class WritePath:
         self._program_seen_at = 0.0
         self._lookup_batches = 0
         self._batcher = Batcher(router, self._run, limits)
-        self.is_swamped = self._batcher.is_swamped
+        self.is_overloaded = self._batcher.is_overloaded
 
     def submit(self, command: Command, extra_seconds: float = 0) -> Coroutine[Any, Any, Answer]:
         """Queues the command for its wallet's node, and answers only after a durable commit.
@@ -66,8 +66,8 @@ class WritePath:
         assert self._program
         return self._program
 
-    async def _run(self, connection: AsyncConnection, jobs: list[Write], width: Width) -> None:
-        if width == Width.SHARD:
+    async def _run(self, connection: AsyncConnection, jobs: list[Write], scope: Scope) -> None:
+        if scope == Scope.SHARD:
             try:
                 await _await_shard(connection, jobs[0].key)
             except psycopg.Error as error:
@@ -75,15 +75,15 @@ class WritePath:
                     raise BlockedError(None) from None
                 raise
         try:
-            await self._finish(connection, jobs, width)
+            await self._finish(connection, jobs, scope)
         finally:
-            if width and any(job.item.is_bulky for job in jobs):
+            if scope and any(job.item.is_bulky for job in jobs):
                 # libpq never shrinks a connection's buffer, so each would keep its largest commit.
                 await connection.close()
 
-    async def _finish(self, connection: AsyncConnection, jobs: list[Write], width: Width) -> None:
+    async def _finish(self, connection: AsyncConnection, jobs: list[Write], scope: Scope) -> None:
         traced = batch_begins(jobs)
-        if width == Width.KEY:
+        if scope == Scope.KEY:
             # This wallet keeps losing races. Under its lock it can't, so it always finishes.
             with confirmed(connection):
                 async with connection.transaction():

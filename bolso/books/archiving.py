@@ -4,7 +4,6 @@ from datetime import date
 from importlib.util import find_spec
 from pathlib import Path
 
-from app.books import history
 from app.books.verify.service import verify_days
 from app.ledger.calendar import next_month
 from app.ledger.days.cutoff import BooksError
@@ -12,6 +11,7 @@ from app.ledger.services import Services
 from app.platform.settings import AdminSettings
 from bolso.books.tasks import with_services
 from bolso.reporting import confirm, progress, report, say
+from sharding.connections import connect
 from sharding.sessions import require_session
 
 
@@ -23,7 +23,7 @@ def run(
     from app.books.archive.service import Archive
 
     url = AdminSettings().admin_database_url.get_secret_value()
-    with history.connect(url) as admin:
+    with connect(url) as admin:
         require_session(admin, url)
         archive = Archive(admin, folder)
         archive.lock()

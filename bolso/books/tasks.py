@@ -8,7 +8,6 @@ from uuid import UUID
 
 import msgspec
 
-from app.books import history
 from app.books.closing import service as closing
 from app.books.verify.rebuild import rebuild_totals, rebuild_wallets
 from app.books.verify.replay import BEYOND_REPAIR, Damage
@@ -26,6 +25,7 @@ from app.platform.settings import AdminSettings, DatabaseSettings
 from app.platform.sheets.cells import reais
 from app.platform.sheets.export import as_csv
 from bolso.reporting import progress, report, show_table
+from sharding.connections import connect
 from sharding.sessions import require_session
 
 SHOWN = 100
@@ -141,7 +141,7 @@ def rebuild(wallet: str | None, jobs: int, dry_run: bool, as_json: bool) -> None
     wallets: set[UUID] = {damage.wallet_id for damage in mended if damage.wallet_id}
     if not dry_run:
         left = [damage for damage in left if damage.wallet_id not in wallets]
-        with history.connect(url) as admin, progress() as show_progress:
+        with connect(url) as admin, progress() as show_progress:
             require_session(admin, url)
             left += rebuild_wallets(admin, wallets, show_progress)
             if any(damage.part == "totals" for damage in mended):

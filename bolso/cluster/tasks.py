@@ -12,7 +12,7 @@ from app.operations.cluster.audit import LedgerAudit
 from app.operations.cluster.ledger import (
     EVENTS,
     HotWallet,
-    connect,
+    connect_to_coordinator,
     diagnose,
     hottest_wallets,
     service_roles,
@@ -61,7 +61,7 @@ class Proposal:
 
 
 def as_admin() -> AbstractContextManager[Coordinator]:
-    return connect(AdminSettings().admin_database_url.get_secret_value())
+    return connect_to_coordinator(AdminSettings().admin_database_url.get_secret_value())
 
 
 def status(seconds: float) -> Status:
@@ -173,7 +173,7 @@ def distribute(coordinator: Coordinator, address: str | None) -> Proposal:
     settings, info = MigrationSettings(), coordinator.connection.info
     node = parse_node(address) if address else Node(info.host, info.port)
     if coordinator.is_distributed():
-        if not address or coordinator.members()[0].node == node:
+        if not address or coordinator.registered_nodes()[0].node == node:
             return Proposal("This ledger is distributed already.")
 
         def readdress() -> str:
@@ -213,7 +213,7 @@ def _survey(coordinator: Coordinator, seconds: float = GLANCE_SECONDS) -> Survey
 
 
 def _target(coordinator: Coordinator, address: str | None) -> str | None:
-    if address and not coordinator.member(parse_node(address)).takes_shards:
+    if address and not coordinator.registered_node(parse_node(address)).takes_shards:
         raise ClusterError(f"{address} takes no shards. `bolso cluster add-node` changes that.")
     return address and str(parse_node(address))
 

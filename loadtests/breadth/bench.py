@@ -27,7 +27,7 @@ from loadtests.api import own_api
 from loadtests.breadth.ledger import Ledger, catch_up, tidy
 from loadtests.scenarios import BOLSO
 from loadtests.workload import TOKEN_HOURS, BenchmarkError
-from sharding.local.children import end
+from sharding.local.children import stop_processes
 
 ANSWER_SECONDS = 900
 PATIENCE_SECONDS = 3600
@@ -155,7 +155,7 @@ class Bench:
 
     def stop_worker(self) -> None:
         if self._worker and self._worker.poll() is None:
-            end([psutil.Process(self._worker.pid)])
+            stop_processes([psutil.Process(self._worker.pid)])
             self._worker.wait()
         self._worker = None
 

@@ -16,7 +16,7 @@ from loadtests import seed
 from loadtests.api import own_api
 from loadtests.failover.clients import Clients
 from loadtests.failover.stage import run_command, seeded_region, start_worker
-from sharding.local.children import end
+from sharding.local.children import stop_processes
 from sharding.local.member import freeze
 from sharding.local.region import COORDINATOR, STANDBY_SLOT, Region, running_region
 
@@ -60,7 +60,7 @@ def drill_promotion(
             say("Losing the region, and promoting its standby")
             freeze([process for member in home.members for process in member.processes()])
             disaster = time.monotonic()
-            end([worker], signal.SIGKILL)
+            stop_processes([worker], signal.SIGKILL)
             for member in home.members:
                 member.switch_off()
             standby.promote()

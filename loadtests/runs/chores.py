@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import httpx
 
-from app.operations.cluster.ledger import connect
+from app.operations.cluster.ledger import connect_to_coordinator
 from app.platform.identity.callers import Role
 from app.platform.identity.signer import sign_token
 from app.platform.ids import EMPLOYER, WALLET
@@ -102,7 +102,7 @@ class Rebalance:
     def __init__(self, plan: Plan) -> None:
         self.spans: list[Span] = []
         self._url = url = required_admin_url(f"The {plan.brief.suite} suite")
-        with connect(url) as coordinator:
+        with connect_to_coordinator(url) as coordinator:
             if not coordinator.is_distributed():
                 raise BenchmarkError("Plain PostgreSQL has no shards to rebalance.")
             full = {shard.node for shard in coordinator.shards()}

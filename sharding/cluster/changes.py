@@ -93,7 +93,7 @@ class Changes:
     def clean_up(self) -> bool:
         """Drops old copies of shards, and the slots of a failed step. Returns whether all went."""
         coordinator, deadline = self._coordinator, time.monotonic() + CLEAN_UP_SECONDS
-        nodes = [member.node for member in coordinator.members()]
+        nodes = [member.node for member in coordinator.registered_nodes()]
         recovered = coordinator.run_on(nodes, "SELECT recover_prepared_transactions()")
         if any(isinstance(result, ClusterError) for result in recovered.values()):
             return False
@@ -193,7 +193,7 @@ class Changes:
     def _execute(self, step: Step) -> None:
         coordinator = self._coordinator
         source, target = (
-            coordinator.member(parse_node(n)).node_id for n in (step.source, step.target)
+            coordinator.registered_node(parse_node(n)).node_id for n in (step.source, step.target)
         )
         mode = "block_writes" if step.blocks_writes else "auto"
         with coordinator.connection.transaction(), _past_poolers(coordinator, step.source):
@@ -219,7 +219,7 @@ def _past_poolers(coordinator: Coordinator, source: str) -> Iterator[None]:
     poolers = coordinator.rows("SELECT nodeid, poolinfo FROM pg_dist_poolinfo")
     if poolers:
         # A slot on the coordinator would wait for good for a transaction that has written.
-        if coordinator.member(parse_node(source)).is_coordinator:
+        if coordinator.registered_node(parse_node(source)).is_coordinator:
             raise ClusterError(
                 "A shard can't leave the coordinator while its pg_dist_poolinfo has rows. "
                 "Delete them, and put them back afterwards."

@@ -9,14 +9,13 @@ from typing import Any, NamedTuple
 import psycopg
 from psycopg.rows import namedtuple_row
 
-from sharding.router import CONNECTION_OPTIONS
+from sharding.connections import Connection, connect
 from sharding.sessions import is_direct, require_session
 from sharding.shard_map import Node
 
 NODE_CONNECT_SECONDS = 3
 HASHES = range(-(2**31), 2**31)
 
-Connection = psycopg.Connection[Any]
 
 # With the second, if we are killed, the server stops what we had begun.
 _LIMITS = f"""
@@ -50,7 +49,7 @@ class DamageError(ClusterError):
     """A shard lacks what it had."""
 
 
-class Member(NamedTuple):
+class RegisteredNode(NamedTuple):
     node: Node
     node_id: int
     is_coordinator: bool
@@ -85,8 +84,7 @@ class Coordinator:
     @contextmanager
     def at(cls, url: str, table: str) -> Iterator["Coordinator"]:
         """`table` leads the colocated tables: shards go by the ids of its own."""
-        options: dict[str, Any] = CONNECTION_OPTIONS | {"connect_timeout": 10}
-        with psycopg.connect(url, row_factory=namedtuple_row, **options) as connection:
+        with connect(url, row_factory=namedtuple_row, connect_timeout=10) as connection:
             # Through a pooler, they could outlive us on a backend that serves others.
             if is_direct(connection):
                 connection.execute(_LIMITS.format(scope="SESSION"))
@@ -117,10 +115,10 @@ class Coordinator:
     def is_distributed(self) -> bool:
         return self.has_citus() and bool(self.shards())
 
-    def members(self) -> list[Member]:
+    def registered_nodes(self) -> list[RegisteredNode]:
         found = self.rows("SELECT * FROM pg_dist_node WHERE noderole = 'primary' ORDER BY groupid")
         return [
-            Member(
+            RegisteredNode(
                 Node(row.nodename, row.nodeport),
                 row.nodeid,
                 is_coordinator=row.groupid == 0,
@@ -131,8 +129,8 @@ class Coordinator:
             for row in found
         ]
 
-    def member(self, node: Node) -> Member:
-        members = {member.node: member for member in self.members()}
+    def registered_node(self, node: Node) -> RegisteredNode:
+        members = {member.node: member for member in self.registered_nodes()}
         if node not in members:
             known = ", ".join(map(str, members))
             raise ClusterError(f"{node} is not in the cluster, whose nodes are {known}.")
@@ -187,7 +185,7 @@ class Coordinator:
         """The one row of each node that answers, or of the one plain server."""
         if not self.is_distributed():
             return {"server": self.ask_here(query)[0]}
-        answers = self.ask([member.node for member in self.members()], query)
+        answers = self.ask([member.node for member in self.registered_nodes()], query)
         return {str(node): rows[0] for node, rows in answers.items() if isinstance(rows, list)}
 
     def ask_shard(self, shard: ShardGroup, query: str, **values: str) -> list[Any]:

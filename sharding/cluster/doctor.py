@@ -7,7 +7,7 @@ from typing import Any
 import psycopg
 from psycopg import sql
 
-from sharding.cluster.coordinator import ClusterError, Coordinator, Member
+from sharding.cluster.coordinator import ClusterError, Coordinator, RegisteredNode
 from sharding.cluster.findings import Finding
 from sharding.cluster.server_checks import SERVER_FACTS, check_server
 from sharding.shard_map import Node
@@ -51,7 +51,7 @@ def examine(coordinator: Coordinator, roles: Sequence[str]) -> list[Finding]:
             *check_server("server", facts, sharded=False),
             *_check_own_clock(coordinator, "server"),
         ]
-    members = coordinator.members()
+    members = coordinator.registered_nodes()
     findings, sound = list(_check_own_clock(coordinator, str(members[0].node))), []
     for member in members:
         found = examine_node(coordinator, member.node)
@@ -127,7 +127,7 @@ def _skew(read_ours: Callable[[], Any], read_theirs: Callable[[], Any]) -> str |
     return f"{seconds:,.0f} s {'ahead of' if ahead > 0 else 'behind'}"
 
 
-def _check_metadata(coordinator: Coordinator, members: list[Member]) -> Iterator[Finding]:
+def _check_metadata(coordinator: Coordinator, members: list[RegisteredNode]) -> Iterator[Finding]:
     digest = coordinator.ask_here(_METADATA)[0]["digest"]
     answers = coordinator.ask([member.node for member in members], _METADATA)
     for member in members:
@@ -166,7 +166,7 @@ def _check_logins(
             source, target = Node(source_host, source_port), Node(host, port)
             if works is None and source == target and source in nodes:
                 # The coordinator could not log in there to ask.
-                failed.setdefault(coordinator.members()[0].node, []).append(str(source))
+                failed.setdefault(coordinator.registered_nodes()[0].node, []).append(str(source))
             elif works is False and {source, target} <= nodes:
                 failed.setdefault(source, []).append(str(target))
         for source, targets in failed.items():

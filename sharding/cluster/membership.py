@@ -16,7 +16,7 @@ def add_node(coordinator: Coordinator, node: Node) -> None:
     """Also lets a drained node take shards again."""
     coordinator.must_run_on(node, "CREATE EXTENSION IF NOT EXISTS citus")
     coordinator.rows("SELECT citus_add_node(%s, %s::integer)", *node)
-    member = coordinator.member(node)
+    member = coordinator.registered_node(node)
     if not (member.active and member.synced):
         coordinator.rows("SELECT citus_activate_node(%s, %s::integer)", *node)
     # Citus copies roles to a new node, but not the passwords that nodes use with each other.
@@ -29,13 +29,13 @@ def add_node(coordinator: Coordinator, node: Node) -> None:
 
 
 def set_takes_shards(coordinator: Coordinator, node: Node, takes: bool) -> None:
-    if coordinator.member(node).takes_shards != takes:
+    if coordinator.registered_node(node).takes_shards != takes:
         query = "SELECT citus_set_node_property(%s, %s::integer, 'shouldhaveshards', %s)"
         coordinator.rows(query, *node, takes)
 
 
 def check_removable(coordinator: Coordinator, node: Node) -> None:
-    if coordinator.member(node).is_coordinator:
+    if coordinator.registered_node(node).is_coordinator:
         raise ClusterError(f"{node} is the coordinator, which can't be removed.")
     if count := sum(shard.node == node for shard in coordinator.shards()):
         raise ClusterError(

@@ -64,7 +64,7 @@ def plan_rebalance(coordinator: Coordinator, survey: Survey, by: Measure) -> Pla
 
 
 def plan_drain(coordinator: Coordinator, survey: Survey, node: Node) -> Plan:
-    member = coordinator.member(node)
+    member = coordinator.registered_node(node)
     if not any(other.takes_shards and other.node != str(node) for other in survey.nodes):
         raise ClusterError(f"No node but {node} takes shards. Add one first.")
     with coordinator.connection.transaction(force_rollback=True):

@@ -71,7 +71,7 @@ def find_sources(coordinator: Coordinator) -> list[Source]:
         raise ClusterError("BOLSO_ADMIN_DATABASE_URL must name a superuser for this.")
     if coordinator.value("SELECT pg_is_in_recovery()"):
         raise ClusterError("This server is a standby. Only primaries can mark a restore point.")
-    members = coordinator.members() if coordinator.has_citus() else []
+    members = coordinator.registered_nodes() if coordinator.has_citus() else []
     if members and coordinator.value("SELECT groupid FROM pg_dist_local_group"):
         raise ClusterError("BOLSO_ADMIN_DATABASE_URL names a worker, and not the coordinator.")
     info = coordinator.connection.info

@@ -67,7 +67,7 @@ def take_survey(coordinator: Coordinator, counted: str, earlier: Survey | None =
     if not coordinator.is_distributed():
         return Survey(time.time(), None, [], [], [], Skew(1, 1, 1))
     members, groups, colocated = (
-        coordinator.members(),
+        coordinator.registered_nodes(),
         coordinator.shards(),
         coordinator.colocated(),
     )

@@ -16,7 +16,7 @@ _FACTS = "SELECT current_setting('citus.node_conninfo', true) AS conninfo"
 
 def check_tls(coordinator: Coordinator, urls: Mapping[str, str]) -> Iterator[Finding]:
     """`urls` are the clients', by the name of their setting. They also lead to each worker."""
-    members = coordinator.members() if coordinator.is_distributed() else []
+    members = coordinator.registered_nodes() if coordinator.is_distributed() else []
     remote = [member for member in members if not _is_local(member.node.host)]
     for name, url in urls.items():
         given = {key: str(value) for key, value in conninfo_to_dict(url).items()}

@@ -67,9 +67,9 @@ class Children:
                 if abs(leader.create_time() - float(started)) > 2:
                     # The id has passed to a stranger.
                     continue
-                end([leader], int(stop_signal))
+                stop_processes([leader], int(stop_signal))
             orphans = [p for p in psutil.process_iter() if self._is_orphan(p, int(pid))]
-            end(orphans, signal.SIGTERM)
+            stop_processes(orphans, signal.SIGTERM)
         self._record.write_text("")
 
     def _is_orphan(self, process: psutil.Process, session: int) -> bool:
@@ -79,7 +79,7 @@ class Children:
             return False
 
 
-def end(processes: list[psutil.Process], stop_signal: int = signal.SIGINT) -> None:
+def stop_processes(processes: list[psutil.Process], stop_signal: int = signal.SIGINT) -> None:
     """Asks first, and kills what is still there after a while."""
     for number in (stop_signal, signal.SIGKILL):
         for process in processes:

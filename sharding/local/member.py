@@ -17,7 +17,7 @@ from typing import Any
 import httpx
 import psutil
 
-from sharding.local.children import Children, end
+from sharding.local.children import Children, stop_processes
 from sharding.local.installation import LocalClusterError
 from sharding.local.ports import HOST
 from sharding.local.server import as_owner, processes_in
@@ -111,10 +111,10 @@ class Member:
     def switch_off(self) -> None:
         """With no checkpoint and no goodbye. SIGQUIT only lets PostgreSQL free shared memory."""
         if self._patroni:
-            end([self._patroni], signal.SIGKILL)
+            stop_processes([self._patroni], signal.SIGKILL)
         self._patroni, server = None, processes_in(self.folder / "data")
         _send(server, signal.SIGQUIT)
-        end(server, signal.SIGCONT)
+        stop_processes(server, signal.SIGCONT)
 
 
 def freeze(processes: list[psutil.Process]) -> None:

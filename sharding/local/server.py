@@ -15,7 +15,7 @@ from typing import Any
 import psutil
 import psycopg
 
-from sharding.local.children import Children, end
+from sharding.local.children import Children, stop_processes
 from sharding.local.installation import Installation, LocalClusterError
 from sharding.local.ports import HOST, port_is_free
 
@@ -121,7 +121,7 @@ class Server:
         lock = self.folder / "postmaster.pid"
         if not lock.exists():
             return
-        end(processes_in(self.folder), signal.SIGQUIT)
+        stop_processes(processes_in(self.folder), signal.SIGQUIT)
         # It may name a process that nobody has reaped, or after a reboot a stranger.
         lock.unlink(missing_ok=True)
 

@@ -25,16 +25,16 @@ async def test_one_node_in_trouble_does_not_shut_out_the_wallets_of_the_other():
     admission, waiting = Admission(1, 100), {ONE: range(1_000), OTHER: range(0)}
     for node in waiting:
         admission.note_batch(node, 100, started=0, ended=1)
-    assert not admission.is_swamped(TWO_NODES, waiting)
+    assert not admission.is_overloaded(TWO_NODES, waiting)
     waiting[OTHER] = range(1_000)
-    assert admission.is_swamped(TWO_NODES, waiting)
+    assert admission.is_overloaded(TWO_NODES, waiting)
     waiting[OTHER] = range(1)
-    assert not admission.is_swamped(TWO_NODES, waiting)
+    assert not admission.is_overloaded(TWO_NODES, waiting)
     admission.note_wait(OTHER, since=0, now=2)
-    assert admission.is_swamped(TWO_NODES, waiting)
+    assert admission.is_overloaded(TWO_NODES, waiting)
     # Or nothing would be let in to find out that it is back.
     waiting[OTHER] = range(0)
-    assert not admission.is_swamped(TWO_NODES, waiting)
+    assert not admission.is_overloaded(TWO_NODES, waiting)
 
 
 @pytest.mark.anyio
@@ -42,6 +42,6 @@ async def test_requests_that_arrive_together_count_before_they_are_queued():
     admission, waiting = Admission(1, 100), {ONE: range(150), OTHER: range(150)}
     for node in waiting:
         admission.note_batch(node, 100, started=0, ended=1)
-    assert [admission.is_swamped(TWO_NODES, waiting) for _ in range(1_000)].count(False) == 100
+    assert [admission.is_overloaded(TWO_NODES, waiting) for _ in range(1_000)].count(False) == 100
     await asyncio.sleep(0)
-    assert not admission.is_swamped(TWO_NODES, waiting)
+    assert not admission.is_overloaded(TWO_NODES, waiting)

@@ -86,7 +86,7 @@ async def test_a_failing_command_fails_alone_even_in_its_own_wallet(way):
 
 
 async def test_a_job_beyond_a_limit_of_postgresql_is_not_retried(plain_database):
-    async def run(connection, jobs, width):
+    async def run(connection, jobs, scope):
         for job in jobs:
             await connection.execute("SELECT array_fill(0, ARRAY[%s::integer])", [job.item])
         for job in jobs:
@@ -152,7 +152,7 @@ async def test_writers_that_race_for_one_wallet_all_finish(way):
 async def test_a_job_whose_deadline_passed_while_it_waited_never_runs(plain_database, waits_for):
     ran, started, release = [], asyncio.Event(), asyncio.Event()
 
-    async def run(connection, jobs, width):
+    async def run(connection, jobs, scope):
         started.set()
         await release.wait()
         for job in jobs:

@@ -41,10 +41,7 @@ def divert(monkeypatch):
     """Makes the workers' addresses lead to another port for us, but not for the coordinator."""
 
     def to_port(port):
-        def diverted(url, **changes):
-            return make_conninfo(url, **{**changes, "port": port})
-
-        monkeypatch.setattr(router, "make_conninfo", diverted)
+        monkeypatch.setattr(router, "url_of_node", lambda url, _: make_conninfo(url, port=port))
 
     return to_port
 

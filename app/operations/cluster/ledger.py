@@ -65,7 +65,7 @@ class HotWallet(msgspec.Struct):
     writes_per_second: float
 
 
-def connect(url: str) -> AbstractContextManager[Coordinator]:
+def connect_to_coordinator(url: str) -> AbstractContextManager[Coordinator]:
     return Coordinator.at(url, "wallets")
 
 

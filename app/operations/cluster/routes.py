@@ -7,7 +7,7 @@ from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
 from app.ledger.calls import AsAuditor
-from app.operations.cluster.ledger import EVENTS, connect
+from app.operations.cluster.ledger import EVENTS, connect_to_coordinator
 from app.platform.settings import DatabaseSettings
 from sharding.cluster.survey import Survey, take_survey
 
@@ -65,5 +65,5 @@ async def get_cluster(_: AsAuditor) -> Cluster:
 
 def _survey(earlier: Survey | None) -> Survey:
     url = DatabaseSettings().database_url.get_secret_value()
-    with connect(url) as coordinator, coordinator.briefly(seconds=10):
+    with connect_to_coordinator(url) as coordinator, coordinator.briefly(seconds=10):
         return take_survey(coordinator, EVENTS, earlier)

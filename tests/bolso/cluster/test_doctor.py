@@ -7,7 +7,7 @@ from unittest.mock import patch
 import psycopg
 import pytest
 
-from app.operations.cluster.ledger import connect, diagnose
+from app.operations.cluster.ledger import connect_to_coordinator, diagnose
 from tests.schema.statements import partitions
 from tests.support.clock import FAKETIME
 from tests.support.deployment import eventually
@@ -17,7 +17,7 @@ HERE_ONLY = "SET citus.enable_ddl_propagation = off;"
 
 
 def found(dba):
-    with connect(dba.database.admin_url) as coordinator:
+    with connect_to_coordinator(dba.database.admin_url) as coordinator:
         # What it says of a release that leaks is no fault of the cluster's.
         return {(f.check, f.node) for f in diagnose(coordinator) if "may leak" not in f.problem}
 
@@ -199,7 +199,7 @@ def test_a_fault_is_found_and_is_gone_once_fixed(dba, check, number, fault):
         }
     if check == "metadata_sync":
         # The fix, as the doctor words it.
-        with connect(dba.database.admin_url) as coordinator:
+        with connect_to_coordinator(dba.database.admin_url) as coordinator:
             [fix] = [finding.fix for finding in diagnose(coordinator) if finding.check == check]
         dba.on(0, fix.removeprefix("On the coordinator: "))
     eventually(lambda: not found(dba))

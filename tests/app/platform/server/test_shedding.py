@@ -21,7 +21,7 @@ from tests.support.deployment import eventually
 
 @pytest.fixture
 def door(monkeypatch):
-    door = SimpleNamespace(is_swamped=lambda: True, port=free_port())
+    door = SimpleNamespace(is_overloaded=lambda: True, port=free_port())
 
     async def echo(request):
         return Response(await request.body())
@@ -29,7 +29,7 @@ def door(monkeypatch):
     class Protocol(CorkedHttp):
         def connection_made(self, transport):
             routes = lean_routes(router)
-            self.app_state = {"shedding": Shedding(routes, lambda: door.is_swamped())}
+            self.app_state = {"shedding": Shedding(routes, lambda: door.is_overloaded())}
             super().connection_made(transport)
 
     monkeypatch.setattr("app.platform.server.shedding.traffic.request", lambda *_: None)
@@ -56,6 +56,6 @@ def test_a_card_message_is_refused_and_its_connection_stays_fit_for_use(door):
         assert b'"code":"unavailable"' in body
         assert post("/v1/employers", b"other")[1] == b"other"
         assert post("/v1/captures")[0].status == 503
-        door.is_swamped = lambda: False
+        door.is_overloaded = lambda: False
         assert post("/v1/authorizations", b"again")[1] == b"again"
         assert connection.sock is socket
