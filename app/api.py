@@ -25,10 +25,11 @@ from app.employers.employees.routes import router as wallets
 from app.employers.enrolment.routes import router as enrolment
 from app.employers.funding.routes import router as funding
 from app.employers.program.routes import router as program
+from app.employers.uploads.spooling import remove_abandoned_uploads
 from app.events.cache import balance_cache
 from app.ledger.calls import new_call
 from app.ledger.services import open_services
-from app.merchants.settlement.merchants import router as merchants
+from app.merchants.settlement.merchant_routes import router as merchants
 from app.merchants.settlement.routes import router as settlements
 from app.operations.cluster.routes import router as cluster
 from app.operations.health import KeyCheck
@@ -37,10 +38,9 @@ from app.operations.ledger_figures import LedgerFigures
 from app.operations.pools import watch_reads
 from app.operations.readiness import NodeChecks
 from app.platform.http.gateway import Gateway
-from app.platform.http.lean import lean_routes
+from app.platform.http.hot_routes import hot_routes
 from app.platform.http.openapi import DESCRIPTION, complete_openapi
-from app.platform.http.operations import Operations
-from app.platform.http.uploads import remove_abandoned_uploads
+from app.platform.http.route_checks import RouteChecks
 from app.platform.identity.verifier import Verifier
 from app.platform.logs import configure_logs, log_writer
 from app.platform.server.shedding import Shedding
@@ -56,12 +56,12 @@ PAGES = ("/docs", "/docs/assets/{name}", "/openapi.json", "/console", "/console/
 def create_api() -> ASGIApp:
     configure_logs()
     verifier = Verifier(VerifierSettings())
-    lean = lean_routes(purchases)
+    hot = hot_routes(purchases)
     api = FastAPIOffline(
         title="Bolso",
         version=version("bolso"),
         description=DESCRIPTION,
-        lifespan=lambda _: _lifespan(verifier, lean),
+        lifespan=lambda _: _lifespan(verifier, hot),
         static_url="/docs/assets",
         redoc_url=None,
         redirect_slashes=False,
@@ -77,21 +77,21 @@ def create_api() -> ASGIApp:
     complete_openapi(api)
     names = RouteNames([*api.openapi()["paths"], *PAGES])
     tracing = RequestSpans(telemetry_settings().traces_per_second) if tracing_is_on() else None
-    operations = Operations(api)
-    api.add_middleware(Gateway, verifier, new_call, names, operations, tracing, lean={})
-    shortcut = Gateway(api, verifier, new_call, names, operations, tracing, lean)
+    checks = RouteChecks(api)
+    api.add_middleware(Gateway, verifier, new_call, names, checks, tracing, hot={})
+    shortcut = Gateway(api, verifier, new_call, names, checks, tracing, hot)
 
     def serve(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
-        """Lean routes skip FastAPI's own middleware too. One with a query is checked as usual."""
-        is_lean = (scope.get("method"), scope.get("path")) in lean and not scope["query_string"]
-        return (shortcut if is_lean else api)(scope, receive, send)
+        """Hot routes skip FastAPI's own middleware too. One with a query is checked as usual."""
+        is_hot = (scope.get("method"), scope.get("path")) in hot and not scope["query_string"]
+        return (shortcut if is_hot else api)(scope, receive, send)
 
     return serve
 
 
 @asynccontextmanager
 async def _lifespan(
-    verifier: Verifier, lean: Iterable[tuple[str, str]]
+    verifier: Verifier, hot: Iterable[tuple[str, str]]
 ) -> AsyncIterator[dict[str, Any]]:
     remove_abandoned_uploads()
     with exporting_traces("bolso-api"):
@@ -105,7 +105,7 @@ async def _lifespan(
             gc.set_threshold(20_000)
             yield {
                 "services": services,
-                "shedding": Shedding(lean, services.ledger.is_overloaded),
+                "shedding": Shedding(hot, services.ledger.is_overloaded),
                 "check_keys": KeyCheck(verifier),
                 "nodes": NodeChecks(services.router),
                 "figures": LedgerFigures(services.router),

@@ -5,9 +5,9 @@ from contextlib import nullcontext
 import uvicorn
 
 from app.cards.risk.settings import ScorerSettings
+from app.employers.uploads.spooling import upload_folder
 from app.events.settings import CacheSettings
 from app.ledger.services import check_schema
-from app.platform.http.uploads import upload_folder
 from app.platform.identity.keys import check_key_file
 from app.platform.identity.settings import TlsSettings
 from app.platform.identity.verifier import Verifier
@@ -52,9 +52,9 @@ def _run(host: str, port: int, processes: int, tls: TlsSettings) -> None:
         port=port,
         workers=processes,
         loop="app.platform.server.accepting:EagerLoop",
-        http="app.platform.server.tls:CertifiedHttp"
+        http="app.platform.server.tls:ClientCertificateHttp"
         if certified
-        else "app.platform.server.protocol:CorkedHttp",
+        else "app.platform.server.protocol:CoalescingHttp",
         ssl_context_factory=server_context if tls.tls_certificate_file else None,
         ws="none",
         interface="asgi3",

@@ -20,13 +20,13 @@ from app.ledger.stamps import EARLIEST
 from app.ledger.sweep import IdRange
 from sharding.connections import CONNECTION_OPTIONS
 
-EVENTS_PER_SPAN = 50_000
+EVENTS_PER_RANGE = 50_000
 LATEST = datetime(9000, 1, 1, tzinfo=UTC)
 
 Connection = psycopg.Connection[Any]
 
 
-class Piece(IntEnum):
+class RowKind(IntEnum):
     """In the order that they come for each wallet."""
 
     # With the sum of each account's archived legs.
@@ -42,11 +42,12 @@ _IN_SPAN = "wallet_id BETWEEN %(low)s AND %(high)s"
 _IN_PERIOD = "created_at >= %(start)s AND created_at < %(end)s"
 _PIECES = f"""
     SELECT * FROM (
-        SELECT wallet_id, {Piece.WALLET} AS piece, version AS place, row_to_json(w)::text
+        SELECT wallet_id, {RowKind.WALLET} AS piece, version AS place, row_to_json(w)::text
         FROM wallets AS w WHERE {_IN_SPAN} AND {{wallets}}
         UNION ALL
         SELECT wallet_id,
-            CASE WHEN updated_at < %(start)s THEN {Piece.ARCHIVED_STATE} ELSE {Piece.SNAPSHOT} END,
+            CASE WHEN updated_at < %(start)s THEN {RowKind.ARCHIVED_STATE}
+                ELSE {RowKind.SNAPSHOT} END,
             version,
             CASE WHEN updated_at >= %(start)s THEN row_to_json(s) ELSE json_build_array(s, ARRAY(
                 SELECT json_build_array(account, sum((sides ->> 0)::bigint - (sides ->> 1)::bigint))
@@ -59,13 +60,13 @@ _PIECES = f"""
             WHERE later.wallet_id = s.wallet_id AND later.month > s.month
                 AND later.updated_at < %(start)s)
         UNION ALL
-        SELECT wallet_id, {Piece.EVENTS}, sequence / 1000,
+        SELECT wallet_id, {RowKind.EVENTS}, sequence / 1000,
             '[' || string_agg(row_to_json(e)::text, ',') || ']'
         FROM ledger_events AS e
         WHERE {_IN_SPAN} AND {_IN_PERIOD}
         GROUP BY wallet_id, sequence / 1000
         UNION ALL
-        SELECT wallet_id, {Piece.REQUESTS}, coalesce(sequence, 0) / 1000, json_agg(
+        SELECT wallet_id, {RowKind.REQUESTS}, coalesce(sequence, 0) / 1000, json_agg(
             json_build_array(
                 scope, external_id, sequence, whole_position(body, position), due_at))::text
         FROM requests WHERE {_IN_SPAN} AND %(with_requests)s
@@ -81,7 +82,7 @@ _PIECES_OF_PERIOD = _PIECES.format(
 )
 
 
-class Span(NamedTuple):
+class WalletRange(NamedTuple):
     low: UUID
     high: UUID
 
@@ -118,15 +119,15 @@ def store_events(admin: Connection, events: Sequence[Event]) -> None:
     )
 
 
-def spans_of(count: int) -> list[Span]:
+def wallet_ranges(count: int) -> list[WalletRange]:
     """Ids are hashes, so equal spans have about as many wallets."""
     shares = (IdRange.of(rank, count) for rank in range(count))
-    return [Span(UUID(int=start), UUID(int=end - 1)) for start, end in shares]
+    return [WalletRange(UUID(int=start), UUID(int=end - 1)) for start, end in shares]
 
 
-def read_pieces(
+def read_history(
     connection: Connection,
-    span: Span,
+    span: WalletRange,
     start: datetime | None,
     end: datetime = LATEST,
     with_requests: bool = False,

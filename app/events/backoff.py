@@ -3,7 +3,7 @@
 import random
 from uuid import UUID
 
-from app.events.sinks.interface import Failure, Parcel
+from app.events.sinks.interface import EventGroup, Failure
 
 FIRST_WAIT_SECONDS = 0.25
 LONGEST_EVENT_WAIT_SECONDS = 60.0
@@ -22,7 +22,7 @@ class Backoff:
         self.outage: Failure | None = None
         self._failing: set[UUID] = set()
 
-    def judge(self, parcels: list[Parcel]) -> Failure | None:
+    def judge(self, parcels: list[EventGroup]) -> Failure | None:
         """The outage that this delivery met, if it did. No event is blamed for an outage."""
         failed = {p.events[0].wallet_id: p.failure for p in parcels if p.failure}
         if not failed or any(parcel.taken for parcel in parcels):

@@ -9,7 +9,7 @@ from uuid import UUID
 import msgspec
 
 from app.events.envelope import wrap
-from app.events.sinks.interface import Parcel, Sink
+from app.events.sinks.interface import EventGroup, Sink
 from app.events.traces import Trace, delivery_spans
 from app.ledger.events import Event
 from app.ledger.functions import SqlFunction
@@ -32,7 +32,7 @@ class EventRange(msgspec.Struct, gc=False):
     attempts: int = 0
     traced: bool = False
 
-    def after(self, parcel: Parcel) -> "EventRange | None":
+    def after(self, parcel: EventGroup) -> "EventRange | None":
         """What is left to send."""
         if not parcel.taken:
             return self
@@ -70,7 +70,7 @@ class Delivery:
 
     async def carry(
         self, batch: list[EventRange], number: int = 0
-    ) -> list[tuple[EventRange, Parcel]]:
+    ) -> list[tuple[EventRange, EventGroup]]:
         """One delivery. `number` is the sink's in the outbox, where the traces are."""
         route = batch[0].wallet_id
         node = self._router.shard_map.locate(route).node
@@ -83,7 +83,7 @@ class Delivery:
         for event in sorted(loaded.events, key=attrgetter("sequence")):
             found[event.wallet_id.int].append(event)
         carried = [
-            (run, Parcel(events, wrap(events, self._source)))
+            (run, EventGroup(events, wrap(events, self._source)))
             for run in batch
             if (events := found.get(run.wallet_id.int))
         ]

@@ -27,7 +27,7 @@ from app.events.backoff import (
 )
 from app.events.delivery import CALL_SECONDS, Delivery, EventRange
 from app.events.pending import find_pending
-from app.events.sinks.interface import Parcel
+from app.events.sinks.interface import EventGroup
 from app.ledger.functions import SqlFunction
 from app.ledger.services import Services
 from app.ledger.sweep import IdRange, Sweep
@@ -167,7 +167,7 @@ class Relay:
             await asyncio.wait([router.liveness.check(node)])
         return node in router.liveness.silent
 
-    def _receipt(self, run: EventRange, parcel: Parcel) -> _Receipt:
+    def _receipt(self, run: EventRange, parcel: EventGroup) -> _Receipt:
         taken = parcel.events[parcel.taken - 1].sequence if parcel.taken else run.first - 1
         if not parcel.failure:
             return _Receipt(run.wallet_id, taken)
@@ -195,7 +195,7 @@ class Relay:
                     raise
                 await asyncio.sleep(LOOK_EVERY_SECONDS)
 
-    def _count(self, parcels: list[Parcel]) -> None:
+    def _count(self, parcels: list[EventGroup]) -> None:
         DELIVERED.labels(self._name).inc(sum(parcel.taken for parcel in parcels))
         FAILED.labels(self._name).inc(sum(parcel.failure is not None for parcel in parcels))
         if times := [parcel.events[0].created_at for parcel in parcels if parcel.taken]:

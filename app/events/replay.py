@@ -31,7 +31,7 @@ class LateStart(msgspec.Struct):
     sequence: int
 
 
-class Replayed(msgspec.Struct):
+class ReplayResult(msgspec.Struct):
     sink: str
     events: int = 0
     wallets: int = 0
@@ -40,17 +40,17 @@ class Replayed(msgspec.Struct):
     late_starts: list[LateStart] = []
 
 
-class Resend:
+class Replayer:
     def __init__(self, services: Services, sink: Sink, since: datetime | None) -> None:
         self._services = services
         self._sink = sink
         self._since = since
         self._turns = asyncio.Semaphore(BATCHES_AT_ONCE)
-        self._done = Replayed(sink.name)
+        self._done = ReplayResult(sink.name)
 
     async def run(
-        self, only: UUID | None, after: UUID | None, on_page: Callable[[Replayed], None]
-    ) -> Replayed:
+        self, only: UUID | None, after: UUID | None, on_page: Callable[[ReplayResult], None]
+    ) -> ReplayResult:
         """Each wallet's events in order, and the wallets in the order of their ids."""
         delivery = Delivery(self._services, self._sink)
         line = await self._services.database.archived_before()

@@ -10,7 +10,7 @@ from pydantic import (
 )
 
 from app.platform.settings import (
-    _LOOPBACK,
+    LOOPBACK_HOSTS,
     Environment,
     SafeUrl,
 )
@@ -86,7 +86,7 @@ class KafkaSettings(Environment):
     @property
     def on_loopback(self) -> bool:
         brokers = (self.kafka_brokers or "").split(",")
-        return all(broker.rpartition(":")[0] in _LOOPBACK for broker in brokers)
+        return all(broker.rpartition(":")[0] in LOOPBACK_HOSTS for broker in brokers)
 
 
 class RelaySettings(Environment):

@@ -8,7 +8,7 @@ import msgspec
 from opentelemetry import trace
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from app.events.sinks.interface import Parcel
+from app.events.sinks.interface import EventGroup
 
 _tracer = trace.get_tracer("bolso.relay")
 _propagator = TraceContextTextMapPropagator()
@@ -21,7 +21,7 @@ class Trace(msgspec.Struct, gc=False):
 
 
 @contextmanager
-def delivery_spans(sink: str, parcels: list[Parcel], traces: list[Trace]) -> Iterator[None]:
+def delivery_spans(sink: str, parcels: list[EventGroup], traces: list[Trace]) -> Iterator[None]:
     """Each traced message gets a span, and names that span as its `traceparent`."""
     parents = {(t.wallet_id, t.sequence): t.traceparent for t in traces}
     spans = []

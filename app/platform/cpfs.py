@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 
-from stdnum.br.cpf import compact, is_valid
+from stdnum.br.cpf import compact, is_valid, validate
 
 MASK = "***"
 
@@ -23,3 +24,12 @@ def cpfs_in(text: str) -> set[str]:
     runs = re.findall("[0-9]{11,}", re.sub("[-. ]", "", text.zfill(11)))
     numbers = {run[start : start + 11] for run in runs for start in range(len(run) - 10)}
     return set(filter(is_valid, numbers))
+
+
+def checked_cpf(number: str) -> str:
+    with suppress(ValueError):
+        digits = validate(number)
+        # One digit repeated passes the check, but is never issued: people type it for "none".
+        if len(set(digits)) > 1:
+            return digits
+    raise ValueError("not a valid CPF")

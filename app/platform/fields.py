@@ -1,13 +1,10 @@
 """The field types that requests and answers share."""
 
 import re
-from contextlib import suppress
 from datetime import UTC, date, datetime
 from typing import Annotated, Any, Generic, TypeVar
 from uuid import UUID
 
-import stdnum.br.cnpj
-import stdnum.br.cpf
 from pydantic import (
     AfterValidator,
     AwareDatetime,
@@ -19,10 +16,9 @@ from pydantic import (
 from pydantic_core import CoreSchema, PydanticCustomError, core_schema
 
 from app.platform.ids import EMPLOYER, WALLET, IdFormat
+from app.platform.money import MAX_AMOUNT
 
-MAX_AMOUNT = 10**13
 _NO_CONTROLS = r"^[^\x00-\x1f\x7f]*$"
-_looks_like_a_card_number = re.compile(r"[0-9]{13,19}").fullmatch
 
 Row = TypeVar("Row")
 
@@ -48,12 +44,6 @@ def _text(max_length: int, description: str, example: str) -> Any:
     )
 
 
-def _not_a_card_number(token: str) -> str:
-    if _looks_like_a_card_number(token):
-        raise ValueError("13 to 19 digits could be a card number: add a prefix to the token")
-    return token
-
-
 def _rfc_3339(text: object) -> str:
     """Pydantic alone would take 20270103 for a count of seconds."""
     if not isinstance(text, str) or not re.match(r"[0-9]{4}-", text):
@@ -75,22 +65,6 @@ def within_reason(day: date) -> date:
     if not 2000 <= day.year < 3000:
         raise ValueError("must be in a year from 2000 to 2999")
     return day
-
-
-def checked_cpf(number: str) -> str:
-    with suppress(ValueError):
-        digits = stdnum.br.cpf.validate(number)
-        # One digit repeated passes the check, but is never issued: people type it for "none".
-        if len(set(digits)) > 1:
-            return digits
-    raise ValueError("not a valid CPF")
-
-
-def _checked_cnpj(number: str) -> str:
-    try:
-        return stdnum.br.cnpj.validate(number)
-    except ValueError:
-        raise ValueError("not a valid CNPJ") from None
 
 
 class IdField:
@@ -146,33 +120,6 @@ Mcc = Annotated[
     str, Field(pattern=r"^[0-9]{4}$", description="Merchant category code.", examples=["5812"])
 ]
 Pocket = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]{0,31}$", examples=["meal"])]
-CardToken = Annotated[
-    str,
-    Field(
-        pattern=r"^[!-~]{1,256}$",
-        description="The processor's token: visible ASCII, and never just 13 to 19 digits.",
-        examples=["tok_demo_1"],
-    ),
-    AfterValidator(_not_a_card_number),
-]
-Cpf = Annotated[
-    str,
-    Field(
-        pattern=r"^[0-9. -]{11,20}$",
-        description="Punctuation is optional.",
-        examples=["529.982.247-25"],
-    ),
-    AfterValidator(checked_cpf),
-]
-Cnpj = Annotated[
-    str,
-    Field(
-        pattern=r"^[0-9A-Za-z./ -]{14,24}$",
-        description="Numeric or alphanumeric. Punctuation is optional.",
-        examples=["11.222.333/0001-81"],
-    ),
-    AfterValidator(_checked_cnpj),
-]
 
 
 class History(Page[Row], Generic[Row]):

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from app.books.repair.loose_ends import LooseEnd
-from app.books.repair.service import find_loose_ends, repair
+from app.books.repair.discrepancies import Discrepancy
+from app.books.repair.service import find_discrepancies, repair
 from app.ledger.days.cutoff import BooksError
 from app.platform.ids import WALLET
 from bolso.books.tasks import SHOWN, with_services
@@ -12,9 +12,9 @@ from bolso.reporting import confirm, progress, report, say
 
 def run(dry_run: bool, yes: bool, as_json: bool) -> None:
     with progress():
-        left = with_services(lambda services: find_loose_ends(services.database))
-    mended: list[LooseEnd] = []
-    if not dry_run and any(end.mend for end in left):
+        left = with_services(lambda services: find_discrepancies(services.database))
+    mended: list[Discrepancy] = []
+    if not dry_run and any(end.fix for end in left):
         if not yes:
             say(_listed(left))
             confirm()
@@ -30,11 +30,11 @@ def run(dry_run: bool, yes: bool, as_json: bool) -> None:
 
     outcome = {"dry_run": dry_run, "repaired": _described(mended), "left": _described(left)}
     report(outcome, as_json, show)
-    if not all(end.harmless or (dry_run and end.mend) for end in left):
+    if not all(end.harmless or (dry_run and end.fix) for end in left):
         raise BooksError("Some of it can't be repaired.")
 
 
-def _described(ends: list[LooseEnd]) -> list[dict[str, Any]]:
+def _described(ends: list[Discrepancy]) -> list[dict[str, Any]]:
     return [
         {
             "kind": end.kind,
@@ -46,7 +46,7 @@ def _described(ends: list[LooseEnd]) -> list[dict[str, Any]]:
     ]
 
 
-def _listed(ends: list[LooseEnd]) -> str:
+def _listed(ends: list[Discrepancy]) -> str:
     lines = [
         f"{end['kind']} {end['wallet_id'] or ''}\n  {end['finding']}\n  Repair: {end['remedy']}"
         for end in _described(ends[:SHOWN])

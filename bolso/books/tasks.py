@@ -21,8 +21,8 @@ from app.ledger.services import Services
 from app.merchants.reconciliation.matching import Mismatch, Reconciliation, reconcile
 from app.merchants.reconciliation.sheet import read_clearing_file
 from app.platform.ids import EMPLOYER, WALLET, transaction_id
+from app.platform.money import reais
 from app.platform.settings import AdminSettings, DatabaseSettings
-from app.platform.sheets.cells import reais
 from app.platform.sheets.export import as_csv
 from bolso.reporting import progress, report, show_table
 from sharding.connections import connect

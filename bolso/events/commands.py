@@ -11,7 +11,7 @@ from bolso.reporting import AsJson, Yes, confirm, report, say, show_table
 
 if TYPE_CHECKING:
     from app.events.backlog import Parked, SinkStatus
-    from app.events.replay import Replayed
+    from app.events.replay import ReplayResult
     from app.events.sinks.interface import Sink
     from app.ledger.services import Services
 
@@ -114,18 +114,18 @@ def replay(
     as_json: AsJson = False,
 ) -> None:
     """Send history from the ledger to the sink in this command's settings."""
-    from app.events.replay import Resend
+    from app.events.replay import Replayer
     from app.events.sinks.configured import open_sinks
 
     only, start = _wallet_id(wallet), _wallet_id(after)
 
-    async def work(services: "Services") -> "Replayed":
+    async def work(services: "Services") -> "ReplayResult":
         async with open_sinks(services) as sinks:
             chosen = [sink for sink in _at_least_one(sinks) if name in (None, sink.name)]
             if len(chosen) != 1:
                 names = ", ".join(sink.name for sink in sinks)
                 raise typer.BadParameter(f"Choose one of these with --sink: {names}.")
-            return await Resend(services, chosen[0], since).run(
+            return await Replayer(services, chosen[0], since).run(
                 only, start, lambda done: say(f"{done.events:,} events of {done.wallets:,} wallets")
             )
 
@@ -197,7 +197,7 @@ def _show_parked(found: list["Parked"]) -> None:
         print("No event is parked.")
 
 
-def _show_replayed(done: "Replayed") -> None:
+def _show_replayed(done: "ReplayResult") -> None:
     print(f"Sent {done.events:,} events of {done.wallets:,} wallets to {done.sink}.")
     if done.incomplete_wallets:
         print(f"Archived events were not sent, for {done.incomplete_wallets:,} wallets:")

@@ -14,9 +14,9 @@ import httpx
 from app.platform.identity.callers import Role
 from app.platform.identity.signer import sign_token
 from app.platform.ids import EMPLOYER
+from app.platform.money import reais
 from app.platform.problems import CellFault
 from app.platform.settings import ClientSettings, SignerSettings
-from app.platform.sheets.cells import reais
 from app.platform.sheets.reading import FileFaultsError
 from bolso.failures import explain
 from bolso.reporting import progress, report, say, show_table

@@ -19,7 +19,7 @@ from app.cards.purchases.rules import auth_code
 from app.employers.accounts.rules import Deposit, OpenEmployer
 from app.employers.accounts.schemas import NewDeposit, NewEmployer
 from app.employers.funding.ids import ORDER, in_transit
-from app.employers.funding.rules import PAGE_ITEMS, Draft, NamedCredit, PlaceOrder
+from app.employers.funding.rules import PAGE_ITEMS, NamedCredit, OrderContents, PlaceOrder
 from app.ledger import accounts
 from app.ledger.calendar import Calendar
 from app.ledger.commands import DONE, Command, Origin, Request, fingerprint
@@ -112,17 +112,17 @@ class Rows:
             new = NewEmployer(external_id=cohort.employer, name=cohort.employer, cnpj=CNPJ)
             request = Request("employer", cohort.employer, fingerprint(new))
             self._decide(wallet, cohort.at, OpenEmployer(request=request, employer=new, **about))
-        draft = Draft()
+        contents = OrderContents()
         for first in range(0, len(cohort.numbers), PAGE_ITEMS):
             page = map(cohort.wallet_id, cohort.numbers[first : first + PAGE_ITEMS])
-            draft.add_page(
+            contents.add_page(
                 [NamedCredit(one, POCKET, CREDIT_CENTAVOS, "wallet_id", one) for one in page]
             )
-        money = NewDeposit(external_id=cohort.order, amount=draft.total)
+        money = NewDeposit(external_id=cohort.order, amount=contents.total)
         request = Request("deposit", cohort.order, fingerprint(money))
-        self._decide(wallet, cohort.at, Deposit(request=request, amount=draft.total, **about))
-        request = Request("funding_order", cohort.order, draft.fingerprint)
-        order = PlaceOrder(request=request, external_id=cohort.order, draft=draft, **about)
+        self._decide(wallet, cohort.at, Deposit(request=request, amount=contents.total, **about))
+        request = Request("funding_order", cohort.order, contents.fingerprint)
+        order = PlaceOrder(request=request, external_id=cohort.order, contents=contents, **about)
         self._decide(wallet, cohort.at, order)
 
     def enrol(self, wallet: Wallet, cohort: Cohort, number: int) -> None:

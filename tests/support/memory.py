@@ -10,8 +10,8 @@ import msgspec
 
 from app.books.corrections.rules import Adjust, Undo
 from app.books.corrections.schemas import Adjustment
-from app.books.verify.positions import Requests
-from app.books.verify.replay import Replay
+from app.books.verify.positions import ExpectedRequests
+from app.books.verify.replay import WalletReplay
 from app.cards.ids import CARD
 from app.cards.purchases import follow_ups, schemas
 from app.cards.purchases.follow_ups import ExpireHold, NeedsPaymentsError, Payments
@@ -150,7 +150,7 @@ class Memory:
 
     def undo(self, sequence):
         mistake = self._past(sequence)
-        return self._respond(Undo(wallet_id=WALLET, origin=WORKER, mistake=mistake, reason="test"))
+        return self._respond(Undo(wallet_id=WALLET, origin=WORKER, original=mistake, reason="test"))
 
     def expire_holds(self):
         for row in [row for row in self._batch._requests.values() if row.due_at]:
@@ -164,12 +164,12 @@ class Memory:
 
     def damage(self):
         """What `bolso verify --deep` would find."""
-        replay, requests = Replay(WALLET, None, {1: self.program}), Requests(WALLET)
+        replay, requests = WalletReplay(WALLET, None, {1: self.program}), ExpectedRequests(WALLET)
         for event in replay.read(msgspec.json.encode(self.events)):
-            replay.take(event)
+            replay.apply(event)
             requests.expect(event, self.program)
         rows = self._batch._requests.values()
         stored = [(r.scope, r.external_id, r.sequence, r.position, r.due_at) for r in rows]
-        requests.meet(msgspec.json.encode(stored))
+        requests.match_stored(msgspec.json.encode(stored))
         differs = replay.compare("wallet", msgspec.json.encode(self.wallet))
         return [*filter(None, [differs]), *requests.damage()]

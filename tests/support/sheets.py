@@ -45,7 +45,7 @@ def enrolment(content):
 
     def read(file):
         sheet = read_enrolment_sheet(file)
-        return sheet.faults or [entry[1:] for entry in sheet.entries]
+        return sheet.faults or [entry[1:] for entry in sheet.records]
 
     return _read(read, content)
 

@@ -15,17 +15,17 @@ from psycopg import sql
 
 from app.books.archive import parquet
 from app.books.history import (
-    EVENTS_PER_SPAN,
+    EVENTS_PER_RANGE,
     Connection,
-    Piece,
     Programs,
+    RowKind,
     long_transaction,
-    read_pieces,
-    spans_of,
+    read_history,
     store_events,
+    wallet_ranges,
 )
 from app.books.verify import snapshots
-from app.books.verify.replay import Replay
+from app.books.verify.replay import WalletReplay
 from app.books.verify.service import OnProgress
 from app.cards.purchases.rows import UNDONE
 from app.ledger.calendar import Calendar, next_month
@@ -161,16 +161,16 @@ class Archive:
             Programs(self._admin),
         )
         [(now,)] = admin.execute("SELECT now()")
-        spans, events = spans_of(month.events // EVENTS_PER_SPAN + 1), list[Event]()
+        spans, events = wallet_ranges(month.events // EVENTS_PER_RANGE + 1), list[Event]()
         for done, span in enumerate(spans, 1):
             states: list[dict[str, Any]] = []
             with long_transaction(admin):
-                for wallet_id, pieces in read_pieces(admin, span, start, end):
-                    replay = Replay(wallet_id, None, programs)
+                for wallet_id, pieces in read_history(admin, span, start, end):
+                    replay = WalletReplay(wallet_id, None, programs)
                     turnover: defaultdict[str, list[int]] = defaultdict(lambda: [0, 0])
                     for _, piece, _, content in pieces:
-                        if piece == Piece.ARCHIVED_STATE:
-                            replay = Replay.after_archive(wallet_id, content, programs)
+                        if piece == RowKind.ARCHIVED_STATE:
+                            replay = WalletReplay.after_archive(wallet_id, content, programs)
                         else:
                             events += _take(replay, content, turnover)
                         if len(events) >= parquet.ROWS_PER_GROUP:
@@ -208,10 +208,10 @@ class Archive:
                 time.sleep(1)
 
 
-def _take(replay: Replay, content: str, turnover: defaultdict[str, list[int]]) -> list[Event]:
+def _take(replay: WalletReplay, content: str, turnover: defaultdict[str, list[int]]) -> list[Event]:
     events = replay.read(content)
     for event in events:
-        replay.take(event)
+        replay.apply(event)
         for account, amount in zip(event.leg_accounts, event.leg_amounts, strict=True):
             turnover[account][amount < 0] += abs(amount)
     return events

@@ -95,40 +95,40 @@ class Adjust(Command, kw_only=True):
 
 class Undo(Command, kw_only=True):
     kind: Kind | None = None
-    mistake: PastEvent
+    original: PastEvent
     reason: str
 
     def decide(self, wallet: Wallet, program: Program, now: datetime, find: FindRow) -> Decision:
-        mistake, event_type = self.mistake, type_named(self.mistake.type)
-        if not event_type.reversible or not mistake.legs:
+        original, event_type = self.original, type_named(self.original.type)
+        if not event_type.reversible or not original.legs:
             raise not_reversible()
         fact = Fact(
             type="reversal",
-            amount=mistake.amount,
+            amount=original.amount,
             reason=self.reason,
-            card_ref=mistake.card_ref,
-            original_external_id=mistake.name,
-            mcc=mistake.mcc,
-            merchant_id=mistake.merchant_id,
-            details={"reverses": transaction_id(wallet.wallet_id, mistake.sequence)},
+            card_ref=original.card_ref,
+            original_external_id=original.name,
+            mcc=original.mcc,
+            merchant_id=original.merchant_id,
+            details={"reverses": transaction_id(wallet.wallet_id, original.sequence)},
         )
         if scope := event_type.message_scope:
-            rows = Rows(find, events={mistake.sequence: mistake})
+            rows = Rows(find, events={original.sequence: original})
             return self._strike_out(Booking(rows, wallet, program, now), scope, fact)
 
-        key = PositionKey(UNDONE, str(mistake.sequence))
+        key = PositionKey(UNDONE, str(original.sequence))
         if find(*key):
             raise already_reversed()
-        decision = _post(wallet, fact, {name: -amount for name, amount in mistake.legs.items()})
+        decision = _post(wallet, fact, {name: -amount for name, amount in original.legs.items()})
         if decision.fact is not fact:
             return decision
         # A credit's money is now in transit again, until the employer's wallet takes it back.
-        due_at = now if mistake.type == "funding" else None
-        return with_position(decision.answer, fact, key, Undone([mistake.sequence]), due_at)
+        due_at = now if original.type == "funding" else None
+        return with_position(decision.answer, fact, key, Undone([original.sequence]), due_at)
 
     def _strike_out(self, booking: Booking, scope: str, fact: Fact) -> Decision:
-        mistake, wallet = self.mistake, booking.wallet
-        name = (mistake.details or {}).get("row") or mistake.external_id or ""
+        original, wallet = self.original, booking.wallet
+        name = (original.details or {}).get("row") or original.external_id or ""
         if booking.rows.message(scope, name)[0].struck_out:
             raise already_reversed()
         strike_out(booking, scope, name, WHOLE, by_admin=True)
@@ -138,7 +138,7 @@ class Undo(Command, kw_only=True):
             raise not_reversible() if has_money else already_reversed()
         # A refund that has left suspense by an adjustment would be given back twice.
         is_refund = scope in ("refund", "chargeback") and wallet.kind == Kind.EMPLOYEE
-        if is_refund and booking.legs[SUSPENSE] > wallet.waiting(mistake.name):
+        if is_refund and booking.legs[SUSPENSE] > wallet.waiting(original.name):
             raise not_reversible()
         return booking.decision(posted(wallet), fact, fact.details)
 

@@ -32,17 +32,17 @@ async def reverse_transaction(
         return await services.ledger.submit(
             UndoArchived(wallet_id=wallet_id, origin=origin, request=request)
         )
-    mistake = msgspec.convert(event._asdict(), PastEvent)
+    original = msgspec.convert(event._asdict(), PastEvent)
     answer = await services.ledger.submit(
         Undo(
             wallet_id=wallet_id,
             origin=origin,
             request=request,
-            mistake=mistake,
+            original=original,
             reason=correction.reason,
         )
     )
-    if mistake.type == "funding" and answer.status == 201:
+    if original.type == "funding" and answer.status == 201:
         # The worker finishes it otherwise.
         with suppress(UnavailableError):
             await _return_funding(services, origin, event)

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 
 from sqlalchemy import func, select, text
 
-from app.books.repair.loose_ends import LooseEnd
+from app.books.repair.discrepancies import Discrepancy
 from app.ledger.database import Database
 
 _DIGEST = """
@@ -16,7 +16,7 @@ _DIGEST = """
 _ON_WORKERS = text("SELECT nodename, nodeport, result FROM run_command_on_workers(:query)")
 
 
-async def check_copies(database: Database) -> AsyncIterator[LooseEnd]:
+async def check_copies(database: Database) -> AsyncIterator[Discrepancy]:
     [(has_citus,)] = await database.run(select(func.to_regproc("run_command_on_workers")))
     if not has_citus:
         return
@@ -25,4 +25,4 @@ async def check_copies(database: Database) -> AsyncIterator[LooseEnd]:
         if there != here:
             finding = f"The coordinator has {here}, and {host}:{port} has {there}."
             remedy = "None: a DBA must copy the missing rows of the reference tables."
-            yield LooseEnd("copy_differs", None, finding, remedy, None)
+            yield Discrepancy("copy_differs", None, finding, remedy, None)

@@ -6,8 +6,8 @@ from uuid import UUID
 
 from sqlalchemy import func, select, text
 
-from app.books.history import Span, spans_of
-from app.books.repair.loose_ends import LooseEnd, submitting
+from app.books.history import WalletRange, wallet_ranges
+from app.books.repair.discrepancies import Discrepancy, submitting
 from app.books.repair.rules import RECOVERY, REPAIR, NoteLoss
 from app.cards.ids import CARD
 from app.cards.registry.directory import card_directory
@@ -67,16 +67,16 @@ _WRONG_COPIES = text("""
 """)
 
 
-async def check_directories(database: Database) -> AsyncIterator[LooseEnd]:
+async def check_directories(database: Database) -> AsyncIterator[Discrepancy]:
     [(count,)] = await database.run(select(func.count()).select_from(wallets), LONG_SECONDS)
     # A card can be finished only in a wallet that is open.
     for check in (_check_employees, _check_cards, _check_card_copies):
-        for span in spans_of(count // WALLETS_PER_SPAN + 1):
+        for span in wallet_ranges(count // WALLETS_PER_SPAN + 1):
             async for found in check(database, span):
                 yield found
 
 
-async def _check_employees(database: Database, span: Span) -> AsyncIterator[LooseEnd]:
+async def _check_employees(database: Database, span: WalletRange) -> AsyncIterator[Discrepancy]:
     rows = await database.run(_EMPLOYEES.bindparams(**span._asdict()), LONG_SECONDS)
     for wallet_id, employer_id, external_id, content, listed in rows:
         employer = EMPLOYER.format(employer_id)
@@ -88,7 +88,7 @@ async def _check_employees(database: Database, span: Span) -> AsyncIterator[Loos
                 request=Request("wallet", external_id, content),
             )
             finding = f"{employer} has this employee, whose wallet was not opened."
-            yield LooseEnd(
+            yield Discrepancy(
                 "wallet_unopened", wallet_id, finding, "Opens it.", submitting(opening), True
             )
         else:
@@ -98,7 +98,7 @@ async def _check_employees(database: Database, span: Span) -> AsyncIterator[Loos
                 request=Request(RECOVERY, "employee", fingerprint({})),
                 reason="employee_lost",
             )
-            yield LooseEnd(
+            yield Discrepancy(
                 "employee_lost",
                 wallet_id,
                 f"{employer} has no employee with this wallet, so no order can fund it.",
@@ -107,24 +107,24 @@ async def _check_employees(database: Database, span: Span) -> AsyncIterator[Loos
             )
 
 
-async def _check_cards(database: Database, span: Span) -> AsyncIterator[LooseEnd]:
+async def _check_cards(database: Database, span: WalletRange) -> AsyncIterator[Discrepancy]:
     rows = await database.run(_CARDS.bindparams(**span._asdict()), LONG_SECONDS)
     for card_ref, wallet_id, listed, _, cancelled in rows:
-        card, mend = CARD.format(card_ref), partial(_register, card_ref, wallet_id)
+        card, fix = CARD.format(card_ref), partial(_register, card_ref, wallet_id)
         if listed:
             finding = f"{card} leads to {WALLET.format(wallet_id)}, which lacks it."
             remedy = "Registers it, if that wallet exists."
-            yield LooseEnd("card_unregistered", wallet_id, finding, remedy, mend, harmless=True)
+            yield Discrepancy("card_unregistered", wallet_id, finding, remedy, fix, harmless=True)
         elif not (cancelled and await _is_anothers(database, card_ref, wallet_id)):
             finding = f"The wallet has {card}, and that card does not lead to it."
             remedy = "Lists it again, or cancels it here if another wallet has since taken it."
-            yield LooseEnd("card_lost", wallet_id, finding, remedy, mend)
+            yield Discrepancy("card_lost", wallet_id, finding, remedy, fix)
 
 
-async def _check_card_copies(database: Database, span: Span) -> AsyncIterator[LooseEnd]:
+async def _check_card_copies(database: Database, span: WalletRange) -> AsyncIterator[Discrepancy]:
     rows = await database.run(_WRONG_COPIES.bindparams(**span._asdict()), LONG_SECONDS)
     for card_ref, wallet_id in rows:
-        yield LooseEnd(
+        yield Discrepancy(
             "card_copy_wrong",
             wallet_id,
             f"A copy of {CARD.format(card_ref)} leads to this wallet, against the directory.",

@@ -12,13 +12,13 @@ import msgspec
 from sqlalchemy import ARRAY, Text, cast, func, select, text, update
 
 from app.books.corrections.rules import TakeBackFunding
-from app.books.repair.loose_ends import LooseEnd, Mend, submitting
-from app.books.repair.rules import RECOVERY, REPAIR, CoverCredits, ReverseAgain
+from app.books.repair.discrepancies import Discrepancy, Fix, submitting
+from app.books.repair.rules import RECOVERY, REPAIR, PayForLostOrder, ReverseAgain
 from app.cards.purchases.rows import UNDONE
 from app.employers.funding.crediting import credit_due_pages
 from app.employers.funding.ids import ORDER, in_transit
 from app.employers.funding.queries import SAME_ORDER, orders, pages
-from app.employers.funding.rules import COVER, Cover
+from app.employers.funding.rules import LOST_ORDER_SCOPE, LostOrderPayment
 from app.employers.funding.tables import funding_orders, funding_pages
 from app.ledger import accounts
 from app.ledger.commands import PositionKey, Request, fingerprint
@@ -28,7 +28,7 @@ from app.ledger.events import PastEvent
 from app.ledger.services import Services
 from app.ledger.tables import AnyRow, requests
 from app.platform.ids import parse_transaction_id, transaction_id
-from app.platform.sheets.cells import reais
+from app.platform.money import reais
 
 ORDERS_AT_ONCE = 50
 
@@ -37,11 +37,11 @@ _PAYABLE_ADVANCES = text(f"""
         (position ->> 'charged')::bigint, (position ->> 'advanced')::bigint
     FROM requests JOIN wallets USING (wallet_id)
     WHERE kind = 'employer' AND balances -> '{accounts.PREFUNDED}' IS NOT NULL
-        AND scope = '{COVER}' AND position ->> 'advanced' <> '0'
+        AND scope = '{LOST_ORDER_SCOPE}' AND position ->> 'advanced' <> '0'
 """)
 
 
-async def check_funding(database: Database) -> AsyncIterator[LooseEnd]:
+async def check_funding(database: Database) -> AsyncIterator[Discrepancy]:
     sums = await _sums(database)
     unfinished = select(pages.order_id, func.sum(pages.total)).where(pages.credited_at.is_(None))
     rows = await database.run(unfinished.group_by(pages.order_id), LONG_SECONDS)
@@ -61,7 +61,7 @@ async def check_funding(database: Database) -> AsyncIterator[LooseEnd]:
         ):
             order_id = UUID(order)
             if order_id not in doubtful:
-                yield LooseEnd(
+                yield Discrepancy(
                     "advance_unpaid",
                     employer,
                     f"{reais(advanced)} was advanced for the lost {ORDER.format(order_id)}.",
@@ -88,7 +88,7 @@ async def _sums(database: Database) -> dict[UUID, Counter[str]]:
 
 async def _check_orders(
     database: Database, order_ids: list[UUID], sums: dict[UUID, Counter[str]]
-) -> AsyncIterator[LooseEnd]:
+) -> AsyncIterator[Discrepancy]:
     # Before the events, so that a page which is marked as credited has all of its credits there.
     found_pages = await database.run(
         select(funding_pages, orders.created_at)
@@ -125,7 +125,7 @@ async def _check_orders(
 
 def _check_credits(
     order_id: UUID, own_pages: Sequence[AnyRow], history: list[AnyRow], covered: int
-) -> Iterator[LooseEnd]:
+) -> Iterator[Discrepancy]:
     order = ORDER.format(order_id)
     credits_ = [event for event in history if event.type == "funding"]
     unmatched = {(credit.wallet_id, credit.external_id, credit.amount) for credit in credits_}
@@ -133,7 +133,7 @@ def _check_credits(
         lines = enumerate(zip(page.wallet_ids, page.amounts, strict=True), page.first_item)
         items = {(wallet_id, f"{order}:{item}", amount) for item, (wallet_id, amount) in lines}
         if page.credited_at and (lost := items - unmatched):
-            yield LooseEnd(
+            yield Discrepancy(
                 "credits_lost",
                 page.wallet_id,
                 f"{order} counts as paid {len(lost):,} credits from item {page.first_item} on, of "
@@ -152,16 +152,16 @@ def _check_credits(
             kind = "order_placed_again"
             finding = f"{order} is back, and {reais(covered - orphaned)} of it is paid for twice."
             remedy = "Returns that to the employer."
-        yield LooseEnd(kind, employer, finding, remedy, _cover(employer, order_id, orphaned))
+        yield Discrepancy(kind, employer, finding, remedy, _cover(employer, order_id, orphaned))
 
 
-def _cover(employer: UUID, order_id: UUID, amount: int) -> Mend:
+def _cover(employer: UUID, order_id: UUID, amount: int) -> Fix:
     return submitting(
-        CoverCredits(
+        PayForLostOrder(
             wallet_id=employer,
             employer_id=employer,
             origin=REPAIR,
-            position_key=Cover.key(order_id),
+            position_key=LostOrderPayment.key(order_id),
             order_id=order_id,
             amount=amount,
         )
@@ -179,7 +179,7 @@ async def _credit_again(page: AnyRow, services: Services) -> None:
 
 def _check_returns(
     order_id: UUID, history: list[AnyRow], returning: set[str]
-) -> Iterator[LooseEnd]:
+) -> Iterator[Discrepancy]:
     """By wallet and amount, since a credit that was lost comes back under another sequence."""
     returns = [event for event in history if event.type == "funding_returned"]
     reversed_ = {event.details["reverses"] for event in history if event.type == "reversal"}
@@ -195,14 +195,14 @@ def _check_returns(
         is_returned = unclaimed[credit.wallet_id, credit.amount] > 0
         unclaimed[credit.wallet_id, credit.amount] -= 1
         if is_returned and name not in reversed_:
-            mistake = msgspec.convert(credit._asdict(), PastEvent)
+            original = msgspec.convert(credit._asdict(), PastEvent)
             again = ReverseAgain(
                 wallet_id=credit.wallet_id,
                 origin=REPAIR,
                 position_key=PositionKey(UNDONE, str(credit.sequence)),
-                credit=mistake,
+                credit=original,
             )
-            yield LooseEnd(
+            yield Discrepancy(
                 "reversal_lost",
                 credit.wallet_id,
                 f"The employer got back the {reais(credit.amount)} of {name}, which still stands.",
@@ -219,7 +219,7 @@ def _check_returns(
                 account=in_transit(order_id),
                 amount=credit.amount,
             )
-            yield LooseEnd(
+            yield Discrepancy(
                 "return_lost",
                 credit.employer_id,
                 f"{name} is reversed, and its {reais(credit.amount)} never came back.",

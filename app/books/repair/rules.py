@@ -7,7 +7,7 @@ from uuid import UUID
 import msgspec
 
 from app.books.corrections.rules import Undone
-from app.employers.funding.rules import Cover
+from app.employers.funding.rules import LostOrderPayment
 from app.ledger import accounts
 from app.ledger.accounts import BANK, FEES, PREFUNDED
 from app.ledger.commands import DONE, Command, Decision, Origin, PositionKey
@@ -25,7 +25,7 @@ REPAIR = Origin(actor="bolso", correlation_id="repair")
 RECOVERY = "recovery"
 
 
-class CoverCredits(Command, kw_only=True):
+class PayForLostOrder(Command, kw_only=True):
     """Brings what stands in for a lost order to `amount`, which is 0 once it is placed again."""
 
     kind: Kind = Kind.EMPLOYER
@@ -35,9 +35,9 @@ class CoverCredits(Command, kw_only=True):
 
     def decide(self, wallet: Wallet, program: Program, now: datetime, find: FindRow) -> Decision:
         stored = self.stored_position(find)
-        old = Cover.of(stored)
+        old = LostOrderPayment.of(stored)
         charged = min(self.amount, old.charged + wallet.balance(PREFUNDED))
-        new = Cover(charged, self.amount - charged)
+        new = LostOrderPayment(charged, self.amount - charged)
         if new == old:
             return Decision(DONE)
         legs = old.legs_to(new, self.order_id)

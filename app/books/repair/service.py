@@ -2,8 +2,8 @@ from contextlib import suppress
 
 from app.books.repair.copies import check_copies
 from app.books.repair.directories import check_directories
+from app.books.repair.discrepancies import Discrepancy
 from app.books.repair.funding import check_funding
-from app.books.repair.loose_ends import LooseEnd
 from app.books.repair.settlements import check_settlements
 from app.ledger.database import Database
 from app.ledger.services import Services
@@ -14,7 +14,7 @@ from app.platform.problems import RefusedError
 CHECKS = check_copies, check_directories, check_funding, check_settlements
 
 
-async def find_loose_ends(database: Database) -> list[LooseEnd]:
+async def find_discrepancies(database: Database) -> list[Discrepancy]:
     """Nodes are read at different instants, so a transfer in progress can show only its second
     half. A second look then sees the first."""
     confirmed = []
@@ -25,18 +25,18 @@ async def find_loose_ends(database: Database) -> list[LooseEnd]:
 
 
 async def repair(
-    services: Services, found: list[LooseEnd]
-) -> tuple[list[LooseEnd], list[LooseEnd]]:
+    services: Services, found: list[Discrepancy]
+) -> tuple[list[Discrepancy], list[Discrepancy]]:
     """Returns what it mended, and what is left. One repair can bring the next to light."""
     await forget_recent_payables(services.database)
-    tried: dict[LooseEnd, None] = {}
-    while fresh := {end: end.mend for end in found if end.mend and end not in tried}:
+    tried: dict[Discrepancy, None] = {}
+    while fresh := {end: end.fix for end in found if end.fix and end not in tried}:
         await services.database.await_standby()
-        for end, mend in fresh.items():
+        for end, fix in fresh.items():
             tried[end] = None
             # Such as for a wallet that is not there. The next look reports it.
             with suppress(RefusedError):
-                await mend(services)
-        found = await find_loose_ends(services.database)
+                await fix(services)
+        found = await find_discrepancies(services.database)
     left = set(found)
     return [end for end in tried if end not in left], found

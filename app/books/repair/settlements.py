@@ -10,7 +10,7 @@ from uuid import UUID
 import msgspec
 from sqlalchemy import func, literal_column, select, text
 
-from app.books.repair.loose_ends import LooseEnd, submitting
+from app.books.repair.discrepancies import Discrepancy, submitting
 from app.books.repair.rules import RECOVERY, REPAIR, NoteLoss, SettleAgain
 from app.ledger import accounts
 from app.ledger.commands import PositionKey, Request, fingerprint
@@ -22,7 +22,7 @@ from app.merchants.settlement.queries import RUNS, as_run, earnings
 from app.merchants.settlement.rules import BOOKS_WALLET, PAID, RUN, Paid, RequestRun, SettlementRun
 from app.merchants.settlement.service import STORE_PAYOUTS
 from app.merchants.settlement.tables import payouts
-from app.platform.sheets.cells import reais
+from app.platform.money import reais
 
 # Each costs a read of its day. A loss can reach only the latest.
 CUT_OFFS = 3
@@ -37,7 +37,7 @@ _ANSWERS = text("SELECT body FROM requests WHERE wallet_id = :merchant AND scope
 Payout = dict[str, Any]
 
 
-async def check_settlements(database: Database) -> AsyncIterator[LooseEnd]:
+async def check_settlements(database: Database) -> AsyncIterator[Discrepancy]:
     runs: defaultdict[UUID, list[SettlementRun]] = defaultdict(list)
     for run in map(as_run, await database.run(RUNS)):
         runs[run.id].append(run)
@@ -73,7 +73,7 @@ async def _booked(database: Database) -> Counter[str]:
 
 async def _check_payouts(
     database: Database, merchant_id: str, runs: dict[UUID, list[SettlementRun]]
-) -> AsyncIterator[LooseEnd]:
+) -> AsyncIterator[Discrepancy]:
     wallet_id = MERCHANT.derive(merchant_id)
     query = select(func.to_json(literal_column("payouts"))).where(
         payouts.c.merchant_id == merchant_id
@@ -94,14 +94,14 @@ async def _check_payouts(
                 until=own[0].until if own else datetime.fromisoformat(payout["created_at"]),
             )
             finding = f"{what}, whose wallet lacks it. Settlements pass this merchant over."
-            yield LooseEnd("settlement_lost", wallet_id, finding, "Books it.", submitting(again))
+            yield Discrepancy("settlement_lost", wallet_id, finding, "Books it.", submitting(again))
         elif name not in listed and not any(run.status == "pending" for run in own):
             finding, remedy = f"{what}, and its payout file lacks that.", "Lists it again."
-            yield LooseEnd("payout_lost", wallet_id, finding, remedy, partial(_list, payout))
+            yield Discrepancy("payout_lost", wallet_id, finding, remedy, partial(_list, payout))
         elif name in listed and listed[name]["gross"] != payout["gross"]:
             finding = f"{what}, and its payout file says {reais(listed[name]['gross'])}."
             remedy = "None: an earlier release settled it anew. Ask the bank what it paid."
-            yield LooseEnd("payout_differs", wallet_id, finding, remedy, None)
+            yield Discrepancy("payout_differs", wallet_id, finding, remedy, None)
 
 
 async def _list(payout: Payout, services: Services) -> None:
@@ -111,14 +111,14 @@ async def _list(payout: Payout, services: Services) -> None:
 
 async def _check_runs(
     database: Database, runs: dict[UUID, list[SettlementRun]]
-) -> AsyncIterator[LooseEnd]:
+) -> AsyncIterator[Discrepancy]:
     listed = await _paid_by(database, "settlement_id")
     for run_id in listed.keys() | runs.keys():
         own, name = runs.get(run_id, []), SETTLEMENT.format(run_id)
         if any(run.status == "pending" or run.gross == listed[run_id] for run in own):
             continue
         told = f"was completed with {reais(own[0].gross)}" if own else "is unknown"
-        yield LooseEnd(
+        yield Discrepancy(
             "run_lost",
             BOOKS_WALLET,
             f"{name} {told}, and its payouts come to {reais(listed[run_id])}.",
@@ -154,7 +154,7 @@ async def _cut_off(database: Database, run_id: UUID) -> datetime:
     return until
 
 
-async def _check_earnings(database: Database, names: dict[UUID, str]) -> AsyncIterator[LooseEnd]:
+async def _check_earnings(database: Database, names: dict[UUID, str]) -> AsyncIterator[Discrepancy]:
     paid_until: defaultdict[datetime, dict[UUID, int]] = defaultdict(dict)
     noted = set()
     for wallet_id, scope, name, position in await database.run(_OF_MERCHANTS, LONG_SECONDS):
@@ -176,7 +176,7 @@ async def _check_earnings(database: Database, names: dict[UUID, str]) -> AsyncIt
                     reason="purchases_lost",
                     amount=excess,
                 )
-                yield LooseEnd(
+                yield Discrepancy(
                     "purchases_lost",
                     wallet_id,
                     f"{names[wallet_id]!r} was paid {reais(excess)} for purchases that are gone.",

@@ -5,17 +5,17 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from uuid import UUID
 
-from app.books.history import Connection, Piece, Programs, Span, read_pieces
-from app.books.verify.positions import Requests
-from app.books.verify.replay import BrokenHistoryError, Damage, Replay
+from app.books.history import Connection, Programs, RowKind, WalletRange, read_history
+from app.books.verify.positions import ExpectedRequests
+from app.books.verify.replay import BrokenHistoryError, Damage, WalletReplay
 from app.ledger.wallet import Wallet
 
 
 @dataclass
-class Checked:
+class CheckedWallet:
     """One wallet. Where its history is sound, `state` is what it should be."""
 
-    requests: Requests
+    requests: ExpectedRequests
     events: int = 0
     state: Wallet | None = None
     damage: list[Damage] = field(default_factory=list)
@@ -23,13 +23,13 @@ class Checked:
     wrong_snapshots: list[int] = field(default_factory=list)
 
 
-def check_span(
-    connection: Connection, span: Span, archived_before: datetime | None, deep: bool
-) -> Iterator[Checked]:
+def check_range(
+    connection: Connection, span: WalletRange, archived_before: datetime | None, deep: bool
+) -> Iterator[CheckedWallet]:
     """In a transaction. `deep` adds the stored answers and positions."""
     programs = Programs(connection)
-    for wallet_id, pieces in read_pieces(connection, span, archived_before, with_requests=deep):
-        checked = Checked(Requests(wallet_id))
+    for wallet_id, pieces in read_history(connection, span, archived_before, with_requests=deep):
+        checked = CheckedWallet(ExpectedRequests(wallet_id))
         try:
             _check_wallet(checked, wallet_id, pieces, programs, deep)
         except BrokenHistoryError as error:
@@ -39,19 +39,19 @@ def check_span(
 
 
 def _check_wallet(
-    checked: Checked,
+    checked: CheckedWallet,
     wallet_id: UUID,
     pieces: Iterable[tuple[UUID, int, int, str]],
     programs: Programs,
     deep: bool,
 ) -> None:
-    replay, stored, newest = Replay(wallet_id, None, programs), None, 0
+    replay, stored, newest = WalletReplay(wallet_id, None, programs), None, 0
     ahead: list[int] = []
     snapshots: dict[int, str] = {}
     for _, piece, place, content in pieces:
-        if piece == Piece.EVENTS:
+        if piece == RowKind.EVENTS:
             for event in replay.read(content):
-                replay.take(event)
+                replay.apply(event)
                 checked.events += 1
                 if deep:
                     checked.requests.expect(event, programs[event.program_version])
@@ -61,15 +61,15 @@ def _check_wallet(
                     # Its number is wrong, and no event is missing, if it has this event's hash.
                     if (event.hash or "")[2:] in snapshots.get(version, ""):
                         _check_snapshot(checked, replay, version, snapshots.pop(version))
-        elif piece == Piece.WALLET:
+        elif piece == RowKind.WALLET:
             stored, newest = content, place
-        elif piece == Piece.SNAPSHOT:
+        elif piece == RowKind.SNAPSHOT:
             snapshots[place] = content
             ahead += [place] * (place > newest)
-        elif piece == Piece.ARCHIVED_STATE:
-            replay = Replay.after_archive(wallet_id, content, programs)
+        elif piece == RowKind.ARCHIVED_STATE:
+            replay = WalletReplay.after_archive(wallet_id, content, programs)
         else:
-            checked.requests.meet(content)
+            checked.requests.match_stored(content)
     for version, content in snapshots.items():
         _check_snapshot(checked, replay, version, content)
     if damage := replay.compare("wallet", stored):
@@ -78,7 +78,9 @@ def _check_wallet(
     checked.state = replay.state
 
 
-def _check_snapshot(checked: Checked, replay: Replay, version: int, content: str) -> None:
+def _check_snapshot(
+    checked: CheckedWallet, replay: WalletReplay, version: int, content: str
+) -> None:
     if damage := replay.compare("snapshot", content):
         checked.damage.append(damage)
         checked.wrong_snapshots.append(version)

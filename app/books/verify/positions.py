@@ -19,19 +19,19 @@ Key = tuple[str, str]
 _decode = msgspec.json.Decoder(list[tuple[str, str, int | None, Any, datetime | None]]).decode
 
 
-class Kept(NamedTuple):
+class ExpectedPosition(NamedTuple):
     position: Any
     due_at: datetime | None
     sequence: int
 
 
-class Requests:
+class ExpectedRequests:
     """Takes a wallet's events and then its stored rows. What is left over is damage."""
 
     def __init__(self, wallet_id: UUID) -> None:
         self._wallet_id = wallet_id
         self._answers: dict[tuple[str, str | None], int] = {}
-        self.positions: dict[Key, Kept] = {}
+        self.positions: dict[Key, ExpectedPosition] = {}
 
     def expect(self, event: Event, program: Program) -> None:
         details = event.details or {}
@@ -39,16 +39,22 @@ class Requests:
             self._answers[event.scope, details.get("row", event.external_id)] = event.sequence
         if "positions" in details:
             for scope, name, position, due in details["positions"]:
-                self.positions[scope, name] = Kept(position, _instant(due), event.sequence)
+                self.positions[scope, name] = ExpectedPosition(
+                    position, _instant(due), event.sequence
+                )
         elif "position" in details:
             scope, name = details.get("subject") or (PURCHASE, event.purchase)
             due_at = _instant(details.get("due_at")) or event.expires_at
-            self.positions[scope, name] = Kept(details["position"], due_at, event.sequence)
+            self.positions[scope, name] = ExpectedPosition(
+                details["position"], due_at, event.sequence
+            )
         elif event.type == "purchase":
             position = _plain_purchase(event, program)
-            self.positions[PURCHASE, event.purchase] = Kept(position, None, event.sequence)
+            self.positions[PURCHASE, event.purchase] = ExpectedPosition(
+                position, None, event.sequence
+            )
 
-    def meet(self, rows_json: str) -> None:
+    def match_stored(self, rows_json: str) -> None:
         for scope, name, sequence, position, due_at in _decode(rows_json):
             # The event that opens a wallet does not have its external id.
             for key in ((scope, name), (scope, None)):

@@ -8,8 +8,8 @@ from uuid import UUID
 import msgspec
 
 from app.books.closing.service import CLOSE_LOCK
-from app.books.history import Connection, Span, long_transaction
-from app.books.verify.checking import Checked, check_span
+from app.books.history import Connection, WalletRange, long_transaction
+from app.books.verify.checking import CheckedWallet, check_range
 from app.books.verify.replay import BEYOND_REPAIR, Damage
 from app.books.verify.service import OnProgress
 from app.books.verify.snapshots import REPLACE_STATE
@@ -60,7 +60,7 @@ def _rebuild(
     """The damage that it found, and whether it changed the wallet, whose writes wait meanwhile."""
     with long_transaction(admin):
         admin.execute("UPDATE wallets SET version = version WHERE wallet_id = %s", [wallet_id])
-        for checked in list(check_span(admin, Span(wallet_id, wallet_id), line, deep=True)):
+        for checked in list(check_range(admin, WalletRange(wallet_id, wallet_id), line, deep=True)):
             state, parts = checked.state, {damage.part for damage in checked.damage}
             if not state or parts <= set(BEYOND_REPAIR):
                 return checked.damage, False
@@ -82,7 +82,7 @@ def rebuild_totals(admin: Connection) -> None:
         )
 
 
-def _store(admin: Connection, state: Wallet, checked: Checked) -> None:
+def _store(admin: Connection, state: Wallet, checked: CheckedWallet) -> None:
     admin.execute(STORE_WALLETS, {"rows": msgspec.json.encode([state]).decode()})
     # The worker takes new ones.
     admin.execute(

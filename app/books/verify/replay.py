@@ -34,7 +34,7 @@ class BrokenHistoryError(Exception):
         self.damage = Damage("history", f"The event {message}.", wallet_id, sequence)
 
 
-class Replay:
+class WalletReplay:
     """`start` is a snapshot as JSON, or None for the beginning."""
 
     def __init__(self, wallet_id: UUID, start: str | None, programs: Mapping[int, Program]) -> None:
@@ -72,7 +72,7 @@ class Replay:
         except msgspec.ValidationError as error:
             raise self._broken(f"or one soon after it can't be read ({error})") from None
 
-    def take(self, event: Event) -> None:
+    def apply(self, event: Event) -> None:
         if event.sequence > self.version + 1:
             raise self._broken("is missing")
         if event.sequence <= self.version:

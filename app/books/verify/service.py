@@ -17,14 +17,14 @@ from sqlalchemy import func, insert, select, text
 
 from app.books.closing.digest import DayFacts, measure_day
 from app.books.history import (
-    EVENTS_PER_SPAN,
-    Span,
+    EVENTS_PER_RANGE,
+    WalletRange,
     connect,
     long_transaction,
-    spans_of,
+    wallet_ranges,
 )
-from app.books.repair.service import find_loose_ends
-from app.books.verify.checking import check_span
+from app.books.repair.service import find_discrepancies
+from app.books.verify.checking import check_range
 from app.books.verify.replay import Damage
 from app.ledger.database import Database
 from app.ledger.days.tables import closed_days, verifications
@@ -83,7 +83,7 @@ async def verify(
         holder.execute("SELECT pg_advisory_xact_lock_shared(%s)", [ARCHIVE_LOCK])
         line = await database.archived_before()
         if wallet_id:
-            verdict = _verify_span(url, Span(wallet_id, wallet_id), line, deep)
+            verdict = _verify_span(url, WalletRange(wallet_id, wallet_id), line, deep)
         else:
             verdict = await _verify_wallets(database, url, line, deep, jobs, on_progress)
             async for damage in verify_days(database, on_progress, kept_digests):
@@ -91,7 +91,7 @@ async def verify(
             # Transfers are judged by the events and their sums, so those must be sound.
             if not verdict.damage:
                 on_progress("Checking transfers", 0, 1)
-                for end in await find_loose_ends(database):
+                for end in await find_discrepancies(database):
                     found = verdict.unfinished if end.harmless else verdict.damage
                     found.append(Damage("transfer", end.finding, end.wallet_id))
             [(verdict.days,)] = await database.run(select(func.count()).select_from(closed_days))
@@ -111,9 +111,9 @@ async def _verify_wallets(
     on_progress: OnProgress,
 ) -> Verification:
     # Bounded for each wallet, since no span is smaller than one and its version may be damaged.
-    size = select(func.sum(func.least(func.greatest(wallets.c.version, 1), EVENTS_PER_SPAN)))
+    size = select(func.sum(func.least(func.greatest(wallets.c.version, 1), EVENTS_PER_RANGE)))
     [(count,)] = await database.run(size, LONG_SECONDS)
-    spans = spans_of(int(count or 0) // EVENTS_PER_SPAN + 1)
+    spans = wallet_ranges(int(count or 0) // EVENTS_PER_RANGE + 1)
     if len(spans) == 1:
         return _verify_span(url, spans[0], line, deep)
     whole, loop = Verification(), asyncio.get_running_loop()
@@ -145,12 +145,12 @@ def _become_child() -> None:
 
 
 def _verify_span(
-    url: str, span: Span, line: datetime | None, deep: bool, tries: int = 1
+    url: str, span: WalletRange, line: datetime | None, deep: bool, tries: int = 1
 ) -> Verification:
     verdict = Verification()
     try:
         with connect(url) as connection, long_transaction(connection):
-            for checked in check_span(connection, span, line, deep):
+            for checked in check_range(connection, span, line, deep):
                 verdict.wallets += 1
                 verdict.events += checked.events
                 verdict.damage += checked.damage

@@ -10,8 +10,8 @@ import structlog
 from sqlalchemy import func, select, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from app.books.history import Span, spans_of
-from app.books.verify.replay import BrokenHistoryError, Replay
+from app.books.history import WalletRange, wallet_ranges
+from app.books.verify.replay import BrokenHistoryError, WalletReplay
 from app.ledger.calendar import DAY, Calendar
 from app.ledger.days.totals import LONG_SECONDS
 from app.ledger.program import Program, ProgramVersion
@@ -76,7 +76,7 @@ class Snapshots:
     """Goes round all wallets, a span at each call."""
 
     def __init__(self) -> None:
-        self._spans: list[Span] = []
+        self._spans: list[WalletRange] = []
         self._programs: dict[int, Program] = {}
         self._resume_at = self._longest_rest = 0.0
 
@@ -86,7 +86,10 @@ class Snapshots:
         database = services.database
         if not self._spans:
             [(count,)] = await database.run(select(func.count()).select_from(wallets), LONG_SECONDS)
-            self._spans, self._resume_at = spans_of(count // WALLETS_PER_SPAN + 1), time.monotonic()
+            self._spans, self._resume_at = (
+                wallet_ranges(count // WALLETS_PER_SPAN + 1),
+                time.monotonic(),
+            )
             self._longest_rest = MAX_ROUND_SECONDS / len(self._spans)
         async with database.transaction(LONG_SECONDS) as connection:
             # Workers take turns, so that the second finds the first one's snapshots.
@@ -95,7 +98,9 @@ class Snapshots:
             await self._take(services, connection, self._spans.pop())
         return bool(self._spans)
 
-    async def _take(self, services: Services, connection: AsyncConnection, span: Span) -> None:
+    async def _take(
+        self, services: Services, connection: AsyncConnection, span: WalletRange
+    ) -> None:
         calendar, began = services.database.calendar, time.monotonic()
         now = (await connection.execute(select(func.now()))).scalar_one()
         # One from after tomorrow was taken by a wrong clock.
@@ -125,10 +130,10 @@ class Snapshots:
 
     def _verified(self, wallet: AnyRow) -> Wallet | None:
         try:
-            replay = Replay(wallet.wallet_id, wallet.start, self._programs)
+            replay = WalletReplay(wallet.wallet_id, wallet.start, self._programs)
             last = replay.version + MAX_EVENTS
             for event in replay.read(wallet.events or "[]"):
-                replay.take(event)
+                replay.apply(event)
             behind = replay.version == last < wallet.version
             damage = None if behind else replay.compare("wallet", wallet.stored)
         except BrokenHistoryError as error:

@@ -2,11 +2,10 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
+from app.cards.ids import CardToken
 from app.platform.fields import (
-    MAX_AMOUNT,
     Amount,
     Body,
-    CardToken,
     Centavos,
     ExternalId,
     Flag,
@@ -17,6 +16,7 @@ from app.platform.fields import (
     Posted,
     TransactionId,
 )
+from app.platform.money import MAX_AMOUNT
 
 Original = Annotated[
     ExternalId,

@@ -1,10 +1,11 @@
 from fastapi import APIRouter, Response
 
+from app.cards.ids import CardToken
 from app.cards.registry import service
 from app.cards.registry.rules import card_is_cancelled, card_taken, card_unusable, too_many_cards
 from app.cards.registry.schemas import Card, CardChange, NewCard
 from app.ledger.calls import AsAnyReader, AsEmployer, AsEmployerOrCardholder
-from app.platform.fields import CardToken, WalletId
+from app.platform.fields import WalletId
 from app.platform.http.openapi import refusals
 from app.platform.http.responses import respond
 

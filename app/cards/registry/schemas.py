@@ -2,8 +2,9 @@ from enum import StrEnum
 
 from pydantic import BaseModel, Field
 
+from app.cards.ids import CardToken
 from app.ledger.wallet import CardStatus
-from app.platform.fields import Body, CardToken, WalletId
+from app.platform.fields import Body, WalletId
 
 
 class NewCard(Body):

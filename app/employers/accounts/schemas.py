@@ -1,6 +1,7 @@
 from pydantic import BaseModel, Field
 
-from app.platform.fields import Amount, Body, Centavos, Cnpj, EmployerId, ExternalId, Name
+from app.employers.fields import Cnpj
+from app.platform.fields import Amount, Body, Centavos, EmployerId, ExternalId, Name
 
 
 class NewEmployer(Body):

@@ -14,11 +14,12 @@ from app.employers.employees.schemas import (
     WalletCreated,
     as_wallet,
 )
+from app.employers.fields import Cpf
 from app.events.cache import CacheEntry, balance_cache
 from app.ledger.calls import AsAnyReader, AsCardholderOrAuditor, AsEmployer, AsEmployerOrAuditor
 from app.ledger.queries import employees, employees_of
 from app.ledger.wallet import Kind
-from app.platform.fields import Cpf, EmployerId, Page, WalletId
+from app.platform.fields import EmployerId, Page, WalletId
 from app.platform.http.openapi import idempotent
 from app.platform.http.paging import Paging
 from app.platform.http.responses import respond

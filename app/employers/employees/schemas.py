@@ -3,8 +3,9 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from app.cards.statements.schemas import Balances
+from app.employers.fields import Cpf
 from app.ledger.tables import AnyRow
-from app.platform.fields import Body, Cpf, EmployerId, ExternalId, Name, Timestamp, WalletId
+from app.platform.fields import Body, EmployerId, ExternalId, Name, Timestamp, WalletId
 
 
 class NewWallet(Body):

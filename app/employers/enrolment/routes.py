@@ -6,11 +6,11 @@ from app.cards.registry.rules import card_taken, card_unusable, too_many_cards
 from app.employers.employees.directory import cpf_taken
 from app.employers.employees.schemas import Enrolled
 from app.employers.enrolment.service import enrol
-from app.employers.uploads import Upload
+from app.employers.uploads.bodies import FAULTY_FILE, Upload
 from app.ledger.calls import AsEmployer
 from app.ledger.wallet import Kind
 from app.platform.fields import EmployerId
-from app.platform.http.openapi import FAULTY_FILE, file_body, refusals
+from app.platform.http.openapi import file_body, refusals
 
 router = APIRouter(prefix="/v1", tags=["Wallets"])
 

@@ -45,15 +45,15 @@ async def enrol(
     file: Path,
     dry_run: bool,
 ) -> Enrolled:
-    entries, faults, titles = await read_in_subprocess(read_enrolment_sheet, file)
-    enrolment, employees = Enrolment(services, origin, caller, employer_id), _by_employee(entries)
+    records, faults, titles = await read_in_subprocess(read_enrolment_sheet, file)
+    enrolment, employees = Enrolment(services, origin, caller, employer_id), _by_employee(records)
     for first in range(0, len(employees), LOOKUP_ROWS):
         await enrolment.look_up(employees[first : first + LOOKUP_ROWS])
     await for_each([one for one in employees if one.cards], enrolment.check_cards, AT_ONCE)
     faults += [
-        cell_fault(entry.row, titles["external_id"], "belongs to an employee with another CPF")
-        for entry in entries
-        if entry.cpf in enrolment.with_taken_ids
+        cell_fault(record.row, titles["external_id"], "belongs to an employee with another CPF")
+        for record in records
+        if record.cpf in enrolment.with_taken_ids
     ]
     faults += [cell_fault(row, titles["card_token"], why) for row, why in enrolment.card_faults]
     if faults:
@@ -69,14 +69,14 @@ async def enrol(
     )
 
 
-def _by_employee(entries: list[EnrolmentRow]) -> list[Employee]:
+def _by_employee(records: list[EnrolmentRow]) -> list[Employee]:
     employees: dict[str, Employee] = {}
-    for entry in entries:
-        if entry.cpf not in employees:
-            external_id = entry.external_id or secrets.token_hex(12)
-            employees[entry.cpf] = Employee(entry.cpf, entry.name, external_id)
-        if entry.card_token:
-            employees[entry.cpf].cards.setdefault(entry.card_token, entry)
+    for record in records:
+        if record.cpf not in employees:
+            external_id = record.external_id or secrets.token_hex(12)
+            employees[record.cpf] = Employee(record.cpf, record.name, external_id)
+        if record.card_token:
+            employees[record.cpf].cards.setdefault(record.card_token, record)
     return list(employees.values())
 
 
@@ -100,7 +100,7 @@ class Enrolment:
         known = {row.cpf: row for row in await read(employer_id, by_cpf)}
         taken = {row.external_id for row in await read(employer_id, by_id)}
         for one in employees:
-            # Someone who has a wallet keeps it as it is.
+            # Someone who has a wallet keeps it is.
             if row := known.get(one.cpf):
                 one.wallet_id, one.name, one.external_id = row.wallet_id, row.name, row.external_id
             elif one.external_id in taken:
@@ -108,17 +108,17 @@ class Enrolment:
 
     async def check_cards(self, employee: Employee) -> None:
         had = await self._cards_of(employee.wallet_id) if employee.wallet_id else set()
-        new = [entry for token, entry in employee.cards.items() if CARD.derive(token) not in had]
-        for count, entry in enumerate(new, len(had) + 1):
+        new = [record for token, record in employee.cards.items() if CARD.derive(token) not in had]
+        for count, record in enumerate(new, len(had) + 1):
             if count > MAX_CARDS:
-                self.card_faults.append((entry.row, too_many_cards().problem.detail))
+                self.card_faults.append((record.row, too_many_cards().problem.detail))
                 return
-            if employee.cpf in cpfs_in(entry.card_token):
-                self.card_faults.append((entry.row, IS_THE_CPF))
+            if employee.cpf in cpfs_in(record.card_token):
+                self.card_faults.append((record.row, IS_THE_CPF))
                 continue
-            card = await card_directory(self._services).find(CARD.derive(entry.card_token))
+            card = await card_directory(self._services).find(CARD.derive(record.card_token))
             if card and card.wallet_id not in (None, *self._ids_of(employee)):
-                self.card_faults.append((entry.row, UNUSABLE))
+                self.card_faults.append((record.row, UNUSABLE))
         if new and employee.wallet_id and await self._starts_inactive(employee.wallet_id):
             self.inactive_cards += len(new)
 

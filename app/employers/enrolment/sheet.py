@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 
-from app.employers import columns as people
-from app.platform.fields import CardToken, ExternalId, Name
+from app.cards.ids import CardToken
+from app.employers import headers
+from app.platform.fields import ExternalId, Name
 from app.platform.problems import CellFault
 from app.platform.sheets import cells
 from app.platform.sheets.reading import Row, Sheet, open_sheet, unreadable
@@ -22,9 +23,9 @@ MAX_TEXT_BYTES = 48 * 1024**2
 _NO_TOKEN = r"^(sim|n[aã]o|yes|no|x|n/?[ad]|([0-9][ .-]?){13,19})$"
 _CARD = ("card token", "token", "card", "cartao", "token do cartao", "token cartao")
 _COLUMNS = {
-    **people.CPF,
-    **dict.fromkeys(people.NAME, "name"),
-    **dict.fromkeys(people.STAFF_NUMBER, "external_id"),
+    **headers.CPF,
+    **dict.fromkeys(headers.NAME, "name"),
+    **dict.fromkeys(headers.STAFF_NUMBER, "external_id"),
     **dict.fromkeys(_CARD, "card_token"),
 }
 
@@ -40,7 +41,7 @@ class EnrolmentRow(NamedTuple):
 
 
 class EnrolmentSheet(NamedTuple):
-    entries: list[EnrolmentRow]
+    records: list[EnrolmentRow]
     faults: list[CellFault]
     titles: dict[str, str]
 
@@ -85,12 +86,12 @@ _READERS = {"CPF": cells.cpf, "name": _name, "external_id": _external_id, "card_
 def read_enrolment_sheet(file: Path) -> EnrolmentSheet:
     with open_sheet(file, _COLUMNS, "CPF") as sheet:
         _check_header(sheet)
-        entries = list(_entries(sheet))
-    _check_repeats(sheet, entries)
-    if not entries and not sheet.faults:
+        records = list(_records(sheet))
+    _check_repeats(sheet, records)
+    if not records and not sheet.faults:
         raise unreadable("The file has no employees.")
     titles = {name: sheet.title(column) for name, column in sheet.columns.items()}
-    return EnrolmentSheet(entries, sheet.faults, titles)
+    return EnrolmentSheet(records, sheet.faults, titles)
 
 
 def _check_header(sheet: Sheet) -> None:
@@ -107,7 +108,7 @@ def _check_header(sheet: Sheet) -> None:
     sheet.stop_on_faults()
 
 
-def _entries(sheet: Sheet) -> Iterator[EnrolmentRow]:
+def _records(sheet: Sheet) -> Iterator[EnrolmentRow]:
     count = size = 0
     for row in sheet.rows(sheet.columns["CPF"], cells.is_cpf):
         if _is_remark(row):
@@ -138,16 +139,16 @@ def _is_remark(row: Row) -> bool:
     return cells.says_total(first) or bool(is_dated)
 
 
-def _check_repeats(sheet: Sheet, entries: list[EnrolmentRow]) -> None:
+def _check_repeats(sheet: Sheet, records: list[EnrolmentRow]) -> None:
     seen: defaultdict[str, dict[str, EnrolmentRow]] = defaultdict(dict)
-    for entry in entries:
-        first = seen["CPF"].setdefault(entry.cpf, entry)
-        if (first.name, first.external_id) != (entry.name, entry.external_id):
+    for record in records:
+        first = seen["CPF"].setdefault(record.cpf, record)
+        if (first.name, first.external_id) != (record.name, record.external_id):
             message = f"row {first.row} has this CPF, with another name or staff number"
-            sheet.fault(entry.row, sheet.columns["CPF"], message)
+            sheet.fault(record.row, sheet.columns["CPF"], message)
         for column in ("external_id", "card_token"):
-            if value := getattr(entry, column):
-                first = seen[column].setdefault(value, entry)
-                if first.cpf != entry.cpf:
+            if value := getattr(record, column):
+                first = seen[column].setdefault(value, record)
+                if first.cpf != record.cpf:
                     message = f"row {first.row} has this too, with another CPF"
-                    sheet.fault(entry.row, sheet.columns[column], message)
+                    sheet.fault(record.row, sheet.columns[column], message)

@@ -9,11 +9,11 @@ from app.employers.funding.ids import OrderId
 from app.employers.funding.queries import as_order, orders, orders_of
 from app.employers.funding.rules import insufficient_funds
 from app.employers.funding.schemas import DryRun, NewOrder, Order, OrderAccepted
-from app.employers.uploads import LargeJson, Upload
+from app.employers.uploads.bodies import FAULTY_FILE, LargeJson, Upload
 from app.ledger.calls import AsEmployer, AsEmployerOrAuditor
 from app.ledger.wallet import Kind
 from app.platform.fields import EmployerId, ExternalId, Instant, Page
-from app.platform.http.openapi import FAULTY_FILE, file_body, idempotent, json_body
+from app.platform.http.openapi import file_body, idempotent, json_body
 from app.platform.http.paging import Paging
 from app.platform.http.responses import respond
 from app.platform.problems import bad_field, not_found

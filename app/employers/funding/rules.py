@@ -18,15 +18,14 @@ from app.ledger.program import Program
 from app.ledger.requests import FindRow
 from app.ledger.wallet import Kind, Wallet
 from app.platform.answers import Answer
-from app.platform.fields import MAX_AMOUNT
+from app.platform.money import MAX_AMOUNT, reais
 from app.platform.problems import MAX_FAULTS, Fault, RefusedError, malformed
-from app.platform.sheets.cells import reais
 
 PAGE_ITEMS = 500
 # About 2 MB of pages.
 BULKY_CREDITS = 40_000
-STRANGER = "not an employee of this employer"
-COVER = "cover"
+NOT_AN_EMPLOYEE = "not an employee of this employer"
+LOST_ORDER_SCOPE = "cover"
 # What employees were credited, and their employers' prefunded money could not pay.
 UNRECOVERED = "unrecovered"
 
@@ -45,7 +44,7 @@ def _array_element(pocket: str) -> str:
     return '"null"' if pocket == "null" else pocket
 
 
-class Draft:
+class OrderContents:
     """An order's items, packed a page at a time, so that a large one is quick to commit."""
 
     def __init__(self) -> None:
@@ -85,7 +84,7 @@ class Draft:
         return fingerprint({"items": self.content.hexdigest()})
 
     def faults(self, program: Program) -> list[Fault]:
-        found = [(index, field, STRANGER) for index, field in self._strangers]
+        found = [(index, field, NOT_AN_EMPLOYEE) for index, field in self._strangers]
         unknown = f"not one of the pockets {', '.join(program.pockets)}"
         for pocket in self._items_by_pocket.keys() - program.pockets:
             found += [(index, "pocket", unknown) for index in self._items_by_pocket[pocket]]
@@ -101,21 +100,21 @@ def insufficient_funds(total: int, available: int) -> RefusedError:
     return RefusedError(422, "insufficient_funds", detail)
 
 
-class Cover(msgspec.Struct):
+class LostOrderPayment(msgspec.Struct):
     """Who has paid for the credits of an order that a region's loss took, until it is back."""
 
     charged: int = 0
     advanced: int = 0
 
     @classmethod
-    def of(cls, stored: msgspec.Raw | None) -> "Cover":
+    def of(cls, stored: msgspec.Raw | None) -> "LostOrderPayment":
         return msgspec.json.decode(stored, type=cls) if stored else cls()
 
     @staticmethod
     def key(order_id: UUID) -> PositionKey:
-        return PositionKey(COVER, str(order_id))
+        return PositionKey(LOST_ORDER_SCOPE, str(order_id))
 
-    def legs_to(self, new: "Cover", order_id: UUID) -> dict[str, int]:
+    def legs_to(self, new: "LostOrderPayment", order_id: UUID) -> dict[str, int]:
         charged, advanced = new.charged - self.charged, new.advanced - self.advanced
         legs = {
             PREFUNDED: charged,
@@ -130,11 +129,11 @@ class PlaceOrder(Command, kw_only=True):
 
     kind: Kind = Kind.EMPLOYER
     external_id: str
-    draft: Draft
+    contents: OrderContents
 
     @property
     def is_bulky(self) -> bool:
-        return self.draft.credits >= BULKY_CREDITS
+        return self.contents.credits >= BULKY_CREDITS
 
     def keys_to_look_up(self, assume_new: bool) -> list[tuple[str, str]]:
         """A wrong guess would send all of the order's pages for nothing."""
@@ -142,10 +141,10 @@ class PlaceOrder(Command, kw_only=True):
 
     def decide(self, wallet: Wallet, program: Program, now: datetime, find: FindRow) -> Decision:
         stored = self.stored_position(find)
-        total, cover = self.draft.total, Cover.of(stored)
-        if faults := self.draft.faults(program):
+        total, payment = self.contents.total, LostOrderPayment.of(stored)
+        if faults := self.contents.faults(program):
             raise malformed(faults)
-        if total > (available := wallet.balance(PREFUNDED) + cover.charged):
+        if total > (available := wallet.balance(PREFUNDED) + payment.charged):
             refusal = insufficient_funds(total, available)
             if stored:
                 # The id must stay free: under another, the credits that survived are paid twice.
@@ -158,20 +157,24 @@ class PlaceOrder(Command, kw_only=True):
         origin = {"actor": self.origin.actor, "correlation_id": self.origin.correlation_id}
         order = {**key, **origin, "external_id": self.external_id}
         answer = Answer.of(202, OrderAccepted(id=order_id, status="pending", total=total))
-        fact = Fact(type="funding_order", amount=total, legs=cover.legs_to(Cover(total), order_id))
+        fact = Fact(
+            type="funding_order",
+            amount=total,
+            legs=payment.legs_to(LostOrderPayment(total), order_id),
+        )
         decision = (
-            with_position(answer, fact, self.position_key, Cover())
+            with_position(answer, fact, self.position_key, LostOrderPayment())
             if stored
             else Decision(answer, fact)
         )
         decision.attachments = {
             "funding_orders": [{**order, "total": total, "created_at": now}],
-            "funding_pages": [{**key, **page, "due_at": now} for page in self.draft.pages],
+            "funding_pages": [{**key, **page, "due_at": now} for page in self.contents.pages],
         }
         return decision
 
 
-class TryOrder(PlaceOrder, kw_only=True):
+class DryRunOrder(PlaceOrder, kw_only=True):
     """A dry run: the same decision, of which only the answer is kept."""
 
     def decide(self, wallet: Wallet, program: Program, now: datetime, find: FindRow) -> Decision:

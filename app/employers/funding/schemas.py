@@ -3,8 +3,9 @@ from typing import Annotated, Literal, NotRequired
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, with_config
 from typing_extensions import TypedDict
 
+from app.employers.fields import Cpf
 from app.employers.funding.ids import OrderId
-from app.platform.fields import Amount, Body, Centavos, Cpf, ExternalId, Pocket, Timestamp, WalletId
+from app.platform.fields import Amount, Body, Centavos, ExternalId, Pocket, Timestamp, WalletId
 
 MAX_ITEMS = 100_000
 

@@ -7,13 +7,13 @@ from sqlalchemy import select
 from app.employers.funding.ids import ORDER
 from app.employers.funding.reading import read_order
 from app.employers.funding.rules import (
+    NOT_AN_EMPLOYEE,
     PAGE_ITEMS,
-    STRANGER,
-    Cover,
-    Draft,
+    DryRunOrder,
+    LostOrderPayment,
     NamedCredit,
+    OrderContents,
     PlaceOrder,
-    TryOrder,
 )
 from app.employers.funding.schemas import DryRun, Item, NewOrder
 from app.employers.funding.sheet import read_funding_sheet, unpack
@@ -23,7 +23,7 @@ from app.ledger.queries import employees, named
 from app.ledger.services import Services
 from app.ledger.tables import wallets
 from app.platform.answers import Answer
-from app.platform.fields import MAX_AMOUNT
+from app.platform.money import MAX_AMOUNT
 from app.platform.problems import MAX_CELL_FAULTS, bad_field, cell_fault, faulty_file
 from app.platform.sheets.subprocess import read_in_subprocess
 
@@ -37,16 +37,16 @@ async def place_order(
         for first in range(0, len(order.items), PAGE_ITEMS):
             yield order.items[first : first + PAGE_ITEMS]
 
-    draft = await _draft(services, employer_id, slices())
-    return await _submit(services, origin, employer_id, order.external_id, draft, dry_run=False)
+    contents = await _read_contents(services, employer_id, slices())
+    return await _submit(services, origin, employer_id, order.external_id, contents, dry_run=False)
 
 
 async def place_json_order(
     services: Services, origin: Origin, employer_id: UUID, content: bytes, dry_run: bool
 ) -> Answer:
     external_id, slices = read_order(content)
-    draft = await _draft(services, employer_id, slices)
-    return await _submit(services, origin, employer_id, external_id, draft, dry_run)
+    contents = await _read_contents(services, employer_id, slices)
+    return await _submit(services, origin, employer_id, external_id, contents, dry_run)
 
 
 async def place_file(
@@ -59,8 +59,8 @@ async def place_file(
 ) -> Answer:
     if not (dry_run or external_id):
         raise bad_field("external_id", "Field required")
-    draft = await _draft_file(services, employer_id, file)
-    return await _submit(services, origin, employer_id, external_id, draft, dry_run)
+    contents = await _read_file_contents(services, employer_id, file)
+    return await _submit(services, origin, employer_id, external_id, contents, dry_run)
 
 
 async def _submit(
@@ -68,38 +68,38 @@ async def _submit(
     origin: Origin,
     employer_id: UUID,
     external_id: str | None,
-    draft: Draft,
+    contents: OrderContents,
     dry_run: bool,
 ) -> Answer:
     """A dry run with no id is decided as if it had a new one."""
-    command = (TryOrder if dry_run else PlaceOrder)(
-        wallet_id=employer_id, origin=origin, external_id=external_id or "", draft=draft
+    command = (DryRunOrder if dry_run else PlaceOrder)(
+        wallet_id=employer_id, origin=origin, external_id=external_id or "", contents=contents
     )
     if external_id:
-        command.request = Request("funding_order", external_id, draft.fingerprint)
-        command.position_key = Cover.key(ORDER.derive(employer_id, external_id))
-    answer = await services.ledger.submit(command, len(draft.pages) * SECONDS_PER_PAGE)
+        command.request = Request("funding_order", external_id, contents.fingerprint)
+        command.position_key = LostOrderPayment.key(ORDER.derive(employer_id, external_id))
+    answer = await services.ledger.submit(command, len(contents.pages) * SECONDS_PER_PAGE)
     if not dry_run or answer.status >= 400:
         return answer
     query = select(wallets.c.balances).where(wallets.c.wallet_id == employer_id)
     [employer] = await services.database.read_shard(employer_id, employer_id, query)
     totals = DryRun(
-        total=draft.total,
-        pockets=dict(sorted(draft.pockets.items())),
-        employees=draft.employees,
-        credits=draft.credits,
+        total=contents.total,
+        pockets=dict(sorted(contents.pockets.items())),
+        employees=contents.employees,
+        credits=contents.credits,
         available=balance_of(employer.balances, PREFUNDED),
-        digest=draft.content.hexdigest(),
+        digest=contents.content.hexdigest(),
         replayed=answer.replayed,
     )
     return Answer(200, totals.model_dump_json(), answer.replayed)
 
 
-async def _draft_file(services: Services, employer_id: UUID, file: Path) -> Draft:
+async def _read_file_contents(services: Services, employer_id: UUID, file: Path) -> OrderContents:
     program = await services.ledger.recent_program(employer_id)
     sheet = await read_in_subprocess(read_funding_sheet, file, program.pocket_names)
-    draft, strangers = Draft(), set[int]()
-    draft.employees = sheet.employees
+    contents, strangers = OrderContents(), set[int]()
+    contents.employees = sheet.employees
     while sheet.slices:
         # Each is let go as its page is made, so that a large file is not held twice.
         lines = unpack(sheet.slices.pop(0))
@@ -108,23 +108,25 @@ async def _draft_file(services: Services, employer_id: UUID, file: Path) -> Draf
         strangers.update(line[3] for line, s in zip(lines, shares, strict=True) if not s.wallet_id)
         if len(strangers) >= MAX_CELL_FAULTS:
             break
-        draft.add_page(shares)
-    faults = sheet.faults + [cell_fault(row, sheet.cpf_title, STRANGER) for row in strangers]
-    if draft.total > MAX_AMOUNT:
+        contents.add_page(shares)
+    faults = sheet.faults + [cell_fault(row, sheet.cpf_title, NOT_AN_EMPLOYEE) for row in strangers]
+    if contents.total > MAX_AMOUNT:
         faults.append(cell_fault(None, None, "The total is more than the largest amount."))
     if faults:
         raise faulty_file(faults)
-    return draft
+    return contents
 
 
-async def _draft(services: Services, employer_id: UUID, slices: AsyncIterator[list[Item]]) -> Draft:
-    draft, credited = Draft(), set[UUID | None]()
+async def _read_contents(
+    services: Services, employer_id: UUID, slices: AsyncIterator[list[Item]]
+) -> OrderContents:
+    contents, credited = OrderContents(), set[UUID | None]()
     async for items in slices:
         shares = await _shares(services, employer_id, items)
         credited.update(share.wallet_id for share in shares)
-        draft.add_page(shares)
-    draft.employees = len(credited)
-    return draft
+        contents.add_page(shares)
+    contents.employees = len(credited)
+    return contents
 
 
 async def _shares(

@@ -8,8 +8,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from app.employers import columns as people
+from app.employers import headers
 from app.employers.funding.sorting import Line, SortedLines, pack, unpack
+from app.platform.money import reais
 from app.platform.problems import CellFault
 from app.platform.sheets import cells, units
 from app.platform.sheets.reading import IGNORED, Row, Sheet, open_sheet, unreadable
@@ -31,8 +32,8 @@ _ALSO = {
 _POCKET, _AMOUNT, _TOTAL = "Pocket", "Amount", "Total"
 _AMOUNTS = ("amount", "valor", "value", "credito", "valor do credito")
 _COLUMNS = {
-    **dict.fromkeys((*people.NAME, *people.STAFF_NUMBER, *people.OTHER_NUMBERS), IGNORED),
-    **people.CPF,
+    **dict.fromkeys((*headers.NAME, *headers.STAFF_NUMBER, *headers.OTHER_NUMBERS), IGNORED),
+    **headers.CPF,
     **dict.fromkeys(("pocket", "bolso", "beneficio", "benefit", "categoria", "carteira"), _POCKET),
     **dict.fromkeys(_AMOUNTS, _AMOUNT),
     **dict.fromkeys(("total", "valor total", "total geral", "total amount", "soma"), _TOTAL),
@@ -92,7 +93,7 @@ class _Reader:
         self._money = [c for c in (*self._amounts.values(), self._total) if c is not None]
         sheet.expect_money(self._money, own_names)
         sheet.must_be_visible(self._amounts.values())
-        self._names = sheet.columns_named(people.NAME)
+        self._names = sheet.columns_named(headers.NAME)
         self._lines = SortedLines()
         self._first_cpf = self._last_cpf = ""
         self._employees = 0
@@ -223,13 +224,13 @@ class _Reader:
             with suppress(ValueError):
                 if cells.centavos(stated[0]) == whole:
                     continue
-            self._sheet.fault(row.number, None, _NOT_THE_TOTAL.format(cells.reais(whole)))
+            self._sheet.fault(row.number, None, _NOT_THE_TOTAL.format(reais(whole)))
 
     def _check_sum(self, row: Row, column: int, amount: int) -> None:
         """A total is not paid, so it is enough that it stores the right sum."""
         stated = self._sheet.read(row, column, cells.centavos, as_stored=True)
         if row.cells[column] != "" and stated not in (amount, None):
-            self._sheet.fault(row.number, column, _NOT_THE_TOTAL.format(cells.reais(amount)))
+            self._sheet.fault(row.number, column, _NOT_THE_TOTAL.format(reais(amount)))
 
     def _checked_for_repeats(self) -> Iterator[Line]:
         """Also counts the employees."""

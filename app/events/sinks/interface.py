@@ -17,7 +17,7 @@ class Failure(NamedTuple):
 
 
 @dataclass(slots=True)
-class Parcel:
+class EventGroup:
     """Consecutive events of one wallet, and how far the sink got with them."""
 
     events: list[Event]
@@ -37,5 +37,5 @@ class Sink(Protocol):
     # False if a wallet's newest event makes the earlier ones needless.
     wants_every_event: bool
 
-    async def deliver(self, parcels: list[Parcel]) -> None:
+    async def deliver(self, parcels: list[EventGroup]) -> None:
         """Fills in each parcel's outcome. No event may arrive unless the one before it has."""

@@ -12,7 +12,7 @@ from confluent_kafka import KafkaError, KafkaException, Message, Producer
 from app.events.envelope import CONTENT_TYPE, encode
 from app.events.errors import SinkError
 from app.events.settings import KafkaSettings
-from app.events.sinks.interface import Failure, Parcel
+from app.events.sinks.interface import EventGroup, Failure
 
 ANSWER_SECONDS = 10
 POLL_SECONDS = 0.005
@@ -56,7 +56,7 @@ class _Reports:
 
     __slots__ = ("awaited", "error", "parcel")
 
-    def __init__(self, parcel: Parcel) -> None:
+    def __init__(self, parcel: EventGroup) -> None:
         self.parcel = parcel
         self.awaited = 0
         self.error: KafkaError | None = None
@@ -94,7 +94,7 @@ class KafkaSink:
         except KafkaException as error:
             raise SinkError(f"The Kafka settings are wrong: {error.args[0].str()}") from None
 
-    async def deliver(self, parcels: list[Parcel]) -> None:
+    async def deliver(self, parcels: list[EventGroup]) -> None:
         producer = self._producer
         reports = [self._produce(producer, parcel) for parcel in parcels]
         deadline, waiting = time.monotonic() + ANSWER_SECONDS, reports
@@ -123,7 +123,7 @@ class KafkaSink:
     def close(self) -> None:
         self._producer.purge(blocking=False)
 
-    def _produce(self, producer: Producer, parcel: Parcel) -> _Reports:
+    def _produce(self, producer: Producer, parcel: EventGroup) -> _Reports:
         reports = _Reports(parcel)
         for message in parcel.messages:
             trace = message.traceparent

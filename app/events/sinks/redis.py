@@ -1,7 +1,7 @@
 """Keeps the balance cache up to date, as a sink like any other."""
 
 from app.events.cache import BalanceCache, CacheDownError, CacheEntry
-from app.events.sinks.interface import Failure, Parcel
+from app.events.sinks.interface import EventGroup, Failure
 from app.ledger.write_path import WritePath
 
 
@@ -16,7 +16,7 @@ class CacheSink:
         self._cache = cache
         self._ledger = ledger
 
-    async def deliver(self, parcels: list[Parcel]) -> None:
+    async def deliver(self, parcels: list[EventGroup]) -> None:
         newest = [parcel.events[-1] for parcel in parcels]
         pockets = list((await self._ledger.recent_program(newest[0].wallet_id)).pockets)
         entries = {

@@ -12,7 +12,7 @@ from standardwebhooks import Webhook
 
 from app.events.envelope import CONTENT_TYPE, CloudEvent, encode
 from app.events.settings import WebhookSettings
-from app.events.sinks.interface import Failure, Parcel
+from app.events.sinks.interface import EventGroup, Failure
 
 CONNECTIONS = 32
 # After this long a wallet's turn ends, so that a slow consumer's progress is stored too.
@@ -41,10 +41,10 @@ class WebhookSink:
         for client in clients:
             self._idle.put_nowait(client)
 
-    async def deliver(self, parcels: list[Parcel]) -> None:
+    async def deliver(self, parcels: list[EventGroup]) -> None:
         await asyncio.gather(*map(self._deliver, parcels))
 
-    async def _deliver(self, parcel: Parcel) -> None:
+    async def _deliver(self, parcel: EventGroup) -> None:
         client = await self._idle.get()
         try:
             deadline = time.monotonic() + TURN_SECONDS

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from app.cards.ids import CARD
 from app.merchants.reconciliation.lines import Cleared, Lines
+from app.platform.money import reais
 from app.platform.sheets import cells
 from app.platform.sheets.reading import Row, Sheet, open_sheet
 
@@ -48,7 +49,7 @@ class _Reader:
         net = self._lines.net
         for stated, number in [] if sheet.faults else self._totals.items():
             if stated != net:
-                message = f"is a total, and the rows add up to {cells.reais(net)}"
+                message = f"is a total, and the rows add up to {reais(net)}"
                 sheet.fault(number, self._amounts, message)
         sheet.stop_on_faults()
         return self._lines

@@ -16,9 +16,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from app.platform.answers import Answer
 from app.platform.cpu_time import metered
 from app.platform.http.bodies import MAX_BODY_BYTES, check_encoding, read_body
-from app.platform.http.lean import LeanRoute
-from app.platform.http.operations import Operations
+from app.platform.http.hot_routes import HotRoute
 from app.platform.http.responses import respond, respond_to_error
+from app.platform.http.route_checks import RouteChecks
 from app.platform.identity.callers import Caller
 from app.platform.identity.verifier import Verifier
 from app.platform.problems import bad_field, rate_limited
@@ -47,25 +47,25 @@ class Gateway:
         verifier: Verifier,
         new_call: NewCall,
         names: RouteNames,
-        operations: Operations,
+        checks: RouteChecks,
         tracing: RequestSpans | None,
-        lean: dict[tuple[str, str], LeanRoute],
+        hot: dict[tuple[str, str], HotRoute],
     ) -> None:
         self._app = app
         self._verifier = verifier
         self._new_call = new_call
-        self._shares = verifier.shares
+        self._quotas = verifier.quotas
         self._names = names
-        self._operations = operations
+        self._checks = checks
         self._tracing = tracing
-        self._lean = lean
+        self._hot = hot
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        began, status, caller, span, visit = time.perf_counter(), HUNG_UP, None, None, None
+        began, status, caller, span, admitted = time.perf_counter(), HUNG_UP, None, None, None
         route = scope["method"], scope["path"]
-        if (lean := self._lean.get(route)) is None:
+        if (hot := self._hot.get(route)) is None:
             route = self._names(*route)
         headers = dict(scope["headers"])
         given = headers.get(b"x-correlation-id")
@@ -85,13 +85,13 @@ class Gateway:
             if not scope["path"].startswith("/v1/"):
                 return await self._app(scope, receive, send_with_id)
             token = headers.get(b"authorization", b"")
-            bearer = self._verifier.remembered(token) or await self._verifier.verify(token)
-            caller = bearer.caller
-            is_within_rate = bearer.admit(scope, headers)
+            verified = self._verifier.cached(token) or await self._verifier.verify(token)
+            caller = verified.caller
+            is_within_rate = verified.admit(scope, headers)
             # From here on, a refusal is paid for too.
-            if bearer.tenant and not (visit := await self._shares.enter(bearer.tenant)):
-                bearer.allowance.note_refusal("tenant_share")
-                await _discard_body(receive, self._shares.delay_refusal(bearer.tenant))
+            if verified.tenant and not (admitted := await self._quotas.admit(verified.tenant)):
+                verified.rate_limiter.note_refusal("tenant_share")
+                await _discard_body(receive, self._quotas.delay_refusal(verified.tenant))
                 return await _RATE_LIMITED(scope, receive, send_with_id)
             if not is_within_rate:
                 return await _RATE_LIMITED(scope, receive, send_with_id)
@@ -103,19 +103,19 @@ class Gateway:
                 span = self._tracing.start(route, headers.get(b"traceparent"))
             trace = traceparent_of(span) if span else None
             call = self._new_call(scope["state"], caller, correlation_id, trace)
-            if lean is None:
-                scope["state"].update(call=call, visit=visit)
+            if hot is None:
+                scope["state"].update(call=call, admitted=admitted)
                 return await metered(self._route(scope, headers, caller, receive, send_with_id))
-            response = await lean(await read_body(headers, receive, MAX_BODY_BYTES), caller, call)
-            self._shares.card_message_at = began
+            response = await hot(await read_body(headers, receive, MAX_BODY_BYTES), caller, call)
+            self._quotas.last_hot_request_at = began
             await response(scope, receive, send_with_id)
         except ClientDisconnect:
             return None
         except Exception as error:
             await metered(_fail(error, correlation_id, scope, receive, send_with_id))
         finally:
-            if visit:
-                visit.leave()
+            if admitted:
+                admitted.release()
             traffic.request(route, caller, status, time.perf_counter() - began)
             if span:
                 end_request(span, status, correlation_id)
@@ -133,11 +133,11 @@ class Gateway:
 
         # As on a lean route, the body is JSON whatever its label says, such as curl's default.
         scope["headers"] = [*{**headers, b"content-type": b"application/json"}.items()]
-        if operation := self._operations.find(scope["method"], scope["path"]):
-            operation.check(caller, scope["query_string"])
-            if operation.body_limit is not None:
-                body = await read_body(headers, receive, operation.body_limit)
-                operation.check_body(body)
+        if route_check := self._checks.find(scope["method"], scope["path"]):
+            route_check.check(caller, scope["query_string"])
+            if route_check.body_limit is not None:
+                body = await read_body(headers, receive, route_check.body_limit)
+                route_check.check_body(body)
                 return await self._app(scope, receive_again, send)
         return await self._app(scope, receive, send)
 

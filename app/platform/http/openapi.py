@@ -15,9 +15,7 @@ from app.platform.problems import (
     RefusedError,
     archived,
     bad_field,
-    cell_fault,
     certificate_required,
-    faulty_file,
     forbidden,
     headers_too_large,
     idempotency_conflict,
@@ -40,7 +38,6 @@ The ledger and real-time authorizer for multi-benefit cards.
 - An error is an RFC 9457 problem document with a stable `code`.
 """
 
-FAULTY_FILE = faulty_file([cell_fault(7, "CPF", "not a valid CPF")])
 
 _SCHEMA_REF = "#/components/schemas/{model}"
 _TEXT = {"type": "string"}

@@ -18,11 +18,11 @@ from app.platform.identity.settings import TlsSettings
 from app.platform.problems import certificate_required
 
 # Where a request's state has the certificate of its connection.
-PRESENTED = "client_certificate"
+CERTIFICATE_KEY = "client_certificate"
 REMEMBERED = 1_000
 
 
-class Presented(NamedTuple):
+class ClientCertificate(NamedTuple):
     thumbprint: str
     valid_from: float
     valid_until: float
@@ -43,7 +43,7 @@ def read_certificates(path: Path) -> list[x509.Certificate]:
         raise ValueError(f"{path} is not a certificate in PEM.") from None
 
 
-class ClientCertificates:
+class CertificateChecker:
     def __init__(self, settings: TlsSettings) -> None:
         ca_file = settings.tls_client_ca_file
         self.are_required = ca_file is not None
@@ -59,7 +59,7 @@ class ClientCertificates:
             # A certificate on this connection would be the proxy's own.
             presented = self._forwarded(headers.get(self._header, b""))
         else:
-            presented = scope["state"].get(PRESENTED)
+            presented = scope["state"].get(CERTIFICATE_KEY)
         if presented is None:
             raise certificate_required("The token is bound, and no trusted certificate came.")
         if presented.thumbprint != thumbprint:
@@ -73,7 +73,7 @@ class ClientCertificates:
         address = getattr(address, "ipv4_mapped", None) or address
         return any(address in network for network in self._proxies)
 
-    def _read_forwarded(self, header: bytes) -> Presented | None:
+    def _read_forwarded(self, header: bytes) -> ClientCertificate | None:
         """Takes URL-encoded PEM, or DER in base64, bare or between colons (RFC 9440)."""
         text = unquote_to_bytes(header)
         try:
@@ -86,5 +86,5 @@ class ClientCertificates:
         for authority in self._authorities:
             with suppress(ValueError, TypeError, InvalidSignature, UnsupportedAlgorithm):
                 certificate.verify_directly_issued_by(authority)
-                return Presented.of(certificate)
+                return ClientCertificate.of(certificate)
         return None

@@ -25,7 +25,7 @@ LIMITED = Counter("bolso_rate_limited", "Requests over their client's rate limit
 log = structlog.get_logger()
 
 
-class Allowance:
+class RateLimiter:
     """A token bucket that holds one second's requests. A refused request takes nothing."""
 
     def __init__(self, caller: Caller, rate: int | None) -> None:
@@ -58,14 +58,14 @@ class Allowance:
             log.warning("rate_limited", role=caller.role.value, client=client, limit=limit)
 
 
-class Allowances:
+class RateLimiters:
     """One for all of a client's tokens. It lasts as long as one of them is remembered."""
 
     def __init__(self, settings: RateSettings) -> None:
         self._rates = settings.rate_limits
-        self._of: WeakValueDictionary[tuple[str, UUID | None], Allowance] = WeakValueDictionary()
+        self._of: WeakValueDictionary[tuple[str, UUID | None], RateLimiter] = WeakValueDictionary()
 
-    def of(self, caller: Caller) -> Allowance:
+    def of(self, caller: Caller) -> RateLimiter:
         name = f"{caller.role}:{caller.sub}"
         rate = self._rates.get(name, self._rates.get(caller.role, DEFAULT_RATES[caller.role]))
-        return self._of.setdefault((name, caller.own_wallet), Allowance(caller, rate))
+        return self._of.setdefault((name, caller.own_wallet), RateLimiter(caller, rate))

@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from app.platform.identity.callers import Caller, Role
-from app.platform.identity.certificates import Presented, read_certificates
+from app.platform.identity.certificates import ClientCertificate, read_certificates
 from app.platform.settings import SignerSettings
 from sharding.local.files import write_private
 
@@ -96,7 +96,9 @@ def sign_token(
         "wallet_id": wallet_id,
     }
     if certificate:
-        claims["cnf"] = {"x5t#S256": Presented.of(read_certificates(certificate)[0]).thumbprint}
+        claims["cnf"] = {
+            "x5t#S256": ClientCertificate.of(read_certificates(certificate)[0]).thumbprint
+        }
     Caller.model_validate(claims)
     pem = settings.signing_key_file.read_bytes()
     return jwt.encode(

@@ -10,11 +10,11 @@ from cachetools import FIFOCache
 from pydantic import ValidationError
 
 from app.platform.identity.callers import Caller, Role
-from app.platform.identity.certificates import ClientCertificates
+from app.platform.identity.certificates import CertificateChecker
+from app.platform.identity.cpu_quotas import CpuQuotas
 from app.platform.identity.keys import ALGORITHMS, KeySet
-from app.platform.identity.rates import Allowance, Allowances
+from app.platform.identity.rates import RateLimiter, RateLimiters
 from app.platform.identity.settings import RateSettings, TlsSettings
-from app.platform.identity.shares import Shares
 from app.platform.problems import certificate_required, unauthenticated
 from app.platform.settings import VerifierSettings
 
@@ -23,17 +23,17 @@ MAX_HEADER_BYTES = 8192
 REMEMBERED_TOKENS = 2_000
 
 
-class Bearer:
+class VerifiedToken:
     """A verified token, and what is left to check for each request."""
 
     def __init__(
-        self, caller: Caller, allowance: Allowance, certificates: ClientCertificates
+        self, caller: Caller, rate_limiter: RateLimiter, certificates: CertificateChecker
     ) -> None:
         self.caller = caller
         self.tenant = caller.own_wallet
         self.expires = caller.exp
         self._thumbprint = caller.cnf.thumbprint if caller.cnf else None
-        self.allowance = allowance
+        self.rate_limiter = rate_limiter
         self._certificates = certificates
 
     def admit(self, scope: Mapping[str, Any], headers: dict[bytes, bytes]) -> bool:
@@ -41,33 +41,33 @@ class Bearer:
         # First, so that a stolen token can't spend its owner's allowance.
         if self._thumbprint:
             self._certificates.check(self._thumbprint, scope, headers)
-        return self.allowance.take()
+        return self.rate_limiter.take()
 
 
 class Verifier:
     def __init__(self, settings: VerifierSettings) -> None:
         self._settings = settings
-        self._verified: FIFOCache[bytes, Bearer] = FIFOCache(REMEMBERED_TOKENS)
+        self._verified: FIFOCache[bytes, VerifiedToken] = FIFOCache(REMEMBERED_TOKENS)
         self._keys = KeySet(settings, on_change=self._verified.clear)
-        self._certificates = ClientCertificates(TlsSettings())
+        self._certificates = CertificateChecker(TlsSettings())
         rates = RateSettings()
-        self._allowances = Allowances(rates)
-        self.shares = Shares(rates.tenant_share)
+        self._rate_limiters = RateLimiters(rates)
+        self.quotas = CpuQuotas(rates.tenant_share)
 
-    def remembered(self, header: bytes) -> Bearer | None:
+    def cached(self, header: bytes) -> VerifiedToken | None:
         try:
-            bearer = self._verified[header]
+            verified = self._verified[header]
         except KeyError:
             return None
-        return bearer if time.time() < bearer.expires else None
+        return verified if time.time() < verified.expires else None
 
-    async def verify(self, header: bytes) -> Bearer:
+    async def verify(self, header: bytes) -> VerifiedToken:
         caller = await self._read(header)
         if caller.role is Role.PROCESSOR and self._certificates.are_required and not caller.cnf:
             raise certificate_required("A processor's token must be bound to its certificate.")
-        bearer = Bearer(caller, self._allowances.of(caller), self._certificates)
-        self._verified[header] = bearer
-        return bearer
+        verified = VerifiedToken(caller, self._rate_limiters.of(caller), self._certificates)
+        self._verified[header] = verified
+        return verified
 
     async def _read(self, header: bytes) -> Caller:
         scheme, _, token = header.partition(b" ")

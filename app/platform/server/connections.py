@@ -33,7 +33,7 @@ TICK = 1.0
 _swept = WeakSet[ServerState]()
 
 
-class Awaited(IntEnum):
+class WaitingFor(IntEnum):
     """What the server is waiting for. With too many connections, the highest go first."""
 
     NOTHING = 0
@@ -54,7 +54,7 @@ class BoundedHttp(SheddingHttp):
         self._in_body = self._is_deaf = False
         self._last_whole = object()
         self._position: tuple[int, ...] = ()
-        self.awaited, self.quiet_seconds = Awaited.HEADERS, 0
+        self.awaited, self.quiet_seconds = WaitingFor.HEADERS, 0
         if self.server_state not in _swept:
             _swept.add(self.server_state)
             self.loop.call_later(TICK, _sweep, self.server_state)
@@ -108,43 +108,43 @@ class BoundedHttp(SheddingHttp):
         if not self._is_deaf:
             super().send_400_response(msg)
 
-    def pass_a_second(self) -> None:
+    def tick(self) -> None:
         unsent = self.transport.get_write_buffer_size()
-        self.awaited = Awaited.READING if unsent else self._find_awaited()
+        self.awaited = WaitingFor.READING if unsent else self._find_awaited()
         received, unsent = self._body_bytes // PROGRESS_BYTES, unsent // PROGRESS_BYTES
         position = self.awaited, self._requests, self._drains, received, unsent
-        has_moved = position != self._position or self.awaited is Awaited.NOTHING
+        has_moved = position != self._position or self.awaited is WaitingFor.NOTHING
         self._position, self.quiet_seconds = position, 0 if has_moved else self.quiet_seconds + 1
-        is_idle = self.awaited is Awaited.NEXT_REQUEST
+        is_idle = self.awaited is WaitingFor.NEXT_REQUEST
         if self.quiet_seconds >= (self.timeout_keep_alive if is_idle else STALL_SECONDS):
             self.end()
 
     def end(self) -> None:
-        if self.awaited is Awaited.READING:
+        if self.awaited is WaitingFor.READING:
             # Closing would wait for the client to take the rest.
             return self.transport.abort()
         # On an unused connection, a client would take a 408 for the answer to its next request.
-        if self.awaited is Awaited.HEADERS:
+        if self.awaited is WaitingFor.HEADERS:
             is_unanswered = self.scope not in (None, self._last_whole) and not self._is_deaf
         else:
-            is_unanswered = self.awaited is Awaited.BODY and not self.cycle.response_started
+            is_unanswered = self.awaited is WaitingFor.BODY and not self.cycle.response_started
         if is_unanswered:
             self._answer(timed_out("The request stalled."))
             if self._in_body:
                 self.cycle.disconnected = True
         return self.transport.close()
 
-    def _find_awaited(self) -> Awaited:
+    def _find_awaited(self) -> WaitingFor:
         if self.transport.is_closing() or self.flow.write_paused:
-            return Awaited.READING
+            return WaitingFor.READING
         cycle = self.cycle
         if cycle and not cycle.response_complete:
             is_our_wait = self.flow.read_paused or self.pipeline or cycle.waiting_for_100_continue
-            return Awaited.BODY if self._in_body and not is_our_wait else Awaited.NOTHING
+            return WaitingFor.BODY if self._in_body and not is_our_wait else WaitingFor.NOTHING
         if self._in_body:
-            return Awaited.BODY
+            return WaitingFor.BODY
         has_begun = self._head_bytes or self.scope is not self._last_whole
-        return Awaited.HEADERS if has_begun else Awaited.NEXT_REQUEST
+        return WaitingFor.HEADERS if has_begun else WaitingFor.NEXT_REQUEST
 
     def _has_too_much_head(self) -> bool:
         return self._head_bytes > MAX_HEAD_BYTES or len(self.headers or ()) > MAX_HEADERS
@@ -182,7 +182,7 @@ def _sweep(server: ServerState) -> None:
     asyncio.get_running_loop().call_later(TICK, _sweep, server)
     connections: list[Any] = list(server.connections)
     for connection in connections:
-        connection.pass_a_second()
+        connection.tick()
     quiet = [one for one in connections if one.quiet_seconds and not one.transport.is_closing()]
     if len(quiet) > MAX_QUIET_CONNECTIONS:
         quiet.sort(key=lambda one: (one.awaited, one.quiet_seconds))

@@ -7,7 +7,7 @@ from typing import Any
 from app.platform.server.connections import BoundedHttp
 
 # The connections that have something to send. A process has one event loop.
-_corked: deque["_Corked"] = deque()
+_corked: deque["_CoalescingTransport"] = deque()
 
 
 def _flush_all() -> None:
@@ -20,7 +20,7 @@ def _flush_all() -> None:
             asyncio.get_running_loop().call_soon(_flush_all)
 
 
-class _Corked:
+class _CoalescingTransport:
     """Joins the writes of one turn of the event loop. Each costs a system call and a wake-up."""
 
     def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
@@ -53,7 +53,7 @@ class _Corked:
         return getattr(self._transport, name)
 
 
-class CorkedHttp(BoundedHttp):
+class CoalescingHttp(BoundedHttp):
     def connection_made(self, transport: Any) -> None:
-        corked: Any = _Corked(transport, self.loop)
+        corked: Any = _CoalescingTransport(transport, self.loop)
         super().connection_made(corked)

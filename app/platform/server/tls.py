@@ -7,14 +7,14 @@ from typing import Any
 import structlog
 from cryptography import x509
 
-from app.platform.identity.certificates import PRESENTED, Presented
+from app.platform.identity.certificates import CERTIFICATE_KEY, ClientCertificate
 from app.platform.identity.settings import TlsSettings
-from app.platform.server.protocol import CorkedHttp
+from app.platform.server.protocol import CoalescingHttp
 
 log = structlog.get_logger()
 
 
-class CertifiedHttp(CorkedHttp):
+class ClientCertificateHttp(CoalescingHttp):
     """uvicorn tells an application nothing about a client's certificate."""
 
     def connection_made(self, transport: Any) -> None:
@@ -22,10 +22,10 @@ class CertifiedHttp(CorkedHttp):
         tls = transport.get_extra_info("ssl_object")
         if der := tls and tls.getpeercert(binary_form=True):
             try:
-                presented = Presented.of(x509.load_der_x509_certificate(der))
+                presented = ClientCertificate.of(x509.load_der_x509_certificate(der))
             except (ValueError, x509.InvalidVersion):  # OpenSSL's parser is more lenient.
                 return
-            self.app_state = {**self.app_state, PRESENTED: presented}
+            self.app_state = {**self.app_state, CERTIFICATE_KEY: presented}
 
     def on_headers_complete(self) -> None:
         super().on_headers_complete()

@@ -4,7 +4,8 @@ import re
 import unicodedata
 from contextlib import suppress
 
-from app.platform.fields import MAX_AMOUNT, checked_cpf
+from app.platform.cpfs import checked_cpf
+from app.platform.money import MAX_AMOUNT
 from app.platform.sheets.formats import NumberFormat
 
 # Text, or a workbook's number. An error such as #N/A has become its text.
@@ -82,7 +83,7 @@ DATE = doubtful("a date", "is a date or a time, and not an amount or an id")
 BOOLEAN = doubtful("true or false", "is true or false, and not an amount or an id")
 
 
-def shown(value: Cell, style: NumberFormat) -> Cell:
+def apply_format(value: Cell, style: NumberFormat) -> Cell:
     """The cell that a workbook's value makes with its format."""
     if style.is_general or isinstance(value, Doubtful):
         return value
@@ -186,7 +187,9 @@ def identifier(cell: Cell) -> str:
             raise ValueError(_LOST_DIGITS)
         if cell < 0 or cell % 1:
             raise ValueError("is a quantity, and not an id: format the column as text")
-        return cell.format.shown_id(int(cell)) if isinstance(cell, Formatted) else str(int(cell))
+        return (
+            cell.format.displayed_id(int(cell)) if isinstance(cell, Formatted) else str(int(cell))
+        )
     written = cell if cell.isascii() else cell.translate(_INVISIBLE)
     if kept := _KEPT_AS_TEXT(written):
         written = kept[1] or kept[2]
@@ -249,11 +252,6 @@ def _from_text(written: str) -> int:
     if part[2:].strip("0"):
         raise ValueError("has a fraction of a centavo: round it")
     return int(re.sub("[^0-9]", "", match["whole"]) + part[:2])
-
-
-def reais(amount: int) -> str:
-    written = f"{abs(amount) // 100:_}".replace("_", ".")
-    return f"{'-' * (amount < 0)}R$ {written},{abs(amount) % 100:02}"
 
 
 def cpf(cell: Cell) -> str:

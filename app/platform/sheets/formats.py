@@ -130,7 +130,7 @@ class NumberFormat:
     def names_a_currency(self, number: float) -> bool:
         return "r" in self._section(number).text
 
-    def shown_id(self, number: int) -> str:
+    def displayed_id(self, number: int) -> str:
         """With the zeros and the text that the format adds."""
         section, digits = self._section(number), str(number)
         # The mark that groups thousands depends on the reader's language.

@@ -156,7 +156,7 @@ class _Content(StylesReader):
             elif code == "General" and (beside := _DIGITS.sub("", written)):
                 # The file also keeps the text that was shown, as a conditional style made it.
                 code = f'General"{beside}"'
-        return cells.shown(stored, number_format(code))
+        return cells.apply_format(stored, number_format(code))
 
     def _count_copies(self, kind: str, copies: int) -> None:
         self._copies[kind] += copies

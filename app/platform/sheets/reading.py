@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import BinaryIO, TypeVar
 
 from app.platform.problems import MAX_CELL_FAULTS, CellFault, cell_fault
-from app.platform.sheets import ods, separated, units, xls, xlsx
+from app.platform.sheets import delimited, ods, units, xls, xlsx
 from app.platform.sheets.cells import (
     Cell,
     Doubtful,
@@ -290,7 +290,7 @@ def _tables(
     if start == b"%PDF":
         raise unreadable("This is a PDF. Send the spreadsheet that it was made from.")
     if start not in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
-        yield from separated.tables(content, fitness)
+        yield from delimited.tables(content, fitness)
         return
     with _damage_refused():
         for layout, rows in _zipped(content) if start[0:2] == b"PK" else xls.tables(content):

@@ -154,7 +154,10 @@ class _Worksheet(xlrd.sheet.Sheet):  # type: ignore[misc]
                 cell = self._value(flags & ~_OUTDATED, value)
                 cell = cells.outdated(cell) if flags & _OUTDATED else cell
                 put(
-                    row, index + 1, column, cells.shown(cell, number_format(self.book.codes[style]))
+                    row,
+                    index + 1,
+                    column,
+                    cells.apply_format(cell, number_format(self.book.codes[style])),
                 )
             if row:
                 info = self.rowinfo_map.get(index)

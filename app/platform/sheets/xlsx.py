@@ -236,7 +236,7 @@ class _Worksheet(_TextReader):
         elif self._has_formula and not written and kind != "str":
             cell = cells.NO_RESULT
         if code := self._styles.of_cells.get(int(self._cell.get("s") or 0)):
-            cell = cells.shown(cell, number_format(code))
+            cell = cells.apply_format(cell, number_format(code))
         put(self._cells, self._number, self._column, cell)
 
     def _value(self, kind: str, written: str) -> cells.Cell:

@@ -6,7 +6,7 @@ from uuid import UUID
 import msgspec
 
 from app.books import history
-from app.books.verify.checking import check_span
+from app.books.verify.checking import check_range
 from app.ledger.events import Event as LedgerEvent
 from tests.app.books.scenes import every_kind_of_event
 from tests.support.client import expect
@@ -35,7 +35,7 @@ def test_no_false_alarm_while_wallets_change(office):
         try:
             while len(sizes) < 25:
                 with history.long_transaction(link):
-                    found = list(check_span(link, history.spans_of(1)[0], None, deep=True))
+                    found = list(check_range(link, history.wallet_ranges(1)[0], None, deep=True))
                 assert [checked.damage for checked in found if checked.damage] == []
                 sizes.add(sum(checked.events for checked in found))
                 assert [future.exception() for future in spending if future.done()] == []

@@ -6,7 +6,7 @@ from uuid import UUID, uuid4
 import pytest
 
 from app.employers.funding.reading import read_order
-from app.employers.funding.rules import PAGE_ITEMS, Draft, NamedCredit
+from app.employers.funding.rules import PAGE_ITEMS, NamedCredit, OrderContents
 from app.employers.funding.schemas import MAX_ITEMS
 from app.platform.problems import RefusedError
 from tests.support.client import at_once, every_row, expect, faulty_fields
@@ -158,10 +158,10 @@ def test_a_dry_run_gives_the_real_runs_verdict_and_changes_nothing(api, as_file)
 
 def test_the_fingerprint_of_stored_orders_stays_the_same():
     """Or a repeat of an order from an earlier release would get 409."""
-    draft, wallet = Draft(), UUID(int=7)
-    draft.add_page([NamedCredit(wallet, "meal", 80_000, "cpf", "52998224725")])
-    draft.add_page([NamedCredit(wallet, "free", 1, "wallet_id", wallet)])
-    assert str(draft.fingerprint) == "915386d0-dce0-caef-d176-107b38f383cb"
+    contents, wallet = OrderContents(), UUID(int=7)
+    contents.add_page([NamedCredit(wallet, "meal", 80_000, "cpf", "52998224725")])
+    contents.add_page([NamedCredit(wallet, "free", 1, "wallet_id", wallet)])
+    assert str(contents.fingerprint) == "915386d0-dce0-caef-d176-107b38f383cb"
 
 
 def test_a_decline_stands_even_after_the_money_arrives(api):

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from app.platform.money import reais
 from app.platform.sheets import cells
 from tests.support.sheets import A, B, Shown
 from tests.support.sheets import by_openpyxl as workbook
@@ -138,7 +139,7 @@ def test_a_doubt_is_a_fault(content, row, column, words):
 @given(st.integers(0, 10**13))
 def test_each_spelling_of_an_amount_reads_back(amount):
     english = f"{amount // 100:,}.{amount % 100:02}"
-    spellings = [cells.reais(amount), english, english.replace(",", ""), amount / 100]
+    spellings = [reais(amount), english, english.replace(",", ""), amount / 100]
     assert [cells.centavos(spelling) for spelling in spellings] == [amount] * 4
 
 

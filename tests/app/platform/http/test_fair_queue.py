@@ -3,8 +3,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from app.platform.http import fair_queue
-from app.platform.http.fair_queue import EMPLOYER_UPLOADS, MIB, UPLOADS, FairQueue
+from app.employers.uploads import fair_queue
+from app.employers.uploads.fair_queue import EMPLOYER_UPLOADS, MIB, UPLOADS, FairQueue
 from app.platform.problems import RefusedError
 
 LARGE, SMALL = 2 * MIB, 100
@@ -17,9 +17,9 @@ class Scene:
         self.queue, self.running, self._tasks = FairQueue(), set(), {}
 
     async def _upload(self, name, size):
-        with self.queue.place(name[0]) as place:
+        with self.queue.join(name[0]) as place:
             self.queue.reserve(place, size)
-            async with self.queue.turn(place):
+            async with self.queue.slot(place):
                 self.running.add(name)
                 await asyncio.Event().wait()
 
@@ -53,8 +53,8 @@ def test_a_small_file_passes_all_large_ones_and_large_ones_take_turns():
 def test_an_employer_that_rests_holds_up_no_other():
     async def play():
         scene = Scene()
-        scene.queue.rest("a", 3600)
-        scene.queue.rest("b", 0)
+        scene.queue.cool_down("a", 3600)
+        scene.queue.cool_down("b", 0)
         assert await scene.add(a1=LARGE, b1=LARGE) == {"b1"}
 
     asyncio.run(play())
@@ -77,7 +77,7 @@ def test_the_queue_and_its_disk_are_bounded_and_large_files_leave_room_for_small
     def status(employer, size):
         try:
             with ExitStack() as attempt:
-                queue.reserve(attempt.enter_context(queue.place(employer)), size)
+                queue.reserve(attempt.enter_context(queue.join(employer)), size)
                 places.push(attempt.pop_all())
         except RefusedError as refusal:
             return refusal.problem.status

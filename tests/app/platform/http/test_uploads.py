@@ -6,9 +6,9 @@ import tempfile
 from contextlib import ExitStack, contextmanager
 from urllib.parse import urlsplit
 
-from app.employers.uploads import MAX_FILE_BYTES
-from app.platform.http.fair_queue import MIB
-from app.platform.http.uploads import PREFIX, remove_abandoned_uploads
+from app.employers.uploads.bodies import MAX_FILE_BYTES
+from app.employers.uploads.fair_queue import MIB
+from app.employers.uploads.spooling import PREFIX, remove_abandoned_uploads
 from tests.support.client import Client, expect
 from tests.support.deployment import eventually
 

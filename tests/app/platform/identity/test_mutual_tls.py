@@ -14,7 +14,11 @@ import httpx
 import jwt
 import pytest
 
-from app.platform.identity.certificates import PRESENTED, ClientCertificates, Presented
+from app.platform.identity.certificates import (
+    CERTIFICATE_KEY,
+    CertificateChecker,
+    ClientCertificate,
+)
 from app.platform.identity.settings import TlsSettings
 from app.platform.problems import RefusedError
 from sharding.local.ports import free_port
@@ -205,9 +209,9 @@ def test_a_trailer_does_not_pass_for_the_header(pki, proxied, bound):
 
 
 def test_a_connection_does_not_outlive_its_certificate():
-    scope = {"state": {PRESENTED: Presented("print", 0, time.time() - 1)}}
+    scope = {"state": {CERTIFICATE_KEY: ClientCertificate("print", 0, time.time() - 1)}}
     with pytest.raises(RefusedError, match="expired"):
-        ClientCertificates(TlsSettings()).check("print", scope, {})
+        CertificateChecker(TlsSettings()).check("print", scope, {})
 
 
 def test_faulty_settings_stop_the_start(deployment, pki):

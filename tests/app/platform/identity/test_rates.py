@@ -25,20 +25,20 @@ def caller(role="processor", sub="acme", **claims):
 
 
 def allowances(limits):
-    return rates.Allowances(RateSettings(rate_limits=limits))
+    return rates.RateLimiters(RateSettings(rate_limits=limits))
 
 
-def taken(allowance, tries=100):
-    return sum(allowance.take() for _ in range(tries))
+def taken(rate_limiter, tries=100):
+    return sum(rate_limiter.take() for _ in range(tries))
 
 
 def test_an_allowance_refills_evenly_and_holds_one_second(clock):
-    allowance = allowances("processor=8").of(caller())
-    assert taken(allowance) == 8
+    rate_limiter = allowances("processor=8").of(caller())
+    assert taken(rate_limiter) == 8
     clock[0] += 0.25
-    assert taken(allowance) == 2
+    assert taken(rate_limiter) == 2
     clock[0] += 3600
-    assert taken(allowance) == 8
+    assert taken(rate_limiter) == 8
 
 
 @pytest.mark.usefixtures("clock")

@@ -8,8 +8,8 @@ import pytest
 from app.platform import cpu_time
 from app.platform.concurrency import for_each
 from app.platform.cpu_time import metered
-from app.platform.identity import shares
-from app.platform.identity.shares import AT_ONCE, MAX_WAITING, Shares
+from app.platform.identity import cpu_quotas
+from app.platform.identity.cpu_quotas import AT_ONCE, MAX_WAITING, CpuQuotas
 
 
 class Clock(selectors.DefaultSelector):
@@ -33,24 +33,24 @@ class Clock(selectors.DefaultSelector):
 @pytest.fixture
 def clock(monkeypatch):
     clock = Clock()
-    monkeypatch.setattr(shares, "perf_counter", lambda: clock.now)
+    monkeypatch.setattr(cpu_quotas, "perf_counter", lambda: clock.now)
     monkeypatch.setattr(cpu_time, "thread_time", lambda: clock.worked)
     return clock
 
 
 async def ask(process, tenant, work):
-    if visit := await process.enter(tenant):
+    if admitted := await process.admit(tenant):
         try:
             await metered(work())
         finally:
-            visit.leave()
-    return visit is not None
+            admitted.release()
+    return admitted is not None
 
 
 @pytest.mark.parametrize("connections", [1, 8, 90])
 @pytest.mark.parametrize("cost", [0.005, 0.04, 0.5])
 def test_a_tenant_gets_nearly_a_tenth_whatever_a_request_costs(clock, connections, cost):
-    process = Shares(0.1)
+    process = CpuQuotas(0.1)
 
     async def half(_):
         await asyncio.sleep(0.002)
@@ -68,7 +68,7 @@ def test_a_tenant_gets_nearly_a_tenth_whatever_a_request_costs(clock, connection
 
 
 def test_only_the_tenant_that_is_over_its_share_waits_or_is_refused(clock):
-    process = Shares(0.1)
+    process = CpuQuotas(0.1)
 
     async def costly():
         clock.work(1)
@@ -86,7 +86,7 @@ def test_only_the_tenant_that_is_over_its_share_waits_or_is_refused(clock):
 
 
 def test_waiting_costs_nothing_and_few_wait_or_run_at_once(clock):
-    process = Shares(0.1)
+    process = CpuQuotas(0.1)
 
     async def main():
         for seconds, served in [(10, AT_ONCE), (0.01, AT_ONCE + MAX_WAITING)]:
@@ -98,31 +98,31 @@ def test_waiting_costs_nothing_and_few_wait_or_run_at_once(clock):
 
 @pytest.mark.usefixtures("clock")
 def test_refusals_are_spread_out():
-    process = Shares(0.1)
+    process = CpuQuotas(0.1)
     delays = [process.delay_refusal("greedy") for _ in range(2_000)]
     assert [delays[n] for n in (0, 40, 500, -1)] == pytest.approx([1, 1, 10, 25])
     assert process.delay_refusal("other") == 1
 
 
 def test_an_upload_is_paid_for_by_a_rest_while_card_messages_come(clock):
-    process = Shares(0.1)
+    process = CpuQuotas(0.1)
 
     async def costly():
         clock.work(1)
 
     async def rest_after_an_upload():
-        visit = await process.enter("employer")
-        visit.leave()
+        admitted = await process.admit("employer")
+        admitted.release()
         await metered(costly())
-        rest = visit.take_rest()
-        visit.leave()
+        rest = admitted.take_cooldown_seconds()
+        admitted.release()
         return rest
 
     async def main():
         assert await rest_after_an_upload() == 0
-        process.card_message_at = clock.now
+        process.last_hot_request_at = clock.now
         assert await rest_after_an_upload() >= 9
-        assert await process.enter("employer")
+        assert await process.admit("employer")
 
     clock.run(main())
 

@@ -98,7 +98,7 @@ def status(issuer):
     async def check(token, scheme):
         try:
             header = f"{scheme} {token}".encode()
-            tokens.remembered(header) or await tokens.verify(header)
+            tokens.cached(header) or await tokens.verify(header)
         except RefusedError as refusal:
             return json.loads(refusal.problem.model_dump_json())["status"]
         finally:

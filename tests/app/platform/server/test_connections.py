@@ -22,7 +22,7 @@ from app.platform.server.connections import (
     PROGRESS_BYTES,
     STALL_SECONDS,
 )
-from app.platform.server.protocol import CorkedHttp
+from app.platform.server.protocol import CoalescingHttp
 from sharding.local.ports import HOST, free_port
 from tests.support.deployment import eventually
 
@@ -44,7 +44,7 @@ class Server:
                 self._app,
                 HOST,
                 self._port,
-                http=CorkedHttp,
+                http=CoalescingHttp,
                 loop="app.platform.server.accepting:EagerLoop",
                 interface="asgi3",
                 timeout_keep_alive=IDLE_SECONDS,

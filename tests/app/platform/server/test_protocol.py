@@ -1,7 +1,7 @@
 import asyncio
 from types import SimpleNamespace
 
-from app.platform.server.protocol import _Corked
+from app.platform.server.protocol import _CoalescingTransport
 
 
 def test_a_write_that_raises_holds_up_no_other_connection():
@@ -13,7 +13,9 @@ def test_a_write_that_raises_holds_up_no_other_connection():
     async def answer_both():
         loop = asyncio.get_running_loop()
         for write in (refuse, sent.append):
-            _Corked(SimpleNamespace(write=write, is_closing=lambda: False), loop).write(b"answer")
+            _CoalescingTransport(
+                SimpleNamespace(write=write, is_closing=lambda: False), loop
+            ).write(b"answer")
         for _ in range(3):
             await asyncio.sleep(0)
 

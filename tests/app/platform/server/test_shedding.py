@@ -12,8 +12,8 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from app.cards.purchases.routes import router
-from app.platform.http.lean import lean_routes
-from app.platform.server.protocol import CorkedHttp
+from app.platform.http.hot_routes import hot_routes
+from app.platform.server.protocol import CoalescingHttp
 from app.platform.server.shedding import Shedding
 from sharding.local.ports import HOST, free_port
 from tests.support.deployment import eventually
@@ -26,9 +26,9 @@ def door(monkeypatch):
     async def echo(request):
         return Response(await request.body())
 
-    class Protocol(CorkedHttp):
+    class Protocol(CoalescingHttp):
         def connection_made(self, transport):
-            routes = lean_routes(router)
+            routes = hot_routes(router)
             self.app_state = {"shedding": Shedding(routes, lambda: door.is_overloaded())}
             super().connection_made(transport)
 

@@ -10,7 +10,7 @@ ACCOUNTING = r'_-"R$"\ * #,##0.00_-;\-"R$"\ * #,##0.00_-;_-"R$"\ * "-"??_-;_-@_-
 
 
 def shown(value, code):
-    return cells.shown(float(value), number_format(code))
+    return cells.apply_format(float(value), number_format(code))
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 
 from app.employers.funding import sorting
 from app.platform.problems import MAX_CELL_FAULTS
-from app.platform.sheets import separated, xlsx
+from app.platform.sheets import delimited, xlsx
 from tests.support.sheets import (
     A,
     B,
@@ -77,7 +77,7 @@ def test_memory_does_not_follow_a_files_size_or_shape(make, refusal):
 
 def test_rows_texts_and_faults_are_limited(monkeypatch):
     assert len(funding("CPF;VR\n" + f"{A};6\n" * 2 * MAX_CELL_FAULTS)) == MAX_CELL_FAULTS
-    monkeypatch.setattr(separated, "MAX_ROWS", 9)
+    monkeypatch.setattr(delimited, "MAX_ROWS", 9)
     assert "at most" in funding(";\n" * 10)[0].message
     monkeypatch.setattr(xlsx, "MAX_STRINGS", 2)
     assert "at most 2 texts" in funding(by_xlsxwriter(TABLE))[0].message

@@ -16,7 +16,7 @@ from app.platform.http.bodies import check_keys
 from app.platform.identity.callers import Caller
 
 
-class LeanRoute:
+class HotRoute:
     """For an endpoint that takes just `body` and `call`, and returns a Response."""
 
     def __init__(self, endpoint: Callable[[Any, Any], Awaitable[Response]]) -> None:
@@ -38,9 +38,9 @@ class LeanRoute:
         return self._endpoint(body, call)
 
 
-def lean_routes(router: APIRouter) -> dict[tuple[str, str], LeanRoute]:
+def hot_routes(router: APIRouter) -> dict[tuple[str, str], HotRoute]:
     return {
-        (method, route.path): LeanRoute(route.endpoint)
+        (method, route.path): HotRoute(route.endpoint)
         for route in router.routes
         if isinstance(route, APIRoute)
         for method in route.methods or ()

@@ -13,8 +13,8 @@ from uuid import UUID
 from fastapi import Request
 from starlette.requests import ClientDisconnect
 
+from app.employers.uploads.fair_queue import FairQueue, QueuedUpload
 from app.platform.http.bodies import announced_size, check_size
-from app.platform.http.fair_queue import FairQueue, Place
 from app.platform.problems import timed_out, unavailable
 
 # A slow upload would otherwise keep its room on disk for hours.
@@ -44,32 +44,32 @@ def remove_abandoned_uploads() -> None:
 async def spooled(request: Request, employer_id: UUID, limit: int) -> AsyncIterator[Path]:
     size = announced_size(dict(request.scope["headers"])) or 0
     check_size(size, limit)
-    with _queue.place(employer_id) as place:
-        _queue.reserve(place, size)
+    with _queue.join(employer_id) as upload:
+        _queue.reserve(upload, size)
         # The queue bounds it from here, and the employer's other calls need not wait for it.
-        if visit := request.state.visit:
-            visit.leave()
+        if admitted := request.state.admitted:
+            admitted.release()
         with tempfile.NamedTemporaryFile(prefix=PREFIX) as file:
             fcntl.flock(file, fcntl.LOCK_SH)
-            await _receive(request, file, place, limit)
-            async with _queue.turn(place):
+            await _receive(request, file, upload, limit)
+            async with _queue.slot(upload):
                 if await request.is_disconnected():
                     raise ClientDisconnect
                 try:
                     yield Path(file.name)
                 finally:
-                    if visit:
-                        _queue.rest(employer_id, visit.take_rest())
+                    if admitted:
+                        _queue.cool_down(employer_id, admitted.take_cooldown_seconds())
 
 
-async def _receive(request: Request, file: IO[bytes], place: Place, limit: int) -> None:
+async def _receive(request: Request, file: IO[bytes], upload: QueuedUpload, limit: int) -> None:
     size = 0
     try:
         async with asyncio.timeout(RECEIVE_SECONDS):
             async for chunk in request.stream():
                 size += len(chunk)
                 check_size(size, limit)
-                _queue.reserve(place, size)
+                _queue.reserve(upload, size)
                 await asyncio.to_thread(file.write, chunk)
             await asyncio.to_thread(file.flush)
     except TimeoutError:

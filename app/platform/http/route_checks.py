@@ -14,7 +14,7 @@ from app.platform.identity.callers import Caller
 from app.platform.problems import MAX_FAULTS, bad_field, fault_at, malformed
 
 
-class Operation:
+class RouteCheck:
     def __init__(self, route: RouteContext, documented: dict[str, Any]) -> None:
         dependencies = list(_dependencies(route.dependant))
         self.matches = route.path_regex.match
@@ -53,20 +53,20 @@ class Operation:
             raise bad_field("body", "this call takes none")
 
 
-class Operations:
+class RouteChecks:
     def __init__(self, api: FastAPI) -> None:
         paths = api.openapi()["paths"]
-        self._by_method: dict[str, list[Operation]] = {}
+        self._by_method: dict[str, list[RouteCheck]] = {}
         for route in iter_route_contexts(api.routes):
             if isinstance(route.original_route, APIRoute):
                 for method in route.methods or ():
                     documented = paths.get(route.path_format, {}).get(method.lower(), {})
-                    self._by_method.setdefault(method, []).append(Operation(route, documented))
+                    self._by_method.setdefault(method, []).append(RouteCheck(route, documented))
 
-    def find(self, method: str, path: str) -> Operation | None:
+    def find(self, method: str, path: str) -> RouteCheck | None:
         """The first that matches, as in the router. It answers 404 or 405 if there is none."""
         candidates = self._by_method.get("GET" if method == "HEAD" else method, ())
-        return next((operation for operation in candidates if operation.matches(path)), None)
+        return next((route_check for route_check in candidates if route_check.matches(path)), None)
 
 
 def _dependencies(dependant: Dependant) -> Iterator[object]:

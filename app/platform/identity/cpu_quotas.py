@@ -18,19 +18,19 @@ BURST_SECONDS = 2.0
 # A meter misses the parsing of HTTP, the database driver's callbacks and the ledger's batches.
 UNMETERED_SECONDS, UNMETERED_FACTOR = 0.0003, 1.25
 # Work on an upload holds up the same employer's next one, while card messages are this recent.
-BUSY_SECONDS, MAX_REST_SECONDS = 2.0, 120.0
+BUSY_SECONDS, MAX_COOLDOWN_SECONDS = 2.0, 120.0
 # A refusal costs time too, so it comes late: later still for a tenant with many connections.
 REFUSALS_PER_SECOND, MIN_REFUSAL_SECONDS, MAX_REFUSAL_SECONDS = 50, 1.0, 25.0
 REMEMBERED_TENANTS = 10_000
 
 
-class _Account:
+class _TenantQuota:
     def __init__(self) -> None:
         self.paid_at = self.refused_until = -inf
         self.running = asyncio.Semaphore(AT_ONCE)
         self.waiting = 0
 
-    async def enter(self) -> None:
+    async def admit(self) -> None:
         await self.running.acquire()
         try:
             while (owed := self.paid_at - perf_counter()) > 0:  # noqa: ASYNC110
@@ -43,58 +43,58 @@ class _Account:
         self.paid_at = max(self.paid_at, perf_counter() - BURST_SECONDS) + seconds
 
 
-class Visit:
+class AdmittedRequest:
     """A request that has been let in. What its task runs through `metered` is charged to it."""
 
-    def __init__(self, shares: "Shares", account: _Account) -> None:
-        self._shares, self._account, self._has_left = shares, account, False
+    def __init__(self, quotas: "CpuQuotas", quota: _TenantQuota) -> None:
+        self._quotas, self._quota, self._is_released = quotas, quota, False
         self._meter = Meter(UNMETERED_SECONDS)
         current_meter.set(self._meter)
 
-    def leave(self) -> None:
+    def release(self) -> None:
         """Pays for the work so far, and lets the next request in. An upload does so early too."""
-        self._account.pay(self._take_price())
-        if not self._has_left:
-            self._has_left = True
-            self._account.running.release()
+        self._quota.pay(self._take_cost())
+        if not self._is_released:
+            self._is_released = True
+            self._quota.running.release()
 
-    def take_rest(self) -> float:
+    def take_cooldown_seconds(self) -> float:
         """The seconds of rest that pay for an upload, so that other calls need not wait for it."""
-        price = min(self._take_price(), MAX_REST_SECONDS)
-        return price if perf_counter() - self._shares.card_message_at < BUSY_SECONDS else 0
+        cost = min(self._take_cost(), MAX_COOLDOWN_SECONDS)
+        return cost if perf_counter() - self._quotas.last_hot_request_at < BUSY_SECONDS else 0
 
-    def _take_price(self) -> float:
+    def _take_cost(self) -> float:
         used, self._meter.seconds = self._meter.seconds, 0
-        return used * UNMETERED_FACTOR / self._shares.share
+        return used * UNMETERED_FACTOR / self._quotas.share
 
 
-class Shares:
+class CpuQuotas:
     def __init__(self, share: float) -> None:
         self.share = share
-        self.card_message_at = -inf
-        self._accounts = LRUCache[UUID, _Account](REMEMBERED_TENANTS)
+        self.last_hot_request_at = -inf
+        self._by_tenant = LRUCache[UUID, _TenantQuota](REMEMBERED_TENANTS)
 
-    async def enter(self, tenant: UUID) -> Visit | None:
+    async def admit(self, tenant: UUID) -> AdmittedRequest | None:
         """None if the tenant is too far over its share."""
-        account = self._account(tenant)
-        if account.waiting >= MAX_WAITING:
+        quota = self._quota(tenant)
+        if quota.waiting >= MAX_WAITING:
             return None
-        account.waiting += 1
+        quota.waiting += 1
         try:
             async with asyncio.timeout(WAIT_SECONDS):
-                await account.enter()
+                await quota.admit()
         except TimeoutError:
             return None
         finally:
-            account.waiting -= 1
-        return Visit(self, account)
+            quota.waiting -= 1
+        return AdmittedRequest(self, quota)
 
     def delay_refusal(self, tenant: UUID) -> float:
         """The seconds to wait before answering a request that `enter` turned down."""
-        account, now = self._account(tenant), perf_counter()
-        delay = min(max(account.refused_until - now, 0), MAX_REFUSAL_SECONDS)
-        account.refused_until = now + delay + 1 / REFUSALS_PER_SECOND
+        quota, now = self._quota(tenant), perf_counter()
+        delay = min(max(quota.refused_until - now, 0), MAX_REFUSAL_SECONDS)
+        quota.refused_until = now + delay + 1 / REFUSALS_PER_SECOND
         return max(delay, MIN_REFUSAL_SECONDS)
 
-    def _account(self, tenant: UUID) -> _Account:
-        return self._accounts.setdefault(tenant, _Account())
+    def _quota(self, tenant: UUID) -> _TenantQuota:
+        return self._by_tenant.setdefault(tenant, _TenantQuota())

@@ -7,13 +7,12 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
+from app.employers.uploads.fair_queue import MIB
+from app.employers.uploads.spooling import spooled
 from app.ledger.calls import AsEmployer
 from app.platform.fields import EmployerId
 from app.platform.http.bodies import MAX_BODY_BYTES, BodyLimit, announced_size
-from app.platform.http.fair_queue import MIB
-from app.platform.http.uploads import (
-    spooled,
-)
+from app.platform.problems import cell_fault, faulty_file
 
 MAX_FILE_BYTES, MAX_JSON_BYTES = 64 * MIB, 16 * MIB
 Unread = Annotated[None, Depends(BodyLimit(None))]
@@ -42,3 +41,5 @@ async def _json(
 # For an employer's routes. The turn ends with the endpoint, and not when its answer has been read.
 Upload = Annotated[Path, Depends(_file, scope="function")]
 LargeJson = Annotated[bytes, Depends(_json, scope="function")]
+
+FAULTY_FILE = faulty_file([cell_fault(7, "CPF", "not a valid CPF")])

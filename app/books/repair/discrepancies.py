@@ -5,11 +5,11 @@ from uuid import UUID
 from app.ledger.commands import Command
 from app.ledger.services import Services
 
-Mend = Callable[[Services], Awaitable[object]]
+Fix = Callable[[Services], Awaitable[object]]
 
 
 @dataclass(frozen=True)
-class LooseEnd:
+class Discrepancy:
     """One side of a transfer, whose other side is not in the ledger."""
 
     kind: str
@@ -18,10 +18,10 @@ class LooseEnd:
     finding: str
     remedy: str
     # None if no repair can. It must be safe to repeat.
-    mend: Mend | None = field(compare=False)
+    fix: Fix | None = field(compare=False)
     # If a crash can leave the same, and no money is astray, `verify` passes with it.
     harmless: bool = False
 
 
-def submitting(command: Command) -> Mend:
+def submitting(command: Command) -> Fix:
     return lambda services: services.ledger.submit(command)
