@@ -1,1 +1,1 @@
-"""Benchmarks, and the data they run on."""
+"""Load tools: Locust suites and the capacity planner, and benchmarks and fault drills."""

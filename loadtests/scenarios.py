@@ -1,10 +1,8 @@
 """The load commands' choices and defaults. On their own, so that `--help` imports nothing heavy."""
 
-import sys
 from enum import StrEnum
 from pathlib import Path
 
-BOLSO = (sys.executable, "-m", "bolso")
 # For each node with shards: enough for full batches, and too few for any to be refused.
 CLIENTS_PER_NODE = 256
 # Many systems let wrk have 1,024 files.

@@ -10,12 +10,12 @@ from typing import Annotated
 
 import typer
 
-from loadtests import seed
-from loadtests.api import own_api
-from loadtests.books import check_books
-from loadtests.generator import send_all
-from loadtests.nodes import connect_to_ledger, full_rate_connections
-from loadtests.wrk import run_wrk
+from loadtests.harness import seed
+from loadtests.harness.books import check_books
+from loadtests.harness.database import connect_to_ledger, full_rate_connections
+from loadtests.harness.deployment import extra_api
+from loadtests.harness.generator import send_all
+from loadtests.harness.wrk import run_wrk
 
 
 def main(
@@ -27,7 +27,7 @@ def main(
     with ExitStack() as servers:
         on, off = (
             servers.enter_context(
-                own_api(log=sys.stderr, BOLSO_METRICS=value, BOLSO_LOG_DECISIONS=value)
+                extra_api(output=sys.stderr, BOLSO_METRICS=value, BOLSO_LOG_DECISIONS=value)
             )
             for value in ("true", "false")
         )

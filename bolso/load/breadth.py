@@ -38,7 +38,7 @@ def breadth(
     """Time every endpoint and command, on a small and a large ledger that it builds."""
     from loadtests.breadth.population import Size
     from loadtests.breadth.run import choose, measure_breadth
-    from loadtests.workload import BenchmarkError
+    from loadtests.harness.errors import BenchmarkError
 
     scenarios = choose(only or [], skip or [], workers)
     if as_list:

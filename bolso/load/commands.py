@@ -45,7 +45,7 @@ def seed(
     wallets: Annotated[int, typer.Option(min=1, max=10_000_000)] = 100_000, as_json: AsJson = False
 ) -> None:
     """Make cards load-1 to load-N, each with R$ 1,000,000 in every pocket. Safe to repeat."""
-    from loadtests.seed import seed_wallets
+    from loadtests.harness.seed import seed_wallets
 
     seconds = round(seed_wallets(wallets), 1)
     report(
@@ -90,8 +90,8 @@ def compare(
         return publish(difference, page, out, as_json)
 
     from bolso.load.tables import show_comparison
-    from loadtests.compare import compare
-    from loadtests.nodes import full_rate_connections
+    from loadtests.benchmarks.compare import compare
+    from loadtests.harness.database import full_rate_connections
 
     connections = connections or full_rate_connections()
     result = compare(scenarios or list(Scenario), pgledger_url, rounds, duration, connections, say)
@@ -106,8 +106,8 @@ def memory(
 ) -> None:
     """Watch the memory of the API and its busiest backends, under purchases at full rate."""
     from bolso.load.tables import show_memory
-    from loadtests.memory import measure_memory
-    from loadtests.nodes import full_rate_connections
+    from loadtests.benchmarks.memory import measure_memory
+    from loadtests.harness.database import full_rate_connections
 
     connections = connections or full_rate_connections()
     report(measure_memory(duration, connections, say), as_json, show_memory)
@@ -125,6 +125,6 @@ def drill(
 ) -> None:
     """Under purchases: add the spare nodes, rebalance, split, isolate, drain and remove them."""
     from bolso.load.tables import show_drill
-    from loadtests.drill import drill
+    from loadtests.benchmarks.drill import drill
 
     report(drill([node for node in spares.split(",") if node], rate, say), as_json, show_drill)

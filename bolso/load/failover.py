@@ -8,8 +8,8 @@ import typer
 from bolso.reporting import AsJson, report, say, show_table
 
 if TYPE_CHECKING:
-    from loadtests.failover.machines import FailoverReport
-    from loadtests.failover.regions import PromotionReport
+    from loadtests.faults.failover.machines import FailoverReport
+    from loadtests.faults.failover.regions import PromotionReport
 
 Workers = Annotated[int, typer.Option(min=1, max=4, help="Citus workers.")]
 Rate = Annotated[float, typer.Option(min=10, max=1_000, help="Purchases a second.")]
@@ -33,8 +33,8 @@ def failover(
     as_json: AsJson = False,
 ) -> None:
     """Lose primaries under load, on a Patroni cluster that it starts. Fails if a write is lost."""
-    from loadtests.failover.machines import drill_failovers
-    from loadtests.workload import BenchmarkError
+    from loadtests.faults.failover.machines import drill_failovers
+    from loadtests.harness.errors import BenchmarkError
 
     result = drill_failovers(faults or list(Fault), workers, rate, say)
     report(result, as_json, _show_failovers)
@@ -52,8 +52,8 @@ def promotion(
     as_json: AsJson = False,
 ) -> None:
     """Lose a region under load, promote its standby and repair, on clusters that it starts."""
-    from loadtests.failover.regions import drill_promotion
-    from loadtests.workload import BenchmarkError
+    from loadtests.faults.failover.regions import drill_promotion
+    from loadtests.harness.errors import BenchmarkError
 
     result = drill_promotion(workers, rate, stall, say)
     report(result, as_json, _show_promotion)

@@ -11,8 +11,8 @@ from bolso.reporting import AsJson, report, say, show_table
 from loadtests.scenarios import OUT
 
 if TYPE_CHECKING:
+    from loadtests.benchmarks.overload import Round
     from loadtests.faults.verdict import Verdict
-    from loadtests.overload import Round
 
 commands = typer.Typer()
 
@@ -61,7 +61,7 @@ def overload(
     as_json: AsJson = False,
 ) -> None:
     """Find the API's peak rate, offer it several times that, and check the books."""
-    from loadtests.overload import measure_overload
+    from loadtests.benchmarks.overload import measure_overload
 
     report(measure_overload(factor, duration, rounds, say), as_json, _show_rounds)
 

@@ -7,7 +7,7 @@ import typer
 from bolso.reporting import AsJson, report, say, show_table
 
 if TYPE_CHECKING:
-    from loadtests.relay import RelayReport
+    from loadtests.benchmarks.relay import RelayReport
 
 
 def relay(
@@ -18,7 +18,7 @@ def relay(
     as_json: AsJson = False,
 ) -> None:
     """Measure the Kafka relay: at full rate, at half of it, and with a backlog."""
-    from loadtests.relay import measure_relay
+    from loadtests.benchmarks.relay import measure_relay
 
     report(measure_relay(duration, backlog, say), as_json, _show)
 

@@ -1,9 +1,9 @@
 """The benchmarks' results, for people."""
 
 from bolso.reporting import show_table
-from loadtests.compare import BEHIND_MS, Comparison
-from loadtests.drill import DrillReport
-from loadtests.memory import MemoryReport
+from loadtests.benchmarks.compare import BEHIND_MS, Comparison
+from loadtests.benchmarks.drill import DrillReport
+from loadtests.benchmarks.memory import MemoryReport
 from loadtests.reports.page import Page
 from loadtests.scenarios import Scenario
 

@@ -3,23 +3,19 @@
 import os
 import shlex
 import signal
-import subprocess
 import sys
 import time
 from contextlib import suppress
 from pathlib import Path
 
+from app.local.demo import load_demo, sample_purchase
+from app.local.deployment import Deployment, Service, ledger_settings
 from app.platform.identity.callers import Role
-from app.platform.identity.signer import sign_token
-from app.platform.settings import SignerSettings
-from loadtests.api import is_ready
-from loadtests.demo import load_demo, sample_purchase
-from loadtests.local import AUDIENCE, ISSUER, local_settings
 from schema.migrate import migrate
 from sharding.local.cluster import LocalCluster
 from sharding.local.files import write_private
 from sharding.local.installation import LocalClusterError
-from sharding.local.ports import port_is_free
+from sharding.local.ports import HOST, port_is_free
 
 
 class StoppedError(Exception):
@@ -60,8 +56,11 @@ def run_dev(
         stop.check()
         zone = os.environ.get("BOLSO_TIME_ZONE")
         citus = migrate(cluster.admin_url, cluster.service_url, zone).citus
-        settings = local_settings(cluster, port)
-        environment = {**os.environ, **settings, "BOLSO_JWKS_URL": ""}
+        settings = {
+            "BOLSO_API_URL": f"http://{HOST}:{port}",
+            "BOLSO_SPARE_NODES": ",".join(cluster.spare_nodes()),
+            **ledger_settings(cluster, cluster.folder),
+        }
         if demo:
             load_demo(cluster.service_url)
         write_private(
@@ -69,25 +68,24 @@ def run_dev(
         )
 
         stop.check()
-        bolso = [sys.executable, "-m", "bolso"]
-        serve = [*bolso, "serve", f"--port={port}", f"--processes={processes}"]
-        services = {
-            "worker": cluster.children.start([*bolso, "worker"], env=environment),
-            "API": cluster.children.start(serve, env=environment),
-        }
-        while not is_ready(settings["BOLSO_API_URL"]):
-            _watch(services, stop)
-        print(_greeting(cluster, settings, citus, demo), flush=True)
+        environment = {**os.environ, **settings, "BOLSO_JWKS_URL": ""}
+        deployment = Deployment(cluster.folder, cluster.children, environment, sys.stdout)
+        deployment.launch("worker")
+        api = deployment.launch_api(port, processes)
+        while not api.is_ready():
+            _watch(deployment, stop)
+        token = deployment.token(Role.PROCESSOR, "demo-processor") if demo else None
+        print(_greeting(cluster, api.url, citus, token), flush=True)
         while True:
-            _watch(services, stop)
+            _watch(deployment, stop)
 
 
-def _watch(services: dict[str, subprocess.Popen[bytes]], stop: StopRequest) -> None:
+def _watch(deployment: Deployment, stop: StopRequest) -> None:
     time.sleep(0.1)
     stop.check()
-    for name, process in services.items():
-        if process.poll() is not None:
-            raise LocalClusterError(f"The {name} stopped, with status {process.returncode}.")
+    for service in filter(Service.has_ended, deployment.services):
+        status = service.process.returncode
+        raise LocalClusterError(f"The {service.name} stopped, with status {status}.")
 
 
 def _activate_command() -> str:
@@ -103,10 +101,8 @@ def _export_command(env: Path) -> str:
     return f'while read -r line; do export "$line"; done < {quoted}'
 
 
-def _greeting(
-    cluster: LocalCluster, settings: dict[str, str], citus: str | None, demo: bool
-) -> str:
-    url, workers = settings["BOLSO_API_URL"], len(cluster.servers) - len(cluster.spare_nodes()) - 1
+def _greeting(cluster: LocalCluster, url: str, citus: str | None, token: str | None) -> str:
+    workers = len(cluster.servers) - len(cluster.spare_nodes()) - 1
     if citus:
         engine = f"Citus {citus}, with a coordinator and {workers} worker{'s' * (workers != 1)}"
     else:
@@ -119,13 +115,7 @@ def _greeting(
         f"  Console   {url}/console  (sign in with `bolso token --role auditor --subject me`)",
         f"  Settings  {_activate_command()}{_export_command(cluster.folder / 'env')}",
     ]
-    if demo:
-        signer = SignerSettings(
-            jwt_issuer=ISSUER,
-            jwt_audience=AUDIENCE,
-            signing_key_file=Path(settings["BOLSO_SIGNING_KEY_FILE"]),
-        )
-        token = sign_token(signer, Role.PROCESSOR, "demo-processor")
+    if token:
         lines += [
             "\nBuy a lunch for R$ 35,90:\n",
             f"curl {url}/v1/authorizations -H 'Authorization: Bearer {token}' "

@@ -20,13 +20,14 @@ from pydantic import HttpUrl
 
 from app.books.history import Connection, connect
 from app.ledger.running import run_with_services
+from app.local.deployment import BOLSO
 from app.platform.identity.callers import Role
 from app.platform.identity.signer import sign_token
 from app.platform.settings import SignerSettings
-from loadtests.api import own_api
 from loadtests.breadth.ledger import Ledger, catch_up, tidy
-from loadtests.scenarios import BOLSO
-from loadtests.workload import TOKEN_HOURS, BenchmarkError
+from loadtests.harness.client import TOKEN_HOURS
+from loadtests.harness.deployment import extra_api
+from loadtests.harness.errors import BenchmarkError
 from sharding.local.children import stop_processes
 
 ANSWER_SECONDS = 900
@@ -183,7 +184,7 @@ def open_bench(ledger: Ledger, seconds: int) -> Iterator[Bench]:
         # Beside the ledger, since a backup is as large as that.
         TemporaryDirectory(prefix="scratch-", dir=ledger.cluster.folder) as scratch,
         (log := Path(scratch, "api.log")).open("w") as log_file,
-        own_api(log=log_file) as api,
+        extra_api(output=log_file) as api,
     ):
         os.environ["BOLSO_API_URL"] = str(api)
         bench = Bench(ledger, api, admin, Path(scratch), seconds)

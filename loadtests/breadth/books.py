@@ -9,11 +9,11 @@ from app.ledger.calendar import DAY
 from app.ledger.running import run_with_services
 from app.ledger.services import Services
 from app.worker import JOBS
-from loadtests import seed
 from loadtests.breadth.bench import Bench, Figure, Scenario, fresh_id
 from loadtests.breadth.endpoints import FIRST_WALLET
 from loadtests.breadth.ledger import catch_up, tidy
 from loadtests.breadth.picks import POCKETS, Pick, enrolment_file, funding_file, settle
+from loadtests.harness import seed
 
 FILE_ROWS = 1_000
 MOST_FILE_ROWS = 200_000

@@ -19,13 +19,10 @@ from app.ledger.services import Services
 from app.worker import JOBS
 from loadtests.breadth.history import write_history
 from loadtests.breadth.population import Population, Size
-from loadtests.local import local_settings
-from loadtests.planner.trial import environment
-from loadtests.workload import BenchmarkError
-from schema.migrate import migrate
+from loadtests.harness.deployment import deploy
+from loadtests.harness.errors import BenchmarkError
 from sharding.local.cluster import DATABASE, LocalCluster
 from sharding.local.files import write_private
-from sharding.local.ports import free_port
 
 MANIFEST = "breadth.json"
 
@@ -54,19 +51,17 @@ def kept_ledger(
 ) -> Iterator[Ledger]:
     """Meanwhile the BOLSO_* variables name it."""
     manifest, cluster = _manifest_of(folder, size), LocalCluster(folder, workers, int(with_spare))
-    with cluster.running():
-        migrate(cluster.admin_url, cluster.service_url)
+    with cluster.running(), deploy(cluster):
         with connect(cluster.admin_url) as admin:
             [(zone,)] = admin.execute("SELECT time_zone FROM ledger")
         calendar = Calendar(ZoneInfo(zone))
         manifest.last_day = manifest.last_day or calendar.day_of(datetime.now(UTC)) - DAY
         _save(folder, manifest)
         ledger = Ledger(cluster, Population(size, calendar, manifest.last_day))
-        with environment(local_settings(cluster, free_port())):
-            if not manifest.built:
-                _build(ledger, on_progress)
-                _save(folder, msgspec.structs.replace(manifest, built=True))
-            yield ledger
+        if not manifest.built:
+            _build(ledger, on_progress)
+            _save(folder, msgspec.structs.replace(manifest, built=True))
+        yield ledger
 
 
 async def catch_up(services: Services) -> None:

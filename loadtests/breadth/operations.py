@@ -13,9 +13,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from app.platform.ids import WALLET
-from loadtests.api import own_api
 from loadtests.breadth.bench import Bench, Figure, Scenario
 from loadtests.breadth.picks import Pick
+from loadtests.harness.deployment import extra_api
 from sharding.local.ports import HOST
 
 SINK = "webhook"
@@ -43,7 +43,7 @@ def _help(bench: Bench) -> Iterator[Figure]:
 
 def _serve(_: Bench) -> Iterator[Figure]:
     began = time.monotonic()
-    with own_api():
+    with extra_api():
         yield Figure(round((time.monotonic() - began) * 1000))
 
 

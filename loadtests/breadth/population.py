@@ -12,8 +12,8 @@ import msgspec
 from app.employers.funding.ids import ORDER
 from app.ledger.calendar import DAY, Calendar
 from app.platform.ids import EMPLOYER, WALLET
-from loadtests import seed
-from loadtests.workload import MERCHANT_SKEW
+from loadtests.harness import seed
+from loadtests.harness.workload import MERCHANT_SKEW
 
 WALLETS_PER_EMPLOYER = 500
 WALLETS_PER_MERCHANT = 20

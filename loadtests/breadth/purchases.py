@@ -7,16 +7,16 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from loadtests import seed
-from loadtests.books import check_purchases
+from app.local.deployment import BOLSO
 from loadtests.breadth.bench import Bench, Figure, Scenario
 from loadtests.breadth.books import fund_command, last_day_reopened
-from loadtests.generator import send_until
-from loadtests.nodes import full_rate_connections
-from loadtests.percentiles import Percentiles
-from loadtests.scenarios import BOLSO
-from loadtests.workload import BenchmarkError
-from loadtests.wrk import run_wrk
+from loadtests.harness import seed
+from loadtests.harness.books import check_purchases
+from loadtests.harness.database import full_rate_connections
+from loadtests.harness.errors import BenchmarkError
+from loadtests.harness.generator import send_until
+from loadtests.harness.percentiles import Percentiles
+from loadtests.harness.wrk import run_wrk
 
 ROUNDS = 3
 FUNDED_ROWS = 2_000

@@ -26,11 +26,11 @@ from app.ledger.commands import DONE, Command, Origin, Request, fingerprint
 from app.ledger.events import HASH_VERSION, Event
 from app.ledger.program import Program
 from app.ledger.wallet import CardStatus, Wallet
+from app.local.company import CNPJ, made_up_cpf
 from app.platform.answers import Answer
 from app.platform.ids import EMPLOYER, WALLET
-from loadtests import seed
 from loadtests.breadth.population import Cohort, card_of
-from loadtests.company import CNPJ, made_up_cpf
+from loadtests.harness import seed
 
 POCKET = "meal"
 AVAILABLE = accounts.available(POCKET)

@@ -17,7 +17,8 @@ from loadtests.breadth.ledger import kept_ledger
 from loadtests.breadth.operations import OPERATIONS
 from loadtests.breadth.population import EVENTS_TO_ENROL, Size
 from loadtests.breadth.purchases import PURCHASES
-from loadtests.workload import BenchmarkError, require_program
+from loadtests.harness.errors import BenchmarkError
+from loadtests.harness.programs import require_program
 
 GROUPS = ("purchases", "beside", "commands", "api", "archive", "whole", "moves", "backup")
 SCENARIOS = sorted(

@@ -18,6 +18,7 @@ import psycopg
 import uvloop
 
 from app.ledger.pseudonyms import read_pseudonyms
+from app.local.deployment import BOLSO
 from app.platform.server.accepting import allow_many_sockets
 from loadtests.faults.client import Client, NoAnswerError
 from loadtests.faults.history import History, Run
@@ -26,8 +27,7 @@ from loadtests.faults.sinks import SINKS
 from loadtests.faults.stage import Stage, wait_until
 from loadtests.faults.steps import WORDS
 from loadtests.faults.stories import FORGETFUL_PLACE, Stories
-from loadtests.scenarios import BOLSO
-from loadtests.workload import BenchmarkError
+from loadtests.harness.errors import BenchmarkError
 from sharding.shard_map import ShardMap
 
 TICK_SECONDS = 0.4

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from loadtests.faults.history import NO_CONNECTION, TIMED_OUT, Attempt, Journal, Operation
-from loadtests.links import Links
+from loadtests.harness.connections import Links
 from sharding.local.ports import HOST
 
 TIMEOUT_SECONDS = 4

@@ -63,7 +63,7 @@ def webhook(journal: Journal[Delivery]) -> Iterator[Settings]:
 def kafka(journal: Journal[Delivery]) -> Iterator[Settings]:
     from confluent_kafka import Consumer
 
-    from loadtests.relay_kafka import built_in_brokers, end_offsets
+    from loadtests.harness.kafka import built_in_brokers, end_offsets
 
     def consume() -> None:
         quiet_polls = 0

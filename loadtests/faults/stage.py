@@ -14,15 +14,14 @@ import httpx
 import psutil
 import psycopg
 
+from app.local.deployment import BOLSO, Service, ledger_settings
 from app.platform.identity.callers import Role
 from app.platform.identity.signer import sign_token
 from app.platform.settings import SignerSettings
-from loadtests.api import is_ready
 from loadtests.faults.disk import NoDiskError, SmallDisk
 from loadtests.faults.history import COORDINATOR
-from loadtests.local import AUDIENCE, ISSUER, local_settings
-from loadtests.scenarios import BOLSO
-from loadtests.workload import TOKEN_HOURS, BenchmarkError
+from loadtests.harness.client import TOKEN_HOURS
+from loadtests.harness.errors import BenchmarkError
 from schema.migrate import migrate
 from sharding.local.children import is_running
 from sharding.local.cluster import DATABASE, LocalCluster
@@ -67,11 +66,14 @@ class Stage:
             except NoDiskError as error:
                 self.no_disk = str(error)
             self.start(self.workers[-1])
-            settings = local_settings(self.cluster, self.ports["api-0"])
+            settings = ledger_settings(self.cluster, self.cluster.folder)
+            settings["BOLSO_API_URL"] = f"http://{HOST}:{self.ports['api-0']}"
             inherited = {k: v for k, v in os.environ.items() if not k.startswith("BOLSO_")}
             self.environment = inherited | settings | sink
             key = Path(settings["BOLSO_SIGNING_KEY_FILE"])
-            signer = SignerSettings(jwt_issuer=ISSUER, jwt_audience=AUDIENCE, signing_key_file=key)
+            signer = SignerSettings(
+                jwt_issuer="bolso-dev", jwt_audience="bolso", signing_key_file=key
+            )
             self.token = sign_token(signer, Role.ADMIN, "campaign", hours=TOKEN_HOURS)
             yield
 
@@ -102,7 +104,7 @@ class Stage:
         if self.has_ended(name):
             self._launch(name)
         if port := self.ports.get(name):
-            return is_ready(f"http://{HOST}:{port}")
+            return Service(name, self._processes[name], None, f"http://{HOST}:{port}").is_ready()
         with self._log(name).open("rb") as log:
             log.seek(self._log_starts[name])
             return b"worker_started" in log.read()

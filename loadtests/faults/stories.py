@@ -14,8 +14,8 @@ from uuid import UUID
 
 from app.cards.ids import CARD
 from app.ledger.pseudonyms import Pseudonyms
+from app.local.company import made_up_cpf
 from app.merchants.settlement.rules import BOOKS_WALLET
-from loadtests.company import made_up_cpf
 from loadtests.faults.client import Client, NoAnswerError
 from loadtests.faults.history import Operation
 from loadtests.faults.model import ROUTES

@@ -9,7 +9,7 @@ from loadtests.faults.availability import Availability, AvailabilityCheck
 from loadtests.faults.findings import Breaches, Findings, Promise
 from loadtests.faults.history import History
 from loadtests.faults.money import MoneyCheck
-from loadtests.workload import BenchmarkError
+from loadtests.harness.errors import BenchmarkError
 
 
 class Verdict(msgspec.Struct):

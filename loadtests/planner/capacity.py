@@ -9,12 +9,13 @@ from tempfile import TemporaryDirectory
 from msgspec import Struct
 
 from app.platform.settings import DatabaseSettings
-from loadtests import seed
-from loadtests.api import named_api
-from loadtests.books import check_books
-from loadtests.generator import send_all
-from loadtests.meters import Usage, open_meters
-from loadtests.nodes import connect_to_ledger
+from loadtests.harness import seed
+from loadtests.harness.api import named_api
+from loadtests.harness.books import check_books
+from loadtests.harness.database import connect_to_ledger
+from loadtests.harness.errors import BenchmarkError
+from loadtests.harness.generator import send_all
+from loadtests.harness.meters import Usage, open_meters
 from loadtests.planner.model import (
     SATURATED,
     Model,
@@ -29,7 +30,6 @@ from loadtests.reports.files import read_report, require_extra
 from loadtests.runs.launch import run_suite
 from loadtests.runs.result import RunReport
 from loadtests.scenarios import Suite
-from loadtests.workload import BenchmarkError
 
 # A miss by less than this factor may be noise, so its rate gets a second try.
 NEAR_MISS = 2

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from msgspec import Struct
 
-from loadtests.meters import Part, Role, Usage
+from loadtests.harness.meters import Part, Role, Usage
 
 # The kinds of part that can hold a purchase up.
 NAMES: dict[Role, str] = {

@@ -9,15 +9,16 @@ import psutil
 from msgspec import Struct
 from pydantic import HttpUrl
 
-from loadtests import seed
-from loadtests.api import named_api
-from loadtests.books import check_books
-from loadtests.generator import send_all, send_flat_out
-from loadtests.meters import Meters, Usage, open_meters
-from loadtests.nodes import connect_to_ledger, engine_name, require_durable_commits
+from loadtests.harness import seed
+from loadtests.harness.api import named_api
+from loadtests.harness.books import check_books
+from loadtests.harness.database import connect_to_ledger, engine_name, require_durable_commits
+from loadtests.harness.errors import BenchmarkError
+from loadtests.harness.generator import send_all, send_flat_out
+from loadtests.harness.meters import Meters, Usage, open_meters
+from loadtests.harness.workload import Tally
 from loadtests.planner.model import Model, Point, Prediction, Topology, fullest, name_bottleneck
 from loadtests.planner.trial import Trial, running
-from loadtests.workload import BenchmarkError, Tally
 from sharding.batching import BATCH_SIZE
 from sharding.local.installation import find_installation
 

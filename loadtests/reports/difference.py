@@ -4,6 +4,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from loadtests.harness.errors import BenchmarkError
 from loadtests.planner.capacity import CapacityReport
 from loadtests.planner.scale_out import ScaleOutReport, peak_name
 from loadtests.reports.files import read_report
@@ -11,7 +12,6 @@ from loadtests.reports.page import Chart, Line, Page, Section, figure
 from loadtests.reports.planner import OFFERED, by_rate, cost_figures, scale_curve
 from loadtests.reports.run import describe, over_time
 from loadtests.runs.result import RunReport
-from loadtests.workload import BenchmarkError
 
 Report = RunReport | CapacityReport | ScaleOutReport
 

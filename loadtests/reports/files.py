@@ -10,8 +10,8 @@ from typing import Any
 
 import msgspec
 
+from loadtests.harness.errors import BenchmarkError
 from loadtests.reports.page import Chart, Page
-from loadtests.workload import BenchmarkError
 
 # Okabe and Ito's, which colour-blind readers can tell apart.
 COLOURS = ["#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#555555", "#b8a900"]

@@ -1,6 +1,6 @@
 """The pages of `capacity` and `scale-out`."""
 
-from loadtests.meters import Role
+from loadtests.harness.meters import Role
 from loadtests.planner.capacity import CapacityReport, Measured, Step
 from loadtests.planner.model import Prediction
 from loadtests.planner.scale_out import ScaleOutReport, peak_name

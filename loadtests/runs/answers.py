@@ -6,10 +6,11 @@ from datetime import datetime
 
 import msgspec
 
+from app.local.company import seeded_wallet
 from app.platform.ids import transaction_id
-from loadtests.nodes import Connection
+from loadtests.harness.database import Connection
+from loadtests.harness.workload import UNAFFORDABLE
 from loadtests.runs.protocol import Plan, Told
-from loadtests.workload import UNAFFORDABLE, seeded_wallet
 
 _EVENTS = """
     SELECT wallet_id, sequence, external_id, original_external_id, type = 'decline',

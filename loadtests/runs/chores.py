@@ -7,15 +7,17 @@ from typing import Any, NamedTuple
 
 import httpx
 
+from app.local.company import seeded_wallet
 from app.operations.cluster.ledger import connect_to_coordinator
 from app.platform.identity.callers import Role
 from app.platform.identity.signer import sign_token
 from app.platform.ids import EMPLOYER, WALLET
 from app.platform.settings import SignerSettings
-from loadtests.changes import run_cluster_command, shard_changes
-from loadtests.nodes import connect_to_ledger, required_admin_url
+from loadtests.harness.client import TOKEN_HOURS
+from loadtests.harness.database import connect_to_ledger, required_admin_url, shard_changes
+from loadtests.harness.errors import BenchmarkError
+from loadtests.harness.programs import run_bolso
 from loadtests.runs.protocol import Plan
-from loadtests.workload import TOKEN_HOURS, BenchmarkError, seeded_wallet
 from sharding.cluster.coordinator import parse_node
 
 # Centavos for each cardholder. Each pocket has an order of its own.
@@ -116,10 +118,10 @@ class Rebalance:
 
     def run(self, stop: Event) -> None:
         began = time.time()
-        run_cluster_command(["add-node", self._node, "--yes"], stop)
+        run_bolso("cluster", "add-node", self._node, "--yes", stop=stop)
         self.spans.append(Span(f"add {self._node}", began, time.time()))
         try:
-            run_cluster_command(["rebalance", "--by=count", "--yes"], stop)
+            run_bolso("cluster", "rebalance", "--by=count", "--yes", stop=stop)
         finally:
             self.spans += [
                 Span(f"move {change.shard_id}", change.began, change.ended or time.time())

@@ -6,10 +6,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+from loadtests.harness.errors import BenchmarkError
 from loadtests.reports.files import new_name, prepare_folder, read_report, require_extra
 from loadtests.runs.result import RunReport
 from loadtests.scenarios import Suite
-from loadtests.workload import BenchmarkError
 from sharding.local.ports import HOST, free_port
 
 

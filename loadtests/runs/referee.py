@@ -16,11 +16,15 @@ import psycopg
 from app.platform.identity.callers import Role
 from app.platform.identity.signer import sign_token
 from app.platform.settings import SignerSettings
-from loadtests import seed
-from loadtests.api import named_api
-from loadtests.books import balance_faults
-from loadtests.meters import Meters, open_meters
-from loadtests.nodes import connect_to_ledger, engine_name, require_durable_commits
+from loadtests.harness import seed
+from loadtests.harness.api import named_api
+from loadtests.harness.books import balance_faults
+from loadtests.harness.client import TOKEN_HOURS
+from loadtests.harness.database import connect_to_ledger, engine_name, require_durable_commits
+from loadtests.harness.errors import BenchmarkError
+from loadtests.harness.meters import Meters, open_meters
+from loadtests.harness.storage import measure_storage
+from loadtests.harness.workload import Tally
 from loadtests.reports.files import new_name, prepare_folder, write_report
 from loadtests.reports.run import run_page
 from loadtests.runs.answers import Answers
@@ -28,8 +32,6 @@ from loadtests.runs.chores import CHORES
 from loadtests.runs.protocol import Batch, Brief, Plan, Verdict
 from loadtests.runs.result import Load, Mark, RunReport, Stored
 from loadtests.runs.timeline import Timeline
-from loadtests.storage import measure_storage
-from loadtests.workload import TOKEN_HOURS, BenchmarkError, Tally
 from sharding.cluster.coordinator import ClusterError
 
 # The share of the run that passes before the chore begins.

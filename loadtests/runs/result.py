@@ -4,8 +4,8 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from loadtests.meters import Part
-from loadtests.percentiles import Latencies
+from loadtests.harness.meters import Part
+from loadtests.harness.percentiles import Latencies
 from loadtests.runs.answers import Books
 from loadtests.runs.protocol import Brief
 

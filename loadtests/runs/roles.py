@@ -12,11 +12,11 @@ import msgspec
 from gevent.queue import Empty, Queue  # type: ignore[import-untyped]
 from locust.runners import STATE_MISSING, MasterRunner
 
+from app.local.deployment import BOLSO
 from loadtests.runs.arrivals import Arrivals
 from loadtests.runs.protocol import Batch, Brief, Plan, Verdict
 from loadtests.runs.terminal import Terminal
 from loadtests.runs.traffic import Traffic
-from loadtests.scenarios import BOLSO
 
 if TYPE_CHECKING:
     from loadtests.runs.users import Cardholders

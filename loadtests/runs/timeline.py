@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from itertools import pairwise
 from typing import get_args
 
-from loadtests.meters import Part, Reading, Role
-from loadtests.percentiles import Histogram
+from loadtests.harness.meters import Part, Reading, Role
+from loadtests.harness.percentiles import Histogram
 from loadtests.runs.protocol import Batch, Brief
 from loadtests.runs.result import Load, Moment, Pace, Sample
 

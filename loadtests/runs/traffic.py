@@ -7,10 +7,11 @@ from typing import Any
 
 import gevent  # type: ignore[import-untyped]
 
+from app.local.company import seeded_wallet
 from app.platform.ids import WALLET
+from loadtests.harness.workload import CENTAVOS, UNAFFORDABLE, pick_merchant
 from loadtests.runs.protocol import Plan
 from loadtests.runs.terminal import Arrival, Message, Terminal
-from loadtests.workload import CENTAVOS, UNAFFORDABLE, pick_merchant, seeded_wallet
 
 # Restaurants, groceries, bakeries, rides, pharmacies, and a shop that only `free` pays for.
 MCCS = {"5812": 45, "5814": 15, "5411": 20, "5462": 8, "4121": 6, "5912": 4, "5999": 2}

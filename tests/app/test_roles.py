@@ -7,7 +7,7 @@ from uuid import uuid4
 
 import pytest
 
-from loadtests.company import made_up_cpf
+from app.local.company import made_up_cpf
 from tests.support.client import expect, new_id
 
 ROLES = ["admin", "processor", "employer", "cardholder", "auditor"]

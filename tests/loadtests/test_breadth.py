@@ -10,14 +10,14 @@ from unittest.mock import patch
 import pytest
 from typer.main import get_command
 
+from app.local.company import made_up_cpf
 from bolso.cli import cli
 from loadtests.breadth import endpoints, purchases
 from loadtests.breadth.bench import open_bench
 from loadtests.breadth.ledger import kept_ledger
 from loadtests.breadth.population import Size
 from loadtests.breadth.run import NOT_TIMED, SCENARIOS, choose
-from loadtests.company import made_up_cpf
-from loadtests.workload import BenchmarkError
+from loadtests.harness.errors import BenchmarkError
 from tests.support.client import expect
 from tests.support.clusters import machine_has_citus
 from tests.support.deployment import BOLSO

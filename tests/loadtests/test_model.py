@@ -3,8 +3,8 @@
 import pytest
 from msgspec.structs import replace
 
-from loadtests.meters import Part
-from loadtests.percentiles import Histogram, Percentiles
+from loadtests.harness.meters import Part
+from loadtests.harness.percentiles import Histogram, Percentiles
 from loadtests.planner.capacity import Search, next_rate
 from loadtests.planner.model import Cost, Model, Point, Topology, name_bottleneck
 from loadtests.planner.sizing import Demand, Footprint, size

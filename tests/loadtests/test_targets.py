@@ -3,7 +3,7 @@
 import pytest
 from pydantic import HttpUrl
 
-from loadtests.generator import send_until
+from loadtests.harness.generator import send_until
 from sharding.local.ports import HOST, free_port
 from tests.support.deployment import Deployment
 

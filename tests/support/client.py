@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 import httpx
 
-from loadtests.company import made_up_cpf
+from app.local.company import made_up_cpf
 from tests.support.deployment import eventually
 
 _employees = itertools.count(1)

@@ -1,7 +1,7 @@
 import pyarrow.parquet
 
-from loadtests.books import balance_faults
-from loadtests.nodes import connect
+from loadtests.harness.books import balance_faults
+from loadtests.harness.database import connect
 from tests.app.books.scenes import every_kind_of_event
 from tests.support.client import every_row, expect
 from tests.support.deployment import eventually

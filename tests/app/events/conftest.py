@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import pytest
 from docker.errors import DockerException
 
-from loadtests.relay_kafka import built_in_brokers
+from loadtests.harness.kafka import built_in_brokers
 from sharding.local.ports import HOST, free_port
 from tests.app.events.consumers import Receiver, RedisServer, Topic
 from tests.support.client import Client

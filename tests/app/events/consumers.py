@@ -13,7 +13,7 @@ import redis
 from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
 from standardwebhooks import Webhook
 
-from loadtests.relay_kafka import end_offsets
+from loadtests.harness.kafka import end_offsets
 from sharding.local.ports import HOST, free_port
 from tests.support.deployment import eventually
 

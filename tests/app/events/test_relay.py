@@ -1,6 +1,6 @@
 import signal
 
-from loadtests.relay_kafka import built_in_brokers
+from loadtests.harness.kafka import built_in_brokers
 from tests.app.events.consumers import (
     Topic,
     assert_gets_everything,

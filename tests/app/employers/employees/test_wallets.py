@@ -6,8 +6,8 @@ import pytest
 
 from app.employers.employees.schemas import NewWallet
 from app.ledger.commands import fingerprint
+from app.local.company import made_up_cpf
 from app.platform.ids import WALLET
-from loadtests.company import made_up_cpf
 from schema import NAMESPACE
 from tests.support.client import at_once, every_row, expect, faulty_fields, new_id
 

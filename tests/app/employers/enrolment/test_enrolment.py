@@ -1,7 +1,7 @@
 import pytest
 
 from app.cards.registry.rules import MAX_CARDS
-from loadtests.company import made_up_cpf
+from app.local.company import made_up_cpf
 from tests.support.client import every_row, expect, new_id
 from tests.support.sheets import enrolment
 

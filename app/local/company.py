@@ -22,8 +22,7 @@ from app.ledger.services import Services
 from app.platform.answers import Answer
 from app.platform.concurrency import for_each
 from app.platform.identity.callers import Caller, Role
-from app.platform.ids import EMPLOYER
-from loadtests.workload import seeded_wallet
+from app.platform.ids import EMPLOYER, WALLET
 from sharding.batching import UnavailableError
 
 AT_ONCE = 500
@@ -113,3 +112,8 @@ async def _sure(step: Callable[[], Awaitable[Answer]], tries: int = TRIES) -> No
         return await _sure(step, tries - 1)
     if answer.status >= 400:
         raise RuntimeError(msgspec.json.decode(answer.body)["detail"])
+
+
+def seeded_wallet(company: str, card: int) -> UUID:
+    """A made-up employee has nothing to hide, so any process can work out its id with no key."""
+    return WALLET.derive(EMPLOYER.derive(company), f"{company}-{card}")

@@ -12,13 +12,14 @@ import msgspec
 import psutil
 from pydantic import HttpUrl
 
-from loadtests import seed
-from loadtests.api import api_processes, named_api
-from loadtests.books import check_books
-from loadtests.generator import send_all
-from loadtests.nodes import Connection, connect_to_ledger, on_each_node
-from loadtests.workload import BenchmarkError, require_program
-from loadtests.wrk import run_wrk
+from loadtests.harness import seed
+from loadtests.harness.api import api_processes, named_api
+from loadtests.harness.books import check_books
+from loadtests.harness.database import Connection, connect_to_ledger, on_each_node
+from loadtests.harness.errors import BenchmarkError
+from loadtests.harness.generator import send_all
+from loadtests.harness.programs import require_program
+from loadtests.harness.wrk import run_wrk
 
 WARM_UP_SHARE = 0.1
 BUSIEST_BACKENDS = 4

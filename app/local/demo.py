@@ -5,7 +5,7 @@ import secrets
 
 from app.ledger.running import run_with_services
 from app.ledger.services import Services
-from loadtests.company import Company
+from app.local.company import Company
 
 NAME = "demo"
 EMPLOYEES = range(1, 4)

@@ -22,8 +22,8 @@ from pydantic import HttpUrl
 
 from app.operations.cluster.ledger import connect_to_coordinator
 from app.platform.settings import DatabaseSettings
-from loadtests.api import api_processes
-from loadtests.nodes import admin_url
+from loadtests.harness.api import api_processes
+from loadtests.harness.database import admin_url
 from sharding.cluster.coordinator import ClusterError, Coordinator
 from sharding.local.cpu_caps import read_cap
 from sharding.shard_map import Node

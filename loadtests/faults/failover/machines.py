@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 
 import msgspec
 
-from loadtests.api import own_api
-from loadtests.failover.clients import Clients
-from loadtests.failover.stage import run_command, seeded_region, start_worker
+from loadtests.faults.failover.clients import Clients
+from loadtests.faults.failover.stage import run_command, seeded_region, start_worker
+from loadtests.harness.deployment import extra_api
 from sharding.local.member import freeze
 from sharding.local.region import COORDINATOR, Region
 
@@ -43,7 +43,7 @@ def drill_failovers(
 ) -> FailoverReport:
     """A fault is `worker-` or `coordinator-`, and then `switchover`, `crash` or `loss`."""
     say(f"Starting {GROUP_SIZE * (workers + 1)} nodes under Patroni")
-    with seeded_region(workers, GROUP_SIZE) as region, own_api(PGAPPNAME=API_NAME) as api:
+    with seeded_region(workers, GROUP_SIZE) as region, extra_api(PGAPPNAME=API_NAME) as api:
         start_worker(region)
         clients, failovers = Clients(api, rate), []
         with clients.running():

@@ -3,17 +3,13 @@
 import json
 import random
 import secrets
-import shutil
 from dataclasses import dataclass, field
 from itertools import accumulate
-from uuid import UUID
 
 from pydantic import HttpUrl
 
 from app.platform.identity.callers import Role
-from app.platform.identity.signer import sign_token
-from app.platform.ids import EMPLOYER, WALLET
-from app.platform.settings import SignerSettings
+from loadtests.harness.client import load_token
 
 MERCHANTS = 1_000
 MERCHANT_SKEW = 1.1
@@ -22,12 +18,6 @@ MERCHANT_CUMULATIVE_WEIGHTS = list(accumulate(k**-MERCHANT_SKEW for k in range(1
 # So small that one wallet can take all the load for hours.
 CENTAVOS = 1
 UNAFFORDABLE = 10**12
-# Longer than any run.
-TOKEN_HOURS = 48
-
-
-class BenchmarkError(Exception):
-    pass
 
 
 @dataclass
@@ -40,11 +30,6 @@ class Tally:
     unanswered: list[str] = field(default_factory=list)
 
 
-def seeded_wallet(company: str, card: int) -> UUID:
-    """A made-up employee has nothing to hide, so any process can work out its id with no key."""
-    return WALLET.derive(EMPLOYER.derive(company), f"{company}-{card}")
-
-
 def pick_merchant() -> int:
     return random.choices(range(1, MERCHANTS + 1), cum_weights=MERCHANT_CUMULATIVE_WEIGHTS)[0]
 
@@ -55,7 +40,7 @@ def purchase_template(api: HttpUrl, company: str, tally: Tally) -> tuple[str, st
     The head takes (purchase, body length), and the body (purchase, card, merchant). The API
     echoes the correlation id, which tells a generator what an answer is for.
     """
-    token = sign_token(SignerSettings(), Role.PROCESSOR, "load-processor", hours=TOKEN_HOURS)
+    token = load_token(Role.PROCESSOR, "load-processor")
     head = [
         "POST /v1/authorizations HTTP/1.1",
         f"Host: {api.host}:{api.port}",
@@ -72,9 +57,3 @@ def purchase_template(api: HttpUrl, company: str, tally: Tally) -> tuple[str, st
         "merchant_id": "merchant-%d",
     }
     return "\r\n".join([*head, "", ""]), json.dumps(body)
-
-
-def require_program(name: str) -> str:
-    if path := shutil.which(name):
-        return path
-    raise BenchmarkError(f"`{name}` is not on the PATH. Install it to run this benchmark.")

@@ -2,12 +2,23 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Self
 
 import msgspec
 
 BUCKETS_PER_E = 100
+
+
+def percentile(values: Iterable[float] | Mapping[float, int], percent: float) -> float:
+    """By nearest rank, so the result is one of the values. A mapping gives each value's count."""
+    counts = Counter(values)
+    rank = math.ceil(counts.total() * percent / 100)
+    for value in sorted(counts):
+        rank -= counts[value]
+        if rank <= 0:
+            return value
+    return 0
 
 
 class Percentiles(msgspec.Struct):
@@ -16,10 +27,7 @@ class Percentiles(msgspec.Struct):
 
     @classmethod
     def of(cls, seconds: Sequence[float]) -> Self:
-        """By nearest rank, so that each is a latency that some request had."""
-        ranked = sorted(seconds)
-        p50, p99 = (ranked[math.ceil(len(ranked) * share / 100) - 1] for share in (50, 99))
-        return cls(round(p50 * 1000, 2), round(p99 * 1000, 2))
+        return cls(*(round(percentile(seconds, percent) * 1000, 2) for percent in (50, 99)))
 
 
 class Latencies(Percentiles):
@@ -32,20 +40,16 @@ class Histogram:
 
     def __init__(self) -> None:
         self.count = 0
-        self._buckets: Counter[int] = Counter()
+        self._buckets: Counter[float] = Counter()
 
     def add(self, seconds: float) -> None:
         self.count += 1
         self._buckets[math.ceil(math.log(max(seconds, 1e-6)) * BUCKETS_PER_E)] += 1
 
     def at(self, percent: float) -> float | None:
-        """Milliseconds, by nearest rank. None if it is empty."""
-        rank = math.ceil(self.count * percent / 100)
-        for bucket in sorted(self._buckets):
-            rank -= self._buckets[bucket]
-            if rank <= 0:
-                return round(math.exp(bucket / BUCKETS_PER_E) * 1000, 2)
-        return None
+        """Milliseconds, or None if the histogram is empty."""
+        seconds = math.exp(percentile(self._buckets, percent) / BUCKETS_PER_E)
+        return round(seconds * 1000, 2) if self.count else None
 
     def summary(self) -> Latencies:
         return Latencies(self.at(50) or 0, self.at(99) or 0, self.count, self.at(100) or 0)

@@ -13,12 +13,12 @@ from sqlalchemy import select
 from app.ledger.services import Services, open_services
 from app.ledger.tables import wallets
 from app.ledger.wallet import Kind
+from app.local import demo
+from app.local.company import Company, seeded_wallet
 from app.platform.ids import EMPLOYER
 from app.platform.logs import configure_logs
 from app.platform.settings import DatabaseSettings
-from loadtests import demo
-from loadtests.company import Company
-from loadtests.workload import seeded_wallet
+from loadtests.harness.errors import BenchmarkError
 
 NAME = "load"
 # The employer of the wallets that a benchmark of release 0.1.0 made.
@@ -27,10 +27,6 @@ POCKET_CENTAVOS = 1_000_000_00
 WALLETS_PER_ORDER = 5_000
 
 Result = TypeVar("Result")
-
-
-class SeedError(Exception):
-    pass
 
 
 def on_made_up_ledger(work: Callable[[Services], Awaitable[Result]]) -> Result:
@@ -64,7 +60,7 @@ def funded_cards() -> int:
 
     if cards := on_made_up_ledger(count):
         return cards
-    raise SeedError("This ledger has no seeded cards. Run `bolso load seed` first.")
+    raise BenchmarkError("This ledger has no seeded cards. Run `bolso load seed` first.")
 
 
 async def _seed(services: Services, count: int, progress: Progress) -> None:
@@ -91,7 +87,7 @@ async def _refuse_real_wallets(services: Services) -> None:
         wallets.c.wallet_id.not_in([seeded_wallet(demo.NAME, card) for card in demo.EMPLOYEES]),
     )
     if await services.database.run(others.limit(1), seconds=120):
-        raise SeedError(
+        raise BenchmarkError(
             "This ledger has cardholders that seeding did not make, and history can't be "
             "deleted. Seed an empty one, such as that of `bolso dev --dir NEW`."
         )

@@ -6,9 +6,10 @@ from typing import Any
 import psycopg
 
 from app.books.history import connect
+from app.operations.cluster.ledger import connect_to_coordinator
 from app.platform.settings import DatabaseSettings
+from loadtests.harness.errors import BenchmarkError
 from loadtests.scenarios import CLIENTS_PER_NODE, MAX_CONNECTIONS
-from loadtests.workload import BenchmarkError
 from sharding.cluster.coordinator import ClusterError, Coordinator
 from sharding.shard_map import Node
 
@@ -81,3 +82,15 @@ def require_durable_commits(connection: Connection, owner: str) -> None:
             f"{off[0]['name']} is off for {owner}, on the server at port {off[0]['port']}. "
             "Only durable commits are measured."
         )
+
+
+_CHANGES = """
+    SELECT shard_id, low, high, extract(epoch FROM started_at)::float AS began,
+        extract(epoch FROM done_at)::float AS ended
+    FROM shard_changes WHERE started_at > to_timestamp(%s) ORDER BY started_at
+"""
+
+
+def shard_changes(admin_url: str, since: float) -> list[Any]:
+    with connect_to_coordinator(admin_url) as coordinator:
+        return coordinator.rows(_CHANGES, since)

@@ -8,26 +8,20 @@ from typing import Any
 
 import psutil
 
-from loadtests.failover.clients import CARDS
-from loadtests.local import token_settings
-from loadtests.planner.trial import environment
-from loadtests.scenarios import BOLSO
-from loadtests.seed import seed_wallets
-from loadtests.workload import BenchmarkError
-from schema.migrate import migrate
+from app.local.deployment import BOLSO
+from loadtests.faults.failover.clients import CARDS
+from loadtests.harness.deployment import deploy
+from loadtests.harness.errors import BenchmarkError
+from loadtests.harness.seed import seed_wallets
 from sharding.local.region import Region, running_region
 
 
 @contextmanager
 def seeded_region(workers: int, size: int) -> Iterator[Region]:
     """Meanwhile the BOLSO_* variables name it."""
-    with running_region(workers, size) as region:
-        migrate(region.admin_url, region.service_url)
-        with environment(
-            {"BOLSO_DATABASE_URL": region.service_url, **token_settings(region.folder)}
-        ):
-            seed_wallets(CARDS)
-            yield region
+    with running_region(workers, size) as region, deploy(region):
+        seed_wallets(CARDS)
+        yield region
 
 
 def start_worker(region: Region) -> psutil.Process:

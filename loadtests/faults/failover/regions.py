@@ -12,10 +12,10 @@ import msgspec
 import psutil
 
 from app.platform.ids import EMPLOYER
-from loadtests import seed
-from loadtests.api import own_api
-from loadtests.failover.clients import Clients
-from loadtests.failover.stage import run_command, seeded_region, start_worker
+from loadtests.faults.failover.clients import Clients
+from loadtests.faults.failover.stage import run_command, seeded_region, start_worker
+from loadtests.harness import seed
+from loadtests.harness.deployment import extra_api
 from sharding.local.children import stop_processes
 from sharding.local.member import freeze
 from sharding.local.region import COORDINATOR, STANDBY_SLOT, Region, running_region
@@ -49,7 +49,7 @@ def drill_promotion(
         home.keep_wal_for_a_standby()
         standby = stack.enter_context(running_region(workers, GROUP_SIZE, follows=home))
         home_api = stack.enter_context(ExitStack())
-        clients = Clients(home_api.enter_context(own_api()), rate)
+        clients = Clients(home_api.enter_context(extra_api()), rate)
         worker = start_worker(home)
         with clients.running():
             clients.wait_until_served()
@@ -65,7 +65,7 @@ def drill_promotion(
                 member.switch_off()
             standby.promote()
             os.environ["BOLSO_DATABASE_URL"] = standby.service_url
-            clients.api = stack.enter_context(own_api())
+            clients.api = stack.enter_context(extra_api())
             clients.wait_until_served()
             recovery = max(clients.pauses(disaster))
             home_api.close()

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from loadtests.nodes import Connection, citus_version
+from loadtests.harness.database import Connection, citus_version
 
 _SIZE = """
     SELECT coalesce(sum({size}(oid)), 0)::bigint FROM pg_class

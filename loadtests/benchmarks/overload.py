@@ -11,14 +11,19 @@ import uvloop
 from pydantic import HttpUrl
 
 from app.platform.server.accepting import allow_many_sockets
-from loadtests import seed
-from loadtests.api import named_api
-from loadtests.books import check_books
-from loadtests.generator import TIMEOUT_SECONDS, send_flat_out
-from loadtests.links import Links
-from loadtests.nodes import connect_to_ledger, full_rate_connections, require_durable_commits
-from loadtests.percentiles import Percentiles
-from loadtests.workload import MERCHANTS, BenchmarkError, Tally, purchase_template
+from loadtests.harness import seed
+from loadtests.harness.api import named_api
+from loadtests.harness.books import check_books
+from loadtests.harness.connections import Links
+from loadtests.harness.database import (
+    connect_to_ledger,
+    full_rate_connections,
+    require_durable_commits,
+)
+from loadtests.harness.errors import BenchmarkError
+from loadtests.harness.generator import TIMEOUT_SECONDS, send_flat_out
+from loadtests.harness.percentiles import Percentiles
+from loadtests.harness.workload import MERCHANTS, Tally, purchase_template
 
 TICK_SECONDS = 0.004
 # Not counted: the queues fill, and the generator opens its connections.

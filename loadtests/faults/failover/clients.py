@@ -15,13 +15,15 @@ from typing import Any
 
 from pydantic import HttpUrl
 
+from app.local.company import seeded_wallet
 from app.platform.identity.callers import Role
 from app.platform.identity.signer import sign_token
 from app.platform.ids import EMPLOYER, WALLET
 from app.platform.settings import SignerSettings
-from loadtests import seed
-from loadtests.nodes import connect_to_ledger
-from loadtests.workload import CENTAVOS, BenchmarkError, pick_merchant, seeded_wallet
+from loadtests.harness import seed
+from loadtests.harness.database import connect_to_ledger
+from loadtests.harness.errors import BenchmarkError
+from loadtests.harness.workload import CENTAVOS, pick_merchant
 from sharding.local.ports import HOST
 
 CARDS = 40

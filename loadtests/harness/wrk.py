@@ -1,21 +1,15 @@
 """Purchases at full rate, from wrk."""
 
-import os
-import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
 from pydantic import HttpUrl
 
-from loadtests import seed
-from loadtests.workload import (
-    MERCHANT_CUMULATIVE_WEIGHTS,
-    BenchmarkError,
-    Tally,
-    purchase_template,
-    require_program,
-)
+from loadtests.harness import seed
+from loadtests.harness.errors import BenchmarkError
+from loadtests.harness.programs import require_program, run_program
+from loadtests.harness.workload import MERCHANT_CUMULATIVE_WEIGHTS, Tally, purchase_template
 
 SCRIPT = Path(__file__).with_name("purchases.lua")
 TIMEOUT_SECONDS = 30
@@ -52,10 +46,10 @@ def run_wrk(
         *(f"--duration={seconds}s", f"--timeout={TIMEOUT_SECONDS}s", f"--script={SCRIPT}"),
         str(api),
     ]
-    output = _output_of(command, os.environ | workload, each_second)
-    _, reported, ending = output.partition("REPORT ")
+    done = run_program(command, workload, each_second, tick_seconds=1)
+    _, reported, ending = done.stdout.partition("REPORT ")
     if not reported:
-        raise BenchmarkError(f"wrk failed: {output.strip()}")
+        raise BenchmarkError(f"wrk failed: {(done.stdout + done.stderr).strip()}")
     figures, _, first_unexpected = ending.partition("\n")
     report = msgspec.json.decode(figures, type=_Report)
     if report.unexpected:
@@ -68,19 +62,3 @@ def run_wrk(
         raise BenchmarkError(f"The API answered nothing in {seconds} s.")
     tally.approved, tally.unanswered = report.approved, report.unanswered
     return report.approved / report.microseconds * 1e6, tally
-
-
-def _output_of(
-    command: list[str], environment: dict[str, str], each_second: Callable[[], None]
-) -> str:
-    with subprocess.Popen(
-        command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
-    ) as process:
-        try:
-            while True:
-                try:
-                    return process.communicate(timeout=1)[0].decode(errors="replace")
-                except subprocess.TimeoutExpired:
-                    each_second()
-        finally:
-            process.kill()

@@ -10,17 +10,25 @@ from statistics import median
 import msgspec
 from pydantic import HttpUrl
 
-from loadtests import seed
-from loadtests.api import named_api, own_api
-from loadtests.books import check_books
-from loadtests.generator import send_all, send_paced
-from loadtests.nodes import citus_version, connect_to_ledger, engine_name, require_durable_commits
-from loadtests.percentiles import Percentiles
-from loadtests.pgledger import Pgledger
+from loadtests.benchmarks.pgledger import Pgledger
+from loadtests.harness import seed
+from loadtests.harness.api import named_api
+from loadtests.harness.books import check_books
+from loadtests.harness.database import (
+    citus_version,
+    connect_to_ledger,
+    engine_name,
+    require_durable_commits,
+)
+from loadtests.harness.deployment import extra_api
+from loadtests.harness.errors import BenchmarkError
+from loadtests.harness.generator import send_all, send_paced
+from loadtests.harness.percentiles import Percentiles
+from loadtests.harness.programs import require_program
+from loadtests.harness.storage import stored
+from loadtests.harness.workload import Tally
+from loadtests.harness.wrk import run_wrk
 from loadtests.scenarios import Scenario
-from loadtests.storage import stored
-from loadtests.workload import BenchmarkError, Tally, require_program
-from loadtests.wrk import run_wrk
 
 SWEEP_SECONDS = 3
 # Timers alone make a request up to a millisecond late.
@@ -126,11 +134,11 @@ def compare(
         if Scenario.COORDINATOR in scenarios and not citus:
             result.skipped[Scenario.COORDINATOR] = "plain PostgreSQL has no coordinator"
         elif Scenario.COORDINATOR in scenarios:
-            routed = servers.enter_context(own_api(BOLSO_ROUTE="coordinator"))
+            routed = servers.enter_context(extra_api(BOLSO_ROUTE="coordinator"))
             purchases.warm_up(routed, wallets)
             runners[Scenario.COORDINATOR] = partial(purchases.at_full_rate, routed, wallets)
         if Scenario.COLD_CACHE in scenarios:
-            cold = servers.enter_context(own_api(BOLSO_CARD_CACHE_SIZE="0"))
+            cold = servers.enter_context(extra_api(BOLSO_CARD_CACHE_SIZE="0"))
             # No cache to fill, but its connections and their plans should be as warm as the rest.
             purchases.warm_up(cold, min(wallets, 5_000))
             runners[Scenario.COLD_CACHE] = partial(purchases.at_full_rate, cold, wallets)

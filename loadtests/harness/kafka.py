@@ -12,7 +12,7 @@ import msgspec
 import psutil
 from confluent_kafka import Consumer, Producer, TopicPartition
 
-from loadtests.workload import BenchmarkError
+from loadtests.harness.errors import BenchmarkError
 
 ANSWER_SECONDS = 120
 

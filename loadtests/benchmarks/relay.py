@@ -16,19 +16,19 @@ from app.books.history import connect
 from app.events.errors import require_extra
 from app.events.settings import KafkaSettings
 from app.ledger.sweep import IDS
-from loadtests import seed
-from loadtests.api import named_api
-from loadtests.generator import send_all, send_paced
-from loadtests.nodes import (
+from app.local.deployment import BOLSO
+from loadtests.harness import seed
+from loadtests.harness.api import named_api
+from loadtests.harness.database import (
     Connection,
     full_rate_connections,
     require_durable_commits,
     required_admin_url,
 )
-from loadtests.percentiles import Percentiles
-from loadtests.scenarios import BOLSO
-from loadtests.workload import BenchmarkError
-from loadtests.wrk import run_wrk
+from loadtests.harness.errors import BenchmarkError
+from loadtests.harness.generator import send_all, send_paced
+from loadtests.harness.percentiles import Percentiles
+from loadtests.harness.wrk import run_wrk
 from sharding.local.children import stop_processes
 
 SINK = "load-relay"
@@ -69,7 +69,7 @@ class RelayReport(msgspec.Struct):
 
 def measure_relay(seconds: int, backlog: int, say: Callable[[str], None]) -> RelayReport:
     require_extra("kafka", "confluent_kafka", "This benchmark")
-    from loadtests.relay_kafka import built_in_brokers
+    from loadtests.harness.kafka import built_in_brokers
 
     given, url = KafkaSettings(), required_admin_url("This benchmark")
     if given.kafka_brokers and not given.on_loopback:
@@ -133,7 +133,7 @@ class _Bench:
         return Peak(round(alone), round(rate), round(max(lags), 2), round(lags[-1], 2))
 
     def delays(self, rate: int, seconds: int) -> Delays:
-        from loadtests.relay_kafka import timing_consumer
+        from loadtests.harness.kafka import timing_consumer
 
         with self._relay(), timing_consumer(self._kafka, TOPIC) as delays_of:
             sent = send_paced(self._api, seed.NAME, self._cards, rate, seconds).tally.approved
@@ -220,7 +220,7 @@ class _Bench:
         return self._value("SELECT extract(epoch FROM now() - min(created_at)) FROM outbox")
 
     def _records(self) -> int:
-        from loadtests.relay_kafka import end_offsets
+        from loadtests.harness.kafka import end_offsets
 
         return sum(partition.offset for partition in end_offsets(self._kafka, TOPIC))
 

@@ -15,7 +15,8 @@ from typing import NamedTuple
 from httptools import HttpResponseParser
 from pydantic import HttpUrl
 
-from loadtests.workload import BenchmarkError, Tally, pick_merchant, purchase_template
+from loadtests.harness.errors import BenchmarkError
+from loadtests.harness.workload import Tally, pick_merchant, purchase_template
 
 TIMEOUT_SECONDS = 30
 BULK_CONNECTIONS = 128

@@ -10,17 +10,23 @@ from typing import Any
 import msgspec
 from psycopg.conninfo import make_conninfo
 
+from app.local.company import seeded_wallet
 from app.operations.cluster.ledger import connect_to_coordinator
 from app.platform.ids import WALLET
-from loadtests import seed
-from loadtests.api import named_api
-from loadtests.books import check_books
-from loadtests.changes import run_cluster_command, shard_changes
-from loadtests.generator import Timings, send_all, send_until
-from loadtests.nodes import connect_to_ledger, full_rate_connections, required_admin_url
-from loadtests.percentiles import Latencies, Percentiles
-from loadtests.workload import BenchmarkError, seeded_wallet
-from loadtests.wrk import run_wrk
+from loadtests.harness import seed
+from loadtests.harness.api import named_api
+from loadtests.harness.books import check_books
+from loadtests.harness.database import (
+    connect_to_ledger,
+    full_rate_connections,
+    required_admin_url,
+    shard_changes,
+)
+from loadtests.harness.errors import BenchmarkError
+from loadtests.harness.generator import Timings, send_all, send_until
+from loadtests.harness.percentiles import Latencies, Percentiles
+from loadtests.harness.programs import run_bolso
+from loadtests.harness.wrk import run_wrk
 from sharding.cluster.coordinator import parse_node
 from sharding.connections import connect
 from sharding.hashing import uuid_hash
@@ -95,7 +101,7 @@ def _change(
     def run(*arguments: str) -> dict[str, object]:
         began = spans.get(arguments[0], [time.time()])[0]
         say(" ".join(["bolso", "cluster", *arguments]))
-        result = run_cluster_command(list(arguments), stop)
+        result = run_bolso("cluster", *arguments, stop=stop)
         spans[arguments[0]] = began, time.time()
         return result
 

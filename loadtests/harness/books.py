@@ -6,8 +6,9 @@ from datetime import datetime
 from app.ledger import accounts
 from app.ledger.stamps import EARLIEST
 from app.platform.ids import WALLET
-from loadtests.nodes import Connection
-from loadtests.workload import CENTAVOS, BenchmarkError, Tally
+from loadtests.harness.database import Connection
+from loadtests.harness.errors import BenchmarkError
+from loadtests.harness.workload import CENTAVOS, Tally
 
 # Leaving out the unanswered by id, and not by count, means that none can hide a lost approval.
 _PURCHASES = """

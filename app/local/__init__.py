@@ -1,0 +1,1 @@
+"""Bolso on this machine: its processes, and made-up data. For `bolso dev`, load tools and tests."""

@@ -1,0 +1,1 @@
+"""Measurements of Bolso itself. Each module is one command of `bolso load`."""
