@@ -8,8 +8,8 @@ import typer
 from bolso.reporting import AsJson, progress, report, say, show_table
 
 if TYPE_CHECKING:
-    from loadtests.breadth.bench import Figure
-    from loadtests.breadth.run import BreadthReport
+    from loadtests.benchmarks.breadth.bench import Figure
+    from loadtests.benchmarks.breadth.run import BreadthReport
 
 Choice = Annotated[
     list[str] | None,
@@ -36,8 +36,8 @@ def breadth(
     as_json: AsJson = False,
 ) -> None:
     """Time every endpoint and command, on a small and a large ledger that it builds."""
-    from loadtests.breadth.population import Size
-    from loadtests.breadth.run import choose, measure_breadth
+    from loadtests.benchmarks.breadth.population import Size
+    from loadtests.benchmarks.breadth.run import choose, measure_breadth
     from loadtests.harness.errors import BenchmarkError
 
     scenarios = choose(only or [], skip or [], workers)

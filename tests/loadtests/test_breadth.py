@@ -12,11 +12,11 @@ from typer.main import get_command
 
 from app.local.company import made_up_cpf
 from bolso.cli import cli
-from loadtests.breadth import endpoints, purchases
-from loadtests.breadth.bench import open_bench
-from loadtests.breadth.ledger import kept_ledger
-from loadtests.breadth.population import Size
-from loadtests.breadth.run import NOT_TIMED, SCENARIOS, choose
+from loadtests.benchmarks.breadth import endpoints, purchases
+from loadtests.benchmarks.breadth.bench import open_bench
+from loadtests.benchmarks.breadth.ledger import kept_ledger
+from loadtests.benchmarks.breadth.population import Size
+from loadtests.benchmarks.breadth.run import NOT_TIMED, SCENARIOS, choose
 from loadtests.harness.errors import BenchmarkError
 from tests.support.client import expect
 from tests.support.clusters import machine_has_citus

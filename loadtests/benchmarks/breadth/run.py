@@ -10,13 +10,13 @@ import msgspec
 import psycopg
 
 from app.books.verify.service import OnProgress
-from loadtests.breadth.bench import Figure, Scenario, open_bench
-from loadtests.breadth.books import BOOKS
-from loadtests.breadth.endpoints import ENDPOINTS
-from loadtests.breadth.ledger import kept_ledger
-from loadtests.breadth.operations import OPERATIONS
-from loadtests.breadth.population import EVENTS_TO_ENROL, Size
-from loadtests.breadth.purchases import PURCHASES
+from loadtests.benchmarks.breadth.bench import Figure, Scenario, open_bench
+from loadtests.benchmarks.breadth.books import BOOKS
+from loadtests.benchmarks.breadth.endpoints import ENDPOINTS
+from loadtests.benchmarks.breadth.ledger import kept_ledger
+from loadtests.benchmarks.breadth.operations import OPERATIONS
+from loadtests.benchmarks.breadth.population import EVENTS_TO_ENROL, Size
+from loadtests.benchmarks.breadth.purchases import PURCHASES
 from loadtests.harness.errors import BenchmarkError
 from loadtests.harness.programs import require_program
 

@@ -24,7 +24,7 @@ from app.local.deployment import BOLSO
 from app.platform.identity.callers import Role
 from app.platform.identity.signer import sign_token
 from app.platform.settings import SignerSettings
-from loadtests.breadth.ledger import Ledger, catch_up, tidy
+from loadtests.benchmarks.breadth.ledger import Ledger, catch_up, tidy
 from loadtests.harness.client import TOKEN_HOURS
 from loadtests.harness.deployment import extra_api
 from loadtests.harness.errors import BenchmarkError

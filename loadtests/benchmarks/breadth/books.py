@@ -9,10 +9,10 @@ from app.ledger.calendar import DAY
 from app.ledger.running import run_with_services
 from app.ledger.services import Services
 from app.worker import JOBS
-from loadtests.breadth.bench import Bench, Figure, Scenario, fresh_id
-from loadtests.breadth.endpoints import FIRST_WALLET
-from loadtests.breadth.ledger import catch_up, tidy
-from loadtests.breadth.picks import POCKETS, Pick, enrolment_file, funding_file, settle
+from loadtests.benchmarks.breadth.bench import Bench, Figure, Scenario, fresh_id
+from loadtests.benchmarks.breadth.endpoints import FIRST_WALLET
+from loadtests.benchmarks.breadth.ledger import catch_up, tidy
+from loadtests.benchmarks.breadth.picks import POCKETS, Pick, enrolment_file, funding_file, settle
 from loadtests.harness import seed
 
 FILE_ROWS = 1_000

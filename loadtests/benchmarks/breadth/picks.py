@@ -13,8 +13,8 @@ from app.ledger.stamps import CLOCK_BOUND
 from app.local.company import made_up_cpf
 from app.platform.http.paging import encode_cursor
 from app.platform.ids import EMPLOYER, WALLET, transaction_id
-from loadtests.breadth.bench import Bench, fresh_id
-from loadtests.breadth.population import EVENTS_TO_ENROL, card_of
+from loadtests.benchmarks.breadth.bench import Bench, fresh_id
+from loadtests.benchmarks.breadth.population import EVENTS_TO_ENROL, card_of
 
 POCKETS = ("Refeição", "Alimentação", "Mobilidade", "Saúde", "Saldo livre")
 # CPFs from here on are nobody's in a made-up ledger.

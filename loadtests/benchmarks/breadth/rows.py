@@ -29,7 +29,7 @@ from app.ledger.wallet import CardStatus, Wallet
 from app.local.company import CNPJ, made_up_cpf
 from app.platform.answers import Answer
 from app.platform.ids import EMPLOYER, WALLET
-from loadtests.breadth.population import Cohort, card_of
+from loadtests.benchmarks.breadth.population import Cohort, card_of
 from loadtests.harness import seed
 
 POCKET = "meal"

@@ -17,8 +17,8 @@ from app.ledger.calendar import DAY, Calendar
 from app.ledger.running import run_with_services
 from app.ledger.services import Services
 from app.worker import JOBS
-from loadtests.breadth.history import write_history
-from loadtests.breadth.population import Population, Size
+from loadtests.benchmarks.breadth.history import write_history
+from loadtests.benchmarks.breadth.population import Population, Size
 from loadtests.harness.deployment import deploy
 from loadtests.harness.errors import BenchmarkError
 from sharding.local.cluster import DATABASE, LocalCluster

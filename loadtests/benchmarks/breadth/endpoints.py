@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 
 from app.local.company import CNPJ, made_up_cpf
-from loadtests.breadth.bench import Bench, Figure, Scenario, fresh_id
-from loadtests.breadth.picks import NEWCOMERS, Pick, enrolment_file, funding_file
+from loadtests.benchmarks.breadth.bench import Bench, Figure, Scenario, fresh_id
+from loadtests.benchmarks.breadth.picks import NEWCOMERS, Pick, enrolment_file, funding_file
 
 MOST_REQUESTS, FEWEST_REQUESTS, ROW_SECONDS = 40, 3, 0.6
 # Rows of a file or items of an order, so few that the smallest ledger's employer has them.

@@ -13,8 +13,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from app.platform.ids import WALLET
-from loadtests.breadth.bench import Bench, Figure, Scenario
-from loadtests.breadth.picks import Pick
+from loadtests.benchmarks.breadth.bench import Bench, Figure, Scenario
+from loadtests.benchmarks.breadth.picks import Pick
 from loadtests.harness.deployment import extra_api
 from sharding.local.ports import HOST
 

@@ -17,8 +17,13 @@ from app.books.history import Programs, connect
 from app.books.verify.service import OnProgress
 from app.ledger.calendar import next_month
 from app.ledger.wallet import Kind, Wallet
-from loadtests.breadth.population import EVENTS_TO_ENROL, LONG_HISTORY_SHARE, Cohort, Population
-from loadtests.breadth.rows import Rows
+from loadtests.benchmarks.breadth.population import (
+    EVENTS_TO_ENROL,
+    LONG_HISTORY_SHARE,
+    Cohort,
+    Population,
+)
+from loadtests.benchmarks.breadth.rows import Rows
 from sharding.hashing import uuid_hash
 from sharding.shard_map import Shard, ShardMap
 

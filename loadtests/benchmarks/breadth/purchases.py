@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from app.local.deployment import BOLSO
-from loadtests.breadth.bench import Bench, Figure, Scenario
-from loadtests.breadth.books import fund_command, last_day_reopened
+from loadtests.benchmarks.breadth.bench import Bench, Figure, Scenario
+from loadtests.benchmarks.breadth.books import fund_command, last_day_reopened
 from loadtests.harness import seed
 from loadtests.harness.books import check_purchases
 from loadtests.harness.database import full_rate_connections
