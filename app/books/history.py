@@ -38,12 +38,12 @@ class RowKind(IntEnum):
 
 
 # Citus sends this to each shard as one statement, so a wallet's pieces are of one instant.
-_IN_SPAN = "wallet_id BETWEEN %(low)s AND %(high)s"
+_IN_RANGE = "wallet_id BETWEEN %(low)s AND %(high)s"
 _IN_PERIOD = "created_at >= %(start)s AND created_at < %(end)s"
-_PIECES = f"""
+_HISTORY = f"""
     SELECT * FROM (
-        SELECT wallet_id, {RowKind.WALLET} AS piece, version AS place, row_to_json(w)::text
-        FROM wallets AS w WHERE {_IN_SPAN} AND {{wallets}}
+        SELECT wallet_id, {RowKind.WALLET} AS kind, version AS sort_key, row_to_json(w)::text
+        FROM wallets AS w WHERE {_IN_RANGE} AND {{wallets}}
         UNION ALL
         SELECT wallet_id,
             CASE WHEN updated_at < %(start)s THEN {RowKind.ARCHIVED_STATE}
@@ -55,7 +55,7 @@ _PIECES = f"""
                 WHERE months.wallet_id = s.wallet_id AND months.month <= s.month
                 GROUP BY account)) END::text
         FROM balance_snapshots AS s
-        WHERE {_IN_SPAN} AND {{snapshots}} AND NOT EXISTS (
+        WHERE {_IN_RANGE} AND {{snapshots}} AND NOT EXISTS (
             SELECT FROM balance_snapshots AS later
             WHERE later.wallet_id = s.wallet_id AND later.month > s.month
                 AND later.updated_at < %(start)s)
@@ -63,22 +63,22 @@ _PIECES = f"""
         SELECT wallet_id, {RowKind.EVENTS}, sequence / 1000,
             '[' || string_agg(row_to_json(e)::text, ',') || ']'
         FROM ledger_events AS e
-        WHERE {_IN_SPAN} AND {_IN_PERIOD}
+        WHERE {_IN_RANGE} AND {_IN_PERIOD}
         GROUP BY wallet_id, sequence / 1000
         UNION ALL
         SELECT wallet_id, {RowKind.REQUESTS}, coalesce(sequence, 0) / 1000, json_agg(
             json_build_array(
                 scope, external_id, sequence, whole_position(body, position), due_at))::text
-        FROM requests WHERE {_IN_SPAN} AND %(with_requests)s
+        FROM requests WHERE {_IN_RANGE} AND %(with_requests)s
         GROUP BY wallet_id, coalesce(sequence, 0) / 1000
-    ) AS pieces
-    ORDER BY wallet_id, piece, place
+    ) AS history
+    ORDER BY wallet_id, kind, sort_key
 """
-_EVERY_PIECE = _PIECES.format(wallets="true", snapshots="true")
-_PIECES_OF_PERIOD = _PIECES.format(
+_WHOLE_HISTORY = _HISTORY.format(wallets="true", snapshots="true")
+_HISTORY_OF_PERIOD = _HISTORY.format(
     wallets="false",
     snapshots=f"""updated_at < %(start)s AND wallet_id IN (
-        SELECT wallet_id FROM ledger_events WHERE {_IN_SPAN} AND {_IN_PERIOD})""",
+        SELECT wallet_id FROM ledger_events WHERE {_IN_RANGE} AND {_IN_PERIOD})""",
 )
 
 
@@ -121,13 +121,13 @@ def store_events(admin: Connection, events: Sequence[Event]) -> None:
 
 def wallet_ranges(count: int) -> list[WalletRange]:
     """Ids are hashes, so equal spans have about as many wallets."""
-    shares = (IdRange.of(rank, count) for rank in range(count))
-    return [WalletRange(UUID(int=start), UUID(int=end - 1)) for start, end in shares]
+    ranges = (IdRange.of(rank, count) for rank in range(count))
+    return [WalletRange(UUID(int=start), UUID(int=end - 1)) for start, end in ranges]
 
 
 def read_history(
     connection: Connection,
-    span: WalletRange,
+    id_range: WalletRange,
     start: datetime | None,
     end: datetime = LATEST,
     with_requests: bool = False,
@@ -137,9 +137,9 @@ def read_history(
     With an `end`, only the events before it come, and the archived states that they follow.
     """
     bounds = {"start": start or EARLIEST, "end": end, "with_requests": with_requests}
-    with connection.cursor("pieces") as cursor:
+    with connection.cursor("history") as cursor:
         cursor.itersize = 200
         cursor.execute(
-            _EVERY_PIECE if end == LATEST else _PIECES_OF_PERIOD, span._asdict() | bounds
+            _WHOLE_HISTORY if end == LATEST else _HISTORY_OF_PERIOD, id_range._asdict() | bounds
         )
         yield from groupby(cursor, itemgetter(0))

@@ -17,15 +17,15 @@ def back_off(failures: int, longest: float) -> float:
     return min(FIRST_WAIT_SECONDS * 2.0 ** min(failures - 1, 30), longest) * random.uniform(0.8, 1)
 
 
-class Backoff:
+class OutageDetector:
     def __init__(self) -> None:
         self.outage: Failure | None = None
         self._failing: set[UUID] = set()
 
-    def judge(self, parcels: list[EventGroup]) -> Failure | None:
+    def observe(self, groups: list[EventGroup]) -> Failure | None:
         """The outage that this delivery met, if it did. No event is blamed for an outage."""
-        failed = {p.events[0].wallet_id: p.failure for p in parcels if p.failure}
-        if not failed or any(parcel.taken for parcel in parcels):
+        failed = {g.events[0].wallet_id: g.failure for g in groups if g.failure}
+        if not failed or any(group.delivered for group in groups):
             self._failing.clear()
             self.outage = None
             return None

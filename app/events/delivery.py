@@ -32,11 +32,11 @@ class EventRange(msgspec.Struct, gc=False):
     attempts: int = 0
     traced: bool = False
 
-    def after(self, parcel: EventGroup) -> "EventRange | None":
+    def after(self, group: EventGroup) -> "EventRange | None":
         """What is left to send."""
-        if not parcel.taken:
+        if not group.delivered:
             return self
-        first = parcel.events[parcel.taken - 1].sequence + 1
+        first = group.events[group.delivered - 1].sequence + 1
         return None if first > self.last else msgspec.structs.replace(self, first=first, attempts=0)
 
 
@@ -54,21 +54,21 @@ class Delivery:
         self._router = services.router
         self._source = services.ledger_id.urn
 
-    def batches(self, runs: Iterable[EventRange]) -> Iterator[list[EventRange]]:
+    def batches(self, ranges: Iterable[EventRange]) -> Iterator[list[EventRange]]:
         """Each is for one node, and fits one delivery, unless it is a single long run."""
         filling: defaultdict[Node | None, list[EventRange]] = defaultdict(list)
         sizes: defaultdict[Node | None, int] = defaultdict(int)
-        for run in runs:
-            node = self._router.shard_map.locate(run.wallet_id).node
-            size = run.last - run.first + 1 if self.sink.wants_every_event else 1
+        for event_range in ranges:
+            node = self._router.shard_map.locate(event_range.wallet_id).node
+            size = event_range.last - event_range.first + 1 if self.sink.wants_every_event else 1
             if sizes[node] and sizes[node] + size > self.sink.batch_size:
                 yield filling.pop(node)
                 del sizes[node]
-            filling[node].append(run)
+            filling[node].append(event_range)
             sizes[node] += size
         yield from filling.values()
 
-    async def carry(
+    async def send(
         self, batch: list[EventRange], number: int = 0
     ) -> list[tuple[EventRange, EventGroup]]:
         """One delivery. `number` is the sink's in the outbox, where the traces are."""
@@ -82,18 +82,22 @@ class Delivery:
         found: defaultdict[int, list[Event]] = defaultdict(list)
         for event in sorted(loaded.events, key=attrgetter("sequence")):
             found[event.wallet_id.int].append(event)
-        carried = [
-            (run, EventGroup(events, wrap(events, self._source)))
-            for run in batch
-            if (events := found.get(run.wallet_id.int))
+        sent = [
+            (event_range, EventGroup(events, wrap(events, self._source)))
+            for event_range in batch
+            if (events := found.get(event_range.wallet_id.int))
         ]
-        if parcels := [parcel for _, parcel in carried]:
-            with delivery_spans(self.sink.name, parcels, loaded.traces):
-                await self.sink.deliver(parcels)
-        return carried
+        if groups := [group for _, group in sent]:
+            with delivery_spans(self.sink.name, groups, loaded.traces):
+                await self.sink.deliver(groups)
+        return sent
 
-    def _next_part(self, run: EventRange) -> EventRange:
+    def _next_part(self, event_range: EventRange) -> EventRange:
         if not self.sink.wants_every_event:
-            return msgspec.structs.replace(run, first=run.last)
-        last = run.first + self.sink.batch_size - 1
-        return run if run.last <= last else msgspec.structs.replace(run, last=last)
+            return msgspec.structs.replace(event_range, first=event_range.last)
+        last = event_range.first + self.sink.batch_size - 1
+        return (
+            event_range
+            if event_range.last <= last
+            else msgspec.structs.replace(event_range, last=last)
+        )

@@ -37,7 +37,7 @@ async def relay_jobs(services: Services) -> AsyncIterator[Jobs]:
         ]
         jobs: Jobs = {discard_unwanted: 3}
         for relay in relays:
-            jobs |= {relay.claim_share: 1, relay.relay_events: 0.04}
+            jobs |= {relay.claim_wallets: 1, relay.relay_events: 0.04}
         try:
             yield jobs
         finally:

@@ -32,13 +32,16 @@ async def find_pending(
             if not silent:
                 raise
 
-    runs: list[EventRange] = []
+    ranges: list[EventRange] = []
 
     async def look_on(node: Node | None) -> None:
         with suppress(psycopg.OperationalError):
             async with router.connection(node, CALL_SECONDS) as connection:
-                runs.extend(await _on_one_node(connection, keys[node], bounds))
+                ranges.extend(await _on_one_node(connection, keys[node], bounds))
 
     await asyncio.gather(*map(look_on, keys))
     # A shard that is just moving can be found on both of its nodes.
-    return sorted({run.wallet_id: run for run in runs}.values(), key=attrgetter("wallet_id"))[:most]
+    return sorted(
+        {event_range.wallet_id: event_range for event_range in ranges}.values(),
+        key=attrgetter("wallet_id"),
+    )[:most]

@@ -22,7 +22,7 @@ from app.events import subscriptions
 from app.events.backoff import (
     LONGEST_EVENT_WAIT_SECONDS,
     LONGEST_OUTAGE_WAIT_SECONDS,
-    Backoff,
+    OutageDetector,
     back_off,
 )
 from app.events.delivery import CALL_SECONDS, Delivery, EventRange
@@ -33,12 +33,12 @@ from app.ledger.services import Services
 from app.ledger.sweep import IdRange, Sweep
 from sharding.batching import UnavailableError
 
-LOOK_EVERY_SECONDS = 0.2
-WALLETS_PER_LOOK = 2_500
+POLL_EVERY_SECONDS = 0.2
+WALLETS_PER_POLL = 2_500
 BATCHES_AT_ONCE = 4
 # A long run gives way to other wallets after this.
-TURN_SECONDS = 3.0
-SETTLE_TRIES = 3
+MAX_SEND_SECONDS = 3.0
+ACKNOWLEDGE_TRIES = 3
 STOP_SECONDS = 5.0
 
 DELIVERED = Counter("bolso_relay_delivered", "Events that a sink took.", ["sink"])
@@ -62,7 +62,7 @@ class _Receipt(msgspec.Struct, omit_defaults=True, gc=False):
     wait_seconds: float | None = None
 
 
-_settle = SqlFunction("settle_outbox", 2, type(None))
+_settle_outbox = SqlFunction("settle_outbox", 2, type(None))
 
 
 class Relay:
@@ -73,46 +73,46 @@ class Relay:
         self._number = number
         self._max_attempts = attempts
         self._id = uuid4()
-        self._share: IdRange | None = None
-        self._sweep = Sweep(WALLETS_PER_LOOK)
-        self._health = Backoff()
+        self._id_range: IdRange | None = None
+        self._sweep = Sweep(WALLETS_PER_POLL)
+        self._outages = OutageDetector()
         self._queued: deque[list[EventRange]] = deque()
         self._in_flight: dict[asyncio.Task[None], list[EventRange]] = {}
-        self._look_at = self._resume_at = 0.0
-        self._setbacks = 0
+        self._poll_at = self._resume_at = 0.0
+        self._failures = 0
         self._trouble: str | None = None
         for metric in (DELIVERED, FAILED, PARKED):
             metric.labels(self._name)
 
-    async def claim_share(self, services: Services) -> bool:
+    async def claim_wallets(self, services: Services) -> bool:
         sink = self._number, self._delivery.sink.target
-        share = await subscriptions.report_in(services.database, *sink, self._id, self._trouble)
-        if share != self._share:
-            self._share = share
+        id_range = await subscriptions.heartbeat(services.database, *sink, self._id, self._trouble)
+        if id_range != self._id_range:
+            self._id_range = id_range
             self._queued.clear()
-            if not share:
+            if not id_range:
                 log.warning("sink_removed_or_moved", sink=self._name)
         return False
 
     async def relay_events(self, _: Services) -> bool:
         """Takes one step, and returns whether there is another to take at once."""
         now = time.monotonic()
-        if not self._share or now < self._resume_at:
+        if not self._id_range or now < self._resume_at:
             return False
-        if len(self._in_flight) >= (1 if self._health.outage else BATCHES_AT_ONCE):
+        if len(self._in_flight) >= (1 if self._outages.outage else BATCHES_AT_ONCE):
             await asyncio.wait(self._in_flight, timeout=1, return_when=asyncio.FIRST_COMPLETED)
         elif self._queued:
             batch = self._queued.popleft()
             task = asyncio.create_task(self._send(batch))
             self._in_flight[task] = batch
             task.add_done_callback(self._in_flight.pop)
-        elif now < self._look_at:
+        elif now < self._poll_at:
             return False
         else:
             try:
-                await self._look(self._share)
+                await self._poll(self._id_range)
             except psycopg.Error as error:
-                self._set_back(_first_line(error))
+                self._pause(_first_line(error))
         return True
 
     async def stop(self) -> None:
@@ -124,41 +124,45 @@ class Relay:
         with suppress(psycopg.Error, SQLAlchemyError):
             await subscriptions.leave(self._services.database, self._id)
 
-    async def _look(self, share: IdRange) -> None:
+    async def _poll(self, id_range: IdRange) -> None:
         # Taken before the query, whose answer may be older than a delivery that ends meanwhile.
-        busy = {run.wallet_id for batch in self._in_flight.values() for run in batch}
-        (low, high), most = self._sweep.next_step(share), 2 * WALLETS_PER_LOOK
+        busy = {
+            event_range.wallet_id for batch in self._in_flight.values() for event_range in batch
+        }
+        (low, high), most = self._sweep.next_step(id_range), 2 * WALLETS_PER_POLL
         started = time.monotonic()
-        runs = await find_pending(self._services.router, self._number, low, high, most)
-        stopped_at = runs[-1].wallet_id if len(runs) == most else None
-        if not self._sweep.advance(share, len(runs), stopped_at):
+        ranges = await find_pending(self._services.router, self._number, low, high, most)
+        stopped_at = ranges[-1].wallet_id if len(ranges) == most else None
+        if not self._sweep.advance(id_range, len(ranges), stopped_at):
             # A look that is slow, as past many parked events, must not take the database over.
-            self._look_at = started + max(LOOK_EVERY_SECONDS, 3 * (time.monotonic() - started))
-        self._queued.extend(self._delivery.batches(r for r in runs if r.wallet_id not in busy))
-        if not self._health.outage and not runs:
-            self._recover()
+            self._poll_at = started + max(POLL_EVERY_SECONDS, 3 * (time.monotonic() - started))
+        self._queued.extend(self._delivery.batches(r for r in ranges if r.wallet_id not in busy))
+        if not self._outages.outage and not ranges:
+            self._resume()
 
     async def _send(self, batch: list[EventRange]) -> None:
         """Keeps in `batch` the runs that it still works on."""
-        deadline = time.monotonic() + TURN_SECONDS
+        deadline = time.monotonic() + MAX_SEND_SECONDS
         try:
             while batch and time.monotonic() < deadline:
-                carried = await self._delivery.carry(batch, self._number)
-                parcels = [parcel for _, parcel in carried]
-                self._count(parcels)
-                if outage := self._health.judge(parcels):
-                    return self._set_back(outage.reason)
-                if carried:
-                    await self._settle([self._receipt(run, parcel) for run, parcel in carried])
-                self._recover()
-                batch[:] = filter(None, (r.after(p) for r, p in carried if not p.failure))
+                sent = await self._delivery.send(batch, self._number)
+                groups = [group for _, group in sent]
+                self._count(groups)
+                if outage := self._outages.observe(groups):
+                    return self._pause(outage.reason)
+                if sent:
+                    await self._acknowledge(
+                        [self._receipt(event_range, group) for event_range, group in sent]
+                    )
+                self._resume()
+                batch[:] = filter(None, (r.after(g) for r, g in sent if not g.failure))
         except (psycopg.Error, UnavailableError) as error:
             # The next look leaves a silent node out, and the others need not wait for it.
             if not await self._is_on_a_silent_node(batch[0].wallet_id):
-                self._set_back(_first_line(error))
+                self._pause(_first_line(error))
         except Exception as error:
             log.exception("delivery_failed", sink=self._name)
-            self._set_back(type(error).__name__)
+            self._pause(type(error).__name__)
 
     async def _is_on_a_silent_node(self, wallet_id: UUID) -> bool:
         router = self._services.router
@@ -167,53 +171,55 @@ class Relay:
             await asyncio.wait([router.liveness.check(node)])
         return node in router.liveness.silent
 
-    def _receipt(self, run: EventRange, parcel: EventGroup) -> _Receipt:
-        taken = parcel.events[parcel.taken - 1].sequence if parcel.taken else run.first - 1
-        if not parcel.failure:
-            return _Receipt(run.wallet_id, taken)
-        attempts = 1 if parcel.taken else run.attempts + 1
-        receipt = _Receipt(run.wallet_id, taken, parcel.failure.reason, attempts)
+    def _receipt(self, event_range: EventRange, group: EventGroup) -> _Receipt:
+        taken = (
+            group.events[group.delivered - 1].sequence if group.delivered else event_range.first - 1
+        )
+        if not group.failure:
+            return _Receipt(event_range.wallet_id, taken)
+        attempts = 1 if group.delivered else event_range.attempts + 1
+        receipt = _Receipt(event_range.wallet_id, taken, group.failure.reason, attempts)
         # What was only out of reach may be the start of an outage, so it gets one more try.
-        if parcel.failure.passing or attempts < self._max_attempts + (not parcel.failure.refused):
+        if group.failure.transient or attempts < self._max_attempts + (not group.failure.refused):
             receipt.wait_seconds = back_off(attempts, LONGEST_EVENT_WAIT_SECONDS)
         else:
             PARKED.labels(self._name).inc()
-            event = parcel.messages[parcel.taken].id
+            event = group.messages[group.delivered].id
             log.error("event_parked", sink=self._name, id=event, reason=receipt.refusal)
         return receipt
 
-    async def _settle(self, receipts: list[_Receipt]) -> None:
+    async def _acknowledge(self, receipts: list[_Receipt]) -> None:
         """Tries again through a shard's cutover, since giving up means sending again."""
         router, route = self._services.router, receipts[0].wallet_id
-        for tries_left in reversed(range(SETTLE_TRIES)):
+        for tries_left in reversed(range(ACKNOWLEDGE_TRIES)):
             try:
                 node = router.shard_map.locate(route).node
                 async with router.connection(node, CALL_SECONDS) as connection:
-                    return await _settle(connection, route, self._number, receipts)
+                    return await _settle_outbox(connection, route, self._number, receipts)
             except psycopg.Error:
                 if not tries_left:
                     raise
-                await asyncio.sleep(LOOK_EVERY_SECONDS)
+                await asyncio.sleep(POLL_EVERY_SECONDS)
 
-    def _count(self, parcels: list[EventGroup]) -> None:
-        DELIVERED.labels(self._name).inc(sum(parcel.taken for parcel in parcels))
-        FAILED.labels(self._name).inc(sum(parcel.failure is not None for parcel in parcels))
-        if times := [parcel.events[0].created_at for parcel in parcels if parcel.taken]:
+    def _count(self, groups: list[EventGroup]) -> None:
+        DELIVERED.labels(self._name).inc(sum(group.delivered for group in groups))
+        FAILED.labels(self._name).inc(sum(group.failure is not None for group in groups))
+        if times := [group.events[0].created_at for group in groups if group.delivered]:
             DELAY.labels(self._name).observe(time.time() - min(times).timestamp())
 
-    def _set_back(self, trouble: str) -> None:
+    def _pause(self, trouble: str) -> None:
         if not self._trouble:
             log.warning("relay_waiting", sink=self._name, reason=trouble)
         self._trouble = trouble
         # Batches that fail together count once.
         if (now := time.monotonic()) >= self._resume_at:
-            self._setbacks += 1
-            self._resume_at = now + back_off(self._setbacks, LONGEST_OUTAGE_WAIT_SECONDS)
+            self._failures += 1
+            self._resume_at = now + back_off(self._failures, LONGEST_OUTAGE_WAIT_SECONDS)
 
-    def _recover(self) -> None:
+    def _resume(self) -> None:
         if self._trouble:
             log.info("relay_resumed", sink=self._name)
-        self._trouble, self._setbacks = None, 0
+        self._trouble, self._failures = None, 0
 
 
 def _first_line(error: Exception) -> str:

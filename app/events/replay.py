@@ -14,8 +14,9 @@ from app.events.delivery import Delivery, EventRange
 from app.events.envelope import wallet_name
 from app.events.errors import SinkError
 from app.events.sinks.interface import Sink
+from app.ledger.queries import events
 from app.ledger.services import Services
-from app.ledger.tables import AnyRow, ledger_events, wallets
+from app.ledger.tables import AnyRow, wallets
 from sharding.batching import UnavailableError
 
 WALLETS_PER_PAGE = 1_000
@@ -45,29 +46,31 @@ class Replayer:
         self._services = services
         self._sink = sink
         self._since = since
-        self._turns = asyncio.Semaphore(BATCHES_AT_ONCE)
-        self._done = ReplayResult(sink.name)
+        self._slots = asyncio.Semaphore(BATCHES_AT_ONCE)
+        self._result = ReplayResult(sink.name)
 
     async def run(
         self, only: UUID | None, after: UUID | None, on_page: Callable[[ReplayResult], None]
     ) -> ReplayResult:
         """Each wallet's events in order, and the wallets in the order of their ids."""
         delivery = Delivery(self._services, self._sink)
-        line = await self._services.database.archived_before()
-        may_be_archived = bool(line and (not self._since or self._since < line))
+        archived_before = await self._services.database.archived_before()
+        may_be_archived = bool(
+            archived_before and (not self._since or self._since < archived_before)
+        )
         async for page in self._pages(only, after, may_be_archived):
-            runs = await self._runs(page, may_be_archived)
+            ranges = await self._ranges(page, may_be_archived)
             try:
-                async with asyncio.TaskGroup() as group:
-                    for batch in delivery.batches(runs):
-                        group.create_task(self._send(delivery, batch))
+                async with asyncio.TaskGroup() as tasks:
+                    for batch in delivery.batches(ranges):
+                        tasks.create_task(self._send(delivery, batch))
             except* SinkError as errors:
                 resume = f" Go on with --after {wallet_name(after, None)}" if after else ""
                 raise SinkError(f"{errors.exceptions[0]}{resume}") from None
             after = page[-1].wallet_id
-            self._done.wallets += len(runs)
-            on_page(self._done)
-        return self._done
+            self._result.wallets += len(ranges)
+            on_page(self._result)
+        return self._result
 
     async def _pages(
         self, only: UUID | None, after: UUID | None, may_be_archived: bool
@@ -87,8 +90,7 @@ class Replayer:
             yield page
             after = page[-1].wallet_id
 
-    async def _runs(self, page: Sequence[AnyRow], may_be_archived: bool) -> list[EventRange]:
-        events = ledger_events.c
+    async def _ranges(self, page: Sequence[AnyRow], may_be_archived: bool) -> list[EventRange]:
         query = (
             select(
                 events.wallet_id,
@@ -99,43 +101,45 @@ class Replayer:
             .where(events.created_at >= (self._since or datetime.fromtimestamp(0, UTC)))
             .group_by(events.wallet_id)
         )
-        runs = {
+        ranges = {
             row[0]: EventRange(*row)
             for row in await self._services.database.run(query, PAGE_SECONDS)
         }
         for wallet_id, employer_id, version in page if may_be_archived else ():
-            first = runs[wallet_id].first if wallet_id in runs else version + 1
+            first = ranges[wallet_id].first if wallet_id in ranges else version + 1
             if first > 1:
-                self._done.incomplete_wallets += 1
-                if len(self._done.late_starts) < MAX_LISTED:
+                self._result.incomplete_wallets += 1
+                if len(self._result.late_starts) < MAX_LISTED:
                     late = LateStart(wallet_name(wallet_id, employer_id), first)
-                    self._done.late_starts.append(late)
-        return list(runs.values())
+                    self._result.late_starts.append(late)
+        return list(ranges.values())
 
     async def _send(self, delivery: Delivery, batch: list[EventRange]) -> None:
         failures = 0
-        async with self._turns:
+        async with self._slots:
             while batch:
                 try:
-                    carried = await delivery.carry(batch)
+                    sent = await delivery.send(batch)
                 except (psycopg.Error, UnavailableError) as error:
-                    taken, trouble = 0, f"The ledger could not be read: {error}."
+                    delivered, trouble = 0, f"The ledger could not be read: {error}."
                 else:
-                    if len(carried) < len(batch):
+                    if len(sent) < len(batch):
                         raise SinkError("A month was archived during the replay.")
-                    taken = sum(parcel.taken for _, parcel in carried)
-                    batch = list(filter(None, (run.after(parcel) for run, parcel in carried)))
+                    delivered = sum(group.delivered for _, group in sent)
+                    batch = list(
+                        filter(None, (event_range.after(group) for event_range, group in sent))
+                    )
                     trouble = next(
                         (
-                            f"{self._sink.name} did not take {p.messages[p.taken].id}: "
-                            f"{p.failure.reason}."
-                            for _, p in carried
-                            if p.failure
+                            f"{self._sink.name} did not take {g.messages[g.delivered].id}: "
+                            f"{g.failure.reason}."
+                            for _, g in sent
+                            if g.failure
                         ),
                         "",
                     )
-                self._done.events += taken
-                failures = 0 if taken else failures + 1
+                self._result.events += delivered
+                failures = 0 if delivered else failures + 1
                 if failures == TRIES:
                     raise SinkError(trouble)
                 if failures:

@@ -1,19 +1,9 @@
 import re
 from typing import Annotated, Literal, Self
 
-from pydantic import (
-    Field,
-    FilePath,
-    SecretStr,
-    field_validator,
-    model_validator,
-)
+from pydantic import Field, FilePath, SecretStr, field_validator, model_validator
 
-from app.platform.settings import (
-    LOOPBACK_HOSTS,
-    Environment,
-    SafeUrl,
-)
+from app.platform.settings import LOOPBACK_HOSTS, Environment, SafeUrl
 
 _ADDRESS = r"([\w.-]+|\[[0-9a-fA-F:]+\]):[0-9]{1,5}"
 # At least 16 bytes, in base64.

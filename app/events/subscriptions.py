@@ -16,11 +16,13 @@ from app.ledger.tables import AnyRow
 
 MAX_SINKS = 16
 # A relay that was not heard from for this long has lost its share to the others.
-SILENCE = timedelta(seconds=3)
+HEARTBEAT_TIMEOUT = timedelta(seconds=3)
 _REGISTRATION_LOCK = 0xB0155
 
 REGISTERED = select(sinks).where(sinks.c.removed_at.is_(None)).order_by(sinks.c.sink)
-IS_RUNNING = relays.c.seen_at.between(func.now() - SILENCE, func.now() + SILENCE)
+IS_RUNNING = relays.c.seen_at.between(
+    func.now() - HEARTBEAT_TIMEOUT, func.now() + HEARTBEAT_TIMEOUT
+)
 
 log = structlog.get_logger()
 
@@ -71,7 +73,7 @@ async def remove(database: Database, number: int) -> None:
     await database.run(update(sinks).where(sinks.c.sink == number).values(removed_at=func.now()))
 
 
-async def report_in(
+async def heartbeat(
     database: Database, number: int, target: str, relay: UUID, trouble: str | None
 ) -> IdRange | None:
     """This relay's share of the wallets, or None if its sink was removed or has moved.
@@ -81,12 +83,12 @@ async def report_in(
     """
     if not await database.run(REGISTERED.where(sinks.c.sink == number, sinks.c.target == target)):
         return None
-    news = {"seen_at": func.now(), "trouble": trouble}
+    status = {"seen_at": func.now(), "trouble": trouble}
     async with database.transaction() as connection:
         await connection.execute(
             insert(relays)
-            .values(relay=relay, sink=number, **news)
-            .on_conflict_do_update(index_elements=["relay"], set_=news)
+            .values(relay=relay, sink=number, **status)
+            .on_conflict_do_update(index_elements=["relay"], set_=status)
         )
         running = select(relays.c.relay).where(relays.c.sink == number, IS_RUNNING)
         peers = sorted((await connection.scalars(running)).all())

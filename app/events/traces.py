@@ -6,12 +6,11 @@ from uuid import UUID
 
 import msgspec
 from opentelemetry import trace
-from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from app.events.sinks.interface import EventGroup
+from app.platform.telemetry.tracing import context_of, traceparent_of
 
 _tracer = trace.get_tracer("bolso.relay")
-_propagator = TraceContextTextMapPropagator()
 
 
 class Trace(msgspec.Struct, gc=False):
@@ -21,28 +20,28 @@ class Trace(msgspec.Struct, gc=False):
 
 
 @contextmanager
-def delivery_spans(sink: str, parcels: list[EventGroup], traces: list[Trace]) -> Iterator[None]:
+def delivery_spans(sink: str, groups: list[EventGroup], traces: list[Trace]) -> Iterator[None]:
     """Each traced message gets a span, and names that span as its `traceparent`."""
     parents = {(t.wallet_id, t.sequence): t.traceparent for t in traces}
     spans = []
-    for parcel in parcels if parents else ():
-        for index, (event, message) in enumerate(zip(parcel.events, parcel.messages, strict=True)):
+    for group in groups if parents else ():
+        for index, (event, message) in enumerate(zip(group.events, group.messages, strict=True)):
             if parent := parents.get((event.wallet_id, event.sequence)):
-                carrier = {"traceparent": parent}
                 span = _tracer.start_span(
                     "deliver",
-                    _propagator.extract(carrier),
+                    context_of(parent),
                     trace.SpanKind.PRODUCER,
                     {"bolso.sink": sink, "cloudevents.event_id": message.id},
                 )
-                _propagator.inject(carrier, trace.set_span_in_context(span))
-                message.traceparent = carrier["traceparent"]
-                spans.append((span, parcel, index))
+                # A worker that exports no traces passes on the request's own context.
+                is_valid = span.get_span_context().is_valid
+                message.traceparent = traceparent_of(span) if is_valid else parent
+                spans.append((span, group, index))
     try:
         yield
     finally:
-        for span, parcel, index in spans:
-            if index >= parcel.taken and parcel.failure:
-                span.set_status(trace.StatusCode.ERROR, parcel.failure.reason)
-            span.set_attribute("bolso.delivered", index < parcel.taken)
+        for span, group, index in spans:
+            if index >= group.delivered and group.failure:
+                span.set_status(trace.StatusCode.ERROR, group.failure.reason)
+            span.set_attribute("bolso.delivered", index < group.delivered)
             span.end()

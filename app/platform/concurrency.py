@@ -15,19 +15,19 @@ async def for_each(
     """The first failure cancels the rest, and is raised as itself."""
     remaining = iter(items)
 
-    async def take_turns() -> None:
+    async def work_through() -> None:
         for item in remaining:
             await work(item)
             # Work may need no wait, and the process's other tasks must get their turn.
             await asyncio.sleep(0)
 
-    async def take_metered_turns() -> None:
-        await metered(take_turns())
+    async def work_through_metered() -> None:
+        await metered(work_through())
 
     async def run_all() -> None:
         async with asyncio.TaskGroup() as group:
             for _ in range(at_once):
-                group.create_task(take_metered_turns())
+                group.create_task(work_through_metered())
 
     try:
         # In a task of its own. Before Python 3.13, a group that fails leaves its task marked as

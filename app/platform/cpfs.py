@@ -14,15 +14,17 @@ _LIKE_A_CPF = re.compile(
 )
 
 
-def without_cpfs(text: str, stand_in: Callable[[str], str] = lambda _: MASK) -> str:
+def without_cpfs(text: str, replacement: Callable[[str], str] = lambda _: MASK) -> str:
     """Only a number with the right check digits counts. `stand_in` gets its 11 digits."""
-    return _LIKE_A_CPF.sub(lambda m: stand_in(compact(m[0])) if is_valid(m[0]) else m[0], text)
+    return _LIKE_A_CPF.sub(lambda m: replacement(compact(m[0])) if is_valid(m[0]) else m[0], text)
 
 
 def cpfs_in(text: str) -> set[str]:
     """Also amid other digits, or as the whole text after a spreadsheet has dropped its zeros."""
-    runs = re.findall("[0-9]{11,}", re.sub("[-. ]", "", text.zfill(11)))
-    numbers = {run[start : start + 11] for run in runs for start in range(len(run) - 10)}
+    long_numbers = re.findall("[0-9]{11,}", re.sub("[-. ]", "", text.zfill(11)))
+    numbers = {
+        digits[start : start + 11] for digits in long_numbers for start in range(len(digits) - 10)
+    }
     return set(filter(is_valid, numbers))
 
 

@@ -5,14 +5,7 @@ from datetime import UTC, date, datetime
 from typing import Annotated, Any, Generic, TypeVar
 from uuid import UUID
 
-from pydantic import (
-    AfterValidator,
-    AwareDatetime,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-)
+from pydantic import AfterValidator, AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field
 from pydantic_core import CoreSchema, PydanticCustomError, core_schema
 
 from app.platform.ids import EMPLOYER, WALLET, IdFormat
@@ -34,7 +27,7 @@ class Page(BaseModel, Generic[Row]):
     next_cursor: str | None = Field(description="Null on the last page.", examples=[None])
 
 
-def _text(max_length: int, description: str, example: str) -> Any:
+def text_field(max_length: int, description: str, example: str) -> Any:
     return Field(
         min_length=1,
         max_length=max_length,
@@ -111,11 +104,10 @@ Centavos = Annotated[int, Field(description="Centavos.", examples=[3590])]
 Amount = Annotated[Centavos, Field(strict=True, ge=1, le=MAX_AMOUNT)]
 Flag = Annotated[bool, Field(strict=True)]
 ExternalId = Annotated[
-    str, _text(128, "Your id for this request. A repeat gets the first answer.", "req-0001")
+    str, text_field(128, "Your id for this request. A repeat gets the first answer.", "req-0001")
 ]
-Name = Annotated[str, _text(200, "A name, as people write it.", "Exemplo")]
-Reason = Annotated[str, _text(500, "Why, for the auditors.", "Charged twice: ticket 4711")]
-MerchantId = Annotated[str, _text(128, "The processor's id for the merchant.", "merchant-17")]
+Name = Annotated[str, text_field(200, "A name, as people write it.", "Exemplo")]
+MerchantId = Annotated[str, text_field(128, "The processor's id for the merchant.", "merchant-17")]
 Mcc = Annotated[
     str, Field(pattern=r"^[0-9]{4}$", description="Merchant category code.", examples=["5812"])
 ]

@@ -37,9 +37,9 @@ class LogWriter:
         self._descriptor = descriptor
         self._is_file = stat.S_ISREG(os.fstat(descriptor).st_mode)
         self._waiting: deque[msgspec.Struct | msgspec.Raw] = deque()
-        self._turn = threading.Lock()
-        self._room = select.poll()
-        self._room.register(descriptor, select.POLLOUT)
+        self._write_lock = threading.Lock()
+        self._writable = select.poll()
+        self._writable.register(descriptor, select.POLLOUT)
         threading.Thread(target=self._keep_writing, name="logs", daemon=True).start()
 
     def add(self, line: msgspec.Struct | msgspec.Raw) -> None:
@@ -60,7 +60,7 @@ class LogWriter:
     def finish(self) -> None:
         """Waits for the last lines, but not for ever."""
         deadline = time.monotonic() + LAST_WRITE_SECONDS
-        while (self._waiting or self._turn.locked()) and time.monotonic() < deadline:
+        while (self._waiting or self._write_lock.locked()) and time.monotonic() < deadline:
             time.sleep(WRITE_EVERY_SECONDS / 10)
 
     def _keep_writing(self) -> None:
@@ -69,24 +69,24 @@ class LogWriter:
             self._write_waiting()
 
     def _write_waiting(self) -> None:
-        with self._turn:
+        with self._write_lock:
             if not (lines := [self._waiting.popleft() for _ in range(len(self._waiting))]):
                 return
             rest = _encode_lines(lines)
             # A pipe would mix the long writes of the processes that share it.
-            self._lock_others(fcntl.LOCK_EX)
+            self._lock_pipe(fcntl.LOCK_EX)
             try:
                 while rest:
                     # Whoever made the pipe may have made it non-blocking.
-                    self._room.poll()
+                    self._writable.poll()
                     with suppress(BlockingIOError):
                         rest = rest[os.write(self._descriptor, rest) :]
             except OSError:
                 DROPPED.inc(rest.count(b"\n"))
             finally:
-                self._lock_others(fcntl.LOCK_UN)
+                self._lock_pipe(fcntl.LOCK_UN)
 
-    def _lock_others(self, operation: int) -> None:
+    def _lock_pipe(self, operation: int) -> None:
         if not self._is_file:
             with suppress(OSError):
                 fcntl.lockf(self._descriptor, operation)

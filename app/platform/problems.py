@@ -27,8 +27,8 @@ class CellFault(BaseModel):
         return dict(self)
 
     def __str__(self) -> str:
-        place = [f"row {self.row}"] * bool(self.row) + [self.column or ""] * bool(self.column)
-        return f"{', '.join(place)}: {self.message}" if place else self.message
+        location = [f"row {self.row}"] * bool(self.row) + [self.column or ""] * bool(self.column)
+        return f"{', '.join(location)}: {self.message}" if location else self.message
 
 
 class Problem(BaseModel):

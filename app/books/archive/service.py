@@ -133,46 +133,45 @@ class Archive:
 
     def _copy(self, month: Month, path: Path, end: datetime, on_progress: OnProgress) -> None:
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        draft, written, count = path.with_suffix(".part"), hashlib.sha256(), 0
-        draft.touch(mode=0o600)
-        with parquet.open_writer(draft) as writer:
+        partial_file, written, count = path.with_suffix(".part"), hashlib.sha256(), 0
+        partial_file.touch(mode=0o600)
+        with parquet.open_writer(partial_file) as writer:
             for events in self._replayed(month, end, on_progress):
                 parquet.write_events(writer, events)
                 written.update(_canonical(events))
                 count += len(events)
-        flush_to_disk(draft)
+        flush_to_disk(partial_file)
         read, done = hashlib.sha256(), 0
-        for events in parquet.read_events(draft):
+        for events in parquet.read_events(partial_file):
             read.update(_canonical(events))
             done += len(events)
             on_progress(f"Checking the copy of {month.month:%Y-%m}", done, count)
         if count != month.events or read.digest() != written.digest():
-            raise BooksError(f"{draft} is not a true copy of the month's {month.events} events.")
-        draft.rename(path)
+            raise BooksError(
+                f"{partial_file} is not a true copy of the month's {month.events} events."
+            )
+        partial_file.rename(path)
         flush_to_disk(self._folder)
 
     def _replayed(
         self, month: Month, end: datetime, on_progress: OnProgress
     ) -> Iterator[list[Event]]:
         """Verifies the month's events, and stores each wallet's state after the last of them."""
-        admin, start, programs = (
-            self._admin,
-            self._calendar.start(month.month),
-            Programs(self._admin),
-        )
+        admin, programs = self._admin, Programs(self._admin)
+        start = self._calendar.start(month.month)
         [(now,)] = admin.execute("SELECT now()")
-        spans, events = wallet_ranges(month.events // EVENTS_PER_RANGE + 1), list[Event]()
-        for done, span in enumerate(spans, 1):
+        ranges, events = wallet_ranges(month.events // EVENTS_PER_RANGE + 1), list[Event]()
+        for done, id_range in enumerate(ranges, 1):
             states: list[dict[str, Any]] = []
             with long_transaction(admin):
-                for wallet_id, pieces in read_history(admin, span, start, end):
+                for wallet_id, history_rows in read_history(admin, id_range, start, end):
                     replay = WalletReplay(wallet_id, None, programs)
                     turnover: defaultdict[str, list[int]] = defaultdict(lambda: [0, 0])
-                    for _, piece, _, content in pieces:
-                        if piece == RowKind.ARCHIVED_STATE:
+                    for _, kind, _, content in history_rows:
+                        if kind == RowKind.ARCHIVED_STATE:
                             replay = WalletReplay.after_archive(wallet_id, content, programs)
                         else:
-                            events += _take(replay, content, turnover)
+                            events += _replay_events(replay, content, turnover)
                         if len(events) >= parquet.ROWS_PER_GROUP:
                             yield events
                             events = []
@@ -182,7 +181,7 @@ class Archive:
             for first in range(0, len(states), 1_000):
                 rows = msgspec.json.encode(states[first : first + 1_000]).decode()
                 admin.execute(snapshots.STORE, {"rows": rows})
-            on_progress(f"Copying {month.month:%Y-%m}", done, len(spans))
+            on_progress(f"Copying {month.month:%Y-%m}", done, len(ranges))
         if events:
             yield events
 
@@ -208,7 +207,9 @@ class Archive:
                 time.sleep(1)
 
 
-def _take(replay: WalletReplay, content: str, turnover: defaultdict[str, list[int]]) -> list[Event]:
+def _replay_events(
+    replay: WalletReplay, content: str, turnover: defaultdict[str, list[int]]
+) -> list[Event]:
     events = replay.read(content)
     for event in events:
         replay.apply(event)

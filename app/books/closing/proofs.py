@@ -10,12 +10,12 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from app.books.closing.digest import DayFacts
 from app.books.history import LATEST
 from app.books.repair.rules import RECOVERY, REPAIR
-from app.employers.funding.ids import ORDER, in_transit
-from app.ledger import accounts
+from app.employers.funding.ids import IN_TRANSIT, in_transit, order_of
 from app.ledger.days.tables import closed_totals
 from app.ledger.days.totals import Total, totals_within
 from app.ledger.stamps import CLOCK_BOUND
 from app.ledger.tables import AnyRow
+from app.merchants.settlement.rules import payout_legs
 from app.merchants.settlement.tables import payouts
 
 # A page is marked after its credits commit, by another node's clock.
@@ -35,7 +35,7 @@ _REPAIRED = text(f"""
     WHERE created_at >= :start AND leg_accounts && CAST(:accounts AS text[])
         AND (actor, correlation_id) = ('{REPAIR.actor}', '{REPAIR.correlation_id}')
 """)
-_COVERED = select(closed_totals.c.account).where(closed_totals.c.type == RECOVERY)
+_LOST_ORDER_ACCOUNTS = select(closed_totals.c.account).where(closed_totals.c.type == RECOVERY)
 # A settlement that was lost and booked again is on another day than its payout.
 _BOOKED_AGAIN = text("""
     SELECT leg_accounts, leg_amounts, created_at, (details ->> 'first_booked_at')::timestamptz
@@ -58,23 +58,25 @@ async def find_faults(
 async def _check_orders(
     connection: AsyncConnection, facts: DayFacts, start: datetime, end: datetime
 ) -> AsyncIterator[str]:
-    moved = {total.account for total in facts.totals if total.account.startswith("in_transit:")}
+    moved = {total.account for total in facts.totals if total.account.startswith(IN_TRANSIT)}
     margin = 2 * CLOCK_BOUND
     bounds = {"end": end, "surely_before": end - margin, "long_done": start - margin}
     orders = await _orders(connection, moved, bounds)
-    faults = _judge(moved, orders, await _closed_totals(connection, orders))
+    faults = _order_faults(moved, orders, await _closed_totals(connection, orders))
     if faults:
         # After a wrong clock, an order and its credits can be stamped days apart, either way round.
         orders = await _orders(connection, faults, dict.fromkeys(bounds, LATEST))
         since = totals_within(end, None)
         later = await connection.execute(
-            since.where(since.selected_columns.account.startswith("in_transit:"))
+            since.where(since.selected_columns.account.startswith(IN_TRANSIT))
         )
-        whole = _judge(faults, orders, [*await _closed_totals(connection, faults), *later])
+        whole = _order_faults(faults, orders, [*await _closed_totals(connection, faults), *later])
         faults = {account: fault for account, fault in faults.items() if account in whole}
     if faults:
         repaired = await connection.scalars(_REPAIRED, {"start": start, "accounts": list(faults)})
-        for account in sorted(faults.keys() - {*repaired, *await connection.scalars(_COVERED)}):
+        for account in sorted(
+            faults.keys() - {*repaired, *await connection.scalars(_LOST_ORDER_ACCOUNTS)}
+        ):
             yield faults[account]
 
 
@@ -82,7 +84,7 @@ async def _orders(
     connection: AsyncConnection, moved: Iterable[str], bounds: dict[str, datetime]
 ) -> dict[str, AnyRow]:
     """By account: those that moved money, and those that were not long done."""
-    order_ids = [ORDER.parse(account.partition(":")[2]) for account in moved]
+    order_ids = [order_of(account) for account in moved]
     found = await connection.execute(_ORDERS, {**bounds, "moved": order_ids})
     return {in_transit(order.order_id): order for order in found}
 
@@ -92,7 +94,7 @@ async def _closed_totals(connection: AsyncConnection, names: Iterable[str]) -> S
     return (await connection.execute(select(closed_totals).where(wanted))).all()
 
 
-def _judge(
+def _order_faults(
     moved: Iterable[str], orders: dict[str, AnyRow], totals: Iterable[AnyRow]
 ) -> dict[str, str]:
     booked = Counter[tuple[str, str]]()
@@ -122,9 +124,7 @@ async def _check_payouts(
         .where(paid.created_at >= start, paid.created_at < end)
         .group_by(paid.merchant_id)
     ):
-        unexplained.subtract(
-            {accounts.payable(merchant_id): gross, accounts.FEES: -fee, accounts.BANK: -net}
-        )
+        unexplained.subtract(payout_legs(merchant_id, gross, fee, net))
     if any(unexplained.values()):
         for names, legs, again, first in await connection.execute(_BOOKED_AGAIN, {"start": start}):
             sign = (start <= first < end) - (again < end)

@@ -23,7 +23,7 @@ from app.platform.identity.callers import Caller, Role
 from app.platform.ids import EMPLOYER, WALLET
 
 # The two sides meet on the coordinator, which takes only so much at once.
-WALLETS_PER_SPAN = 1_000_000
+WALLETS_PER_RANGE = 1_000_000
 
 _EMPLOYEES = text(f"""
     SELECT wallet_id, (array_agg(employer_id))[1], max(external_id), (array_agg(fingerprint))[1],
@@ -45,9 +45,9 @@ _EMPLOYEES = text(f"""
 _CARDS = text("""
     SELECT card_ref, wallet_id, bool_or(listed), bool_or(held), bool_or(cancelled)
     FROM (
-        SELECT card_ref, entry.wallet_id, true AS listed, false AS held, false AS cancelled
-        FROM card_directory AS entry LEFT JOIN wallets ON wallets.wallet_id = card_ref
-        WHERE card_ref BETWEEN :low AND :high AND entry.wallet_id IS NOT NULL
+        SELECT card_ref, listing.wallet_id, true AS listed, false AS held, false AS cancelled
+        FROM card_directory AS listing LEFT JOIN wallets ON wallets.wallet_id = card_ref
+        WHERE card_ref BETWEEN :low AND :high AND listing.wallet_id IS NOT NULL
             AND (NOT stray OR cards -> card_ref::text IS NOT NULL)
         UNION ALL
         SELECT card.key::uuid, wallet_id, false, true, card.value = 'cancelled'
@@ -71,13 +71,13 @@ async def check_directories(database: Database) -> AsyncIterator[Discrepancy]:
     [(count,)] = await database.run(select(func.count()).select_from(wallets), LONG_SECONDS)
     # A card can be finished only in a wallet that is open.
     for check in (_check_employees, _check_cards, _check_card_copies):
-        for span in wallet_ranges(count // WALLETS_PER_SPAN + 1):
-            async for found in check(database, span):
+        for id_range in wallet_ranges(count // WALLETS_PER_RANGE + 1):
+            async for found in check(database, id_range):
                 yield found
 
 
-async def _check_employees(database: Database, span: WalletRange) -> AsyncIterator[Discrepancy]:
-    rows = await database.run(_EMPLOYEES.bindparams(**span._asdict()), LONG_SECONDS)
+async def _check_employees(database: Database, id_range: WalletRange) -> AsyncIterator[Discrepancy]:
+    rows = await database.run(_EMPLOYEES.bindparams(**id_range._asdict()), LONG_SECONDS)
     for wallet_id, employer_id, external_id, content, listed in rows:
         employer = EMPLOYER.format(employer_id)
         if listed:
@@ -107,8 +107,8 @@ async def _check_employees(database: Database, span: WalletRange) -> AsyncIterat
             )
 
 
-async def _check_cards(database: Database, span: WalletRange) -> AsyncIterator[Discrepancy]:
-    rows = await database.run(_CARDS.bindparams(**span._asdict()), LONG_SECONDS)
+async def _check_cards(database: Database, id_range: WalletRange) -> AsyncIterator[Discrepancy]:
+    rows = await database.run(_CARDS.bindparams(**id_range._asdict()), LONG_SECONDS)
     for card_ref, wallet_id, listed, _, cancelled in rows:
         card, fix = CARD.format(card_ref), partial(_register, card_ref, wallet_id)
         if listed:
@@ -121,8 +121,10 @@ async def _check_cards(database: Database, span: WalletRange) -> AsyncIterator[D
             yield Discrepancy("card_lost", wallet_id, finding, remedy, fix)
 
 
-async def _check_card_copies(database: Database, span: WalletRange) -> AsyncIterator[Discrepancy]:
-    rows = await database.run(_WRONG_COPIES.bindparams(**span._asdict()), LONG_SECONDS)
+async def _check_card_copies(
+    database: Database, id_range: WalletRange
+) -> AsyncIterator[Discrepancy]:
+    rows = await database.run(_WRONG_COPIES.bindparams(**id_range._asdict()), LONG_SECONDS)
     for card_ref, wallet_id in rows:
         yield Discrepancy(
             "card_copy_wrong",
@@ -144,11 +146,9 @@ async def _is_anothers(database: Database, card_ref: UUID, wallet_id: UUID) -> b
 
 
 async def _register(card_ref: UUID, wallet_id: UUID, services: Services) -> None:
-    submit, entry = (
-        services.ledger.submit,
-        await card_directory(services).claim(card_ref, wallet_id),
-    )
-    if entry.wallet_id != wallet_id:
+    submit = services.ledger.submit
+    listing = await card_directory(services).claim(card_ref, wallet_id)
+    if listing.wallet_id != wallet_id:
         admin = Caller(sub=REPAIR.actor, role=Role.ADMIN, exp=0)
         await submit(
             ChangeCard(
@@ -160,10 +160,10 @@ async def _register(card_ref: UUID, wallet_id: UUID, services: Services) -> None
             )
         )
         return
-    if entry.stray:
+    if listing.stray:
         await submit(CloseStray(wallet_id=card_ref, origin=REPAIR, card_ref=card_ref))
     await submit(
         RegisterCard(
-            wallet_id=wallet_id, origin=REPAIR, card_ref=card_ref, inactive=entry.starts_inactive
+            wallet_id=wallet_id, origin=REPAIR, card_ref=card_ref, inactive=listing.starts_inactive
         )
     )

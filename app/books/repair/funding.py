@@ -16,7 +16,7 @@ from app.books.repair.discrepancies import Discrepancy, Fix, submitting
 from app.books.repair.rules import RECOVERY, REPAIR, PayForLostOrder, ReverseAgain
 from app.cards.purchases.rows import UNDONE
 from app.employers.funding.crediting import credit_due_pages
-from app.employers.funding.ids import ORDER, in_transit
+from app.employers.funding.ids import IN_TRANSIT, ORDER, in_transit, order_of
 from app.employers.funding.queries import SAME_ORDER, orders, pages
 from app.employers.funding.rules import LOST_ORDER_SCOPE, LostOrderPayment
 from app.employers.funding.tables import funding_orders, funding_pages
@@ -46,27 +46,27 @@ async def check_funding(database: Database) -> AsyncIterator[Discrepancy]:
     unfinished = select(pages.order_id, func.sum(pages.total)).where(pages.credited_at.is_(None))
     rows = await database.run(unfinished.group_by(pages.order_id), LONG_SECONDS)
     waiting = Counter({order_id: int(total) for order_id, total in rows})
-    doubtful = [
+    suspect = [
         order_id
         for order_id, moved in sums.items()
         if moved["funding_order"] + moved["funding"] + moved[RECOVERY] != waiting[order_id]
         or moved["reversal"] + moved["funding_returned"]
     ]
-    for first in range(0, len(doubtful), ORDERS_AT_ONCE):
-        async for found in _check_orders(database, doubtful[first : first + ORDERS_AT_ONCE], sums):
+    for first in range(0, len(suspect), ORDERS_AT_ONCE):
+        async for found in _check_orders(database, suspect[first : first + ORDERS_AT_ONCE], sums):
             yield found
     if any(moved[RECOVERY] for moved in sums.values()):
         for employer, order, charged, advanced in await database.run(
             _PAYABLE_ADVANCES, LONG_SECONDS
         ):
             order_id = UUID(order)
-            if order_id not in doubtful:
+            if order_id not in suspect:
                 yield Discrepancy(
                     "advance_unpaid",
                     employer,
                     f"{reais(advanced)} was advanced for the lost {ORDER.format(order_id)}.",
                     "Charges it to the employer, who now has prefunded money.",
-                    _cover(employer, order_id, charged + advanced),
+                    _pay_for_lost_order(employer, order_id, charged + advanced),
                     harmless=True,
                 )
 
@@ -76,12 +76,12 @@ async def _sums(database: Database) -> dict[UUID, Counter[str]]:
     parts = totals_until(await last_closed(database), None).c
     query = (
         select(parts.account, parts.type, func.sum(parts.credits - parts.debits))
-        .where(parts.account.startswith("in_transit:"))
+        .where(parts.account.startswith(IN_TRANSIT))
         .group_by(parts.account, parts.type)
     )
     sums: defaultdict[UUID, Counter[str]] = defaultdict(Counter)
     for account, kind, amount in await database.run(query, LONG_SECONDS):
-        if order_id := ORDER.parse(account.partition(":")[2]):
+        if order_id := order_of(account):
             sums[order_id][kind] = int(amount)
     return sums
 
@@ -124,7 +124,7 @@ async def _check_orders(
 
 
 def _check_credits(
-    order_id: UUID, own_pages: Sequence[AnyRow], history: list[AnyRow], covered: int
+    order_id: UUID, own_pages: Sequence[AnyRow], history: list[AnyRow], paid_for: int
 ) -> Iterator[Discrepancy]:
     order = ORDER.format(order_id)
     credits_ = [event for event in history if event.type == "funding"]
@@ -142,20 +142,22 @@ def _check_credits(
                 partial(_credit_again, page),
             )
         unmatched -= items
-    if credits_ and (orphaned := sum(amount for *_, amount in unmatched)) != covered:
+    if credits_ and (orphaned := sum(amount for *_, amount in unmatched)) != paid_for:
         employer = credits_[0].employer_id
-        if orphaned > covered:
+        if orphaned > paid_for:
             kind = "order_lost"
             finding = f"Employees have {reais(orphaned)} from {order}, which the employer lacks."
             remedy = "Charges the employer for them. It should place the same order again."
         else:
             kind = "order_placed_again"
-            finding = f"{order} is back, and {reais(covered - orphaned)} of it is paid for twice."
+            finding = f"{order} is back, and {reais(paid_for - orphaned)} of it is paid for twice."
             remedy = "Returns that to the employer."
-        yield Discrepancy(kind, employer, finding, remedy, _cover(employer, order_id, orphaned))
+        yield Discrepancy(
+            kind, employer, finding, remedy, _pay_for_lost_order(employer, order_id, orphaned)
+        )
 
 
-def _cover(employer: UUID, order_id: UUID, amount: int) -> Fix:
+def _pay_for_lost_order(employer: UUID, order_id: UUID, amount: int) -> Fix:
     return submitting(
         PayForLostOrder(
             wallet_id=employer,

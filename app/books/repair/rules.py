@@ -9,14 +9,14 @@ import msgspec
 from app.books.corrections.rules import Undone
 from app.employers.funding.rules import LostOrderPayment
 from app.ledger import accounts
-from app.ledger.accounts import BANK, FEES, PREFUNDED
+from app.ledger.accounts import PREFUNDED
 from app.ledger.commands import DONE, Command, Decision, Origin, PositionKey
 from app.ledger.events import Fact, PastEvent
 from app.ledger.positions import with_position
 from app.ledger.program import Program
 from app.ledger.requests import FindRow
 from app.ledger.wallet import Kind, Wallet
-from app.merchants.settlement.rules import PAID, Paid
+from app.merchants.settlement.rules import PAID, Paid, payout_legs
 from app.platform.answers import Answer
 from app.platform.ids import transaction_id
 
@@ -90,11 +90,7 @@ class SettleAgain(Command, kw_only=True):
             amount=gross,
             reason="settlement_lost",
             merchant_id=payout["merchant_id"],
-            legs={
-                accounts.payable(payout["merchant_id"]): gross,
-                FEES: -payout["fee"],
-                BANK: -payout["net"],
-            },
+            legs=payout_legs(payout["merchant_id"], gross, payout["fee"], payout["net"]),
             details=terms | {"first_booked_at": payout["created_at"]},
         )
         position = Paid(paid.gross + gross, max(paid.until, self.until))

@@ -30,13 +30,17 @@ async def repair(
     """Returns what it mended, and what is left. One repair can bring the next to light."""
     await forget_recent_payables(services.database)
     tried: dict[Discrepancy, None] = {}
-    while fresh := {end: end.fix for end in found if end.fix and end not in tried}:
+    while fresh := {
+        discrepancy: discrepancy.fix
+        for discrepancy in found
+        if discrepancy.fix and discrepancy not in tried
+    }:
         await services.database.await_standby()
-        for end, fix in fresh.items():
-            tried[end] = None
+        for discrepancy, fix in fresh.items():
+            tried[discrepancy] = None
             # Such as for a wallet that is not there. The next look reports it.
             with suppress(RefusedError):
                 await fix(services)
         found = await find_discrepancies(services.database)
     left = set(found)
-    return [end for end in tried if end not in left], found
+    return [discrepancy for discrepancy in tried if discrepancy not in left], found

@@ -19,7 +19,14 @@ from app.ledger.days.totals import LONG_SECONDS, last_closed, totals_until
 from app.ledger.services import Services
 from app.merchants.settlement.ids import MERCHANT, SETTLEMENT
 from app.merchants.settlement.queries import RUNS, as_run, earnings
-from app.merchants.settlement.rules import BOOKS_WALLET, PAID, RUN, Paid, RequestRun, SettlementRun
+from app.merchants.settlement.rules import (
+    BOOKS_WALLET,
+    PAID,
+    RUN,
+    Paid,
+    RequestSettlement,
+    SettlementRun,
+)
 from app.merchants.settlement.service import STORE_PAYOUTS
 from app.merchants.settlement.tables import payouts
 from app.platform.money import reais
@@ -131,7 +138,7 @@ async def _run_again(run_id: UUID, own: list[SettlementRun], services: Services)
     until = own[0].until if own else await _cut_off(services.database, run_id)
     name = f"recovered-{len(own)}-{run_id}"
     await services.ledger.submit(
-        RequestRun(
+        RequestSettlement(
             wallet_id=BOOKS_WALLET,
             origin=REPAIR,
             request=Request(RUN, name, fingerprint({})),
@@ -163,8 +170,10 @@ async def _check_earnings(database: Database, names: dict[UUID, str]) -> AsyncIt
         elif wallet_id in names:
             paid = msgspec.json.decode(position, type=Paid)
             paid_until[paid.until][wallet_id] = paid.gross
-    line = await database.archived_before()
-    for until in sorted(at for at in paid_until if not line or at >= line)[-CUT_OFFS:]:
+    archived_before = await database.archived_before()
+    for until in sorted(at for at in paid_until if not archived_before or at >= archived_before)[
+        -CUT_OFFS:
+    ]:
         earned = await earnings(database, until)
         for wallet_id, gross in paid_until[until].items():
             excess, key = gross - earned.get(names[wallet_id], 0), f"{until.timestamp()}"

@@ -64,8 +64,8 @@ async def get_trial_balance(call: AsAuditor, at: Instant | None = None) -> Respo
     query = select(parts.account, debits, credits_).group_by(parts.account)
     rows = await call.report(query.having(debits + credits_ > 0).order_by(parts.account))
     # An archived day is known only as a whole.
-    line = await database.archived_before()
-    if line and end and end < line and not (closed and closed.ends_at == end):
+    archived_before = await database.archived_before()
+    if archived_before and end and end < archived_before and not (closed and closed.ends_at == end):
         raise archived()
     accounts = [
         {"account": account, "debits": int(d), "credits": int(c), "balance": int(c - d)}

@@ -24,14 +24,16 @@ class CheckedWallet:
 
 
 def check_range(
-    connection: Connection, span: WalletRange, archived_before: datetime | None, deep: bool
+    connection: Connection, id_range: WalletRange, archived_before: datetime | None, deep: bool
 ) -> Iterator[CheckedWallet]:
     """In a transaction. `deep` adds the stored answers and positions."""
     programs = Programs(connection)
-    for wallet_id, pieces in read_history(connection, span, archived_before, with_requests=deep):
+    for wallet_id, history_rows in read_history(
+        connection, id_range, archived_before, with_requests=deep
+    ):
         checked = CheckedWallet(ExpectedRequests(wallet_id))
         try:
-            _check_wallet(checked, wallet_id, pieces, programs, deep)
+            _check_wallet(checked, wallet_id, history_rows, programs, deep)
         except BrokenHistoryError as error:
             # All else about the wallet would only repeat this.
             checked.damage = [error.damage]
@@ -41,15 +43,15 @@ def check_range(
 def _check_wallet(
     checked: CheckedWallet,
     wallet_id: UUID,
-    pieces: Iterable[tuple[UUID, int, int, str]],
+    history_rows: Iterable[tuple[UUID, int, int, str]],
     programs: Programs,
     deep: bool,
 ) -> None:
     replay, stored, newest = WalletReplay(wallet_id, None, programs), None, 0
     ahead: list[int] = []
     snapshots: dict[int, str] = {}
-    for _, piece, place, content in pieces:
-        if piece == RowKind.EVENTS:
+    for _, kind, row_version, content in history_rows:
+        if kind == RowKind.EVENTS:
             for event in replay.read(content):
                 replay.apply(event)
                 checked.events += 1
@@ -61,12 +63,12 @@ def _check_wallet(
                     # Its number is wrong, and no event is missing, if it has this event's hash.
                     if (event.hash or "")[2:] in snapshots.get(version, ""):
                         _check_snapshot(checked, replay, version, snapshots.pop(version))
-        elif piece == RowKind.WALLET:
-            stored, newest = content, place
-        elif piece == RowKind.SNAPSHOT:
-            snapshots[place] = content
-            ahead += [place] * (place > newest)
-        elif piece == RowKind.ARCHIVED_STATE:
+        elif kind == RowKind.WALLET:
+            stored, newest = content, row_version
+        elif kind == RowKind.SNAPSHOT:
+            snapshots[row_version] = content
+            ahead += [row_version] * (row_version > newest)
+        elif kind == RowKind.ARCHIVED_STATE:
             replay = WalletReplay.after_archive(wallet_id, content, programs)
         else:
             checked.requests.match_stored(content)

@@ -60,17 +60,21 @@ class ExpectedRequests:
             for key in ((scope, name), (scope, None)):
                 if self._answers.get(key) == sequence:
                     self._answers.pop(key, None)
-            kept = self.positions.get((scope, name))
-            if kept and kept.due_at == due_at and _agree(scope, position, kept.position):
+            expected = self.positions.get((scope, name))
+            if (
+                expected
+                and expected.due_at == due_at
+                and _agree(scope, position, expected.position)
+            ):
                 del self.positions[scope, name]
 
     def damage(self) -> Iterator[Damage]:
         for sequence in self._answers.values():
             message = "Its answer is not stored, so a repeat would be taken for new."
             yield Damage("answer", message, self._wallet_id, sequence)
-        for kept in self.positions.values():
+        for expected in self.positions.values():
             message = "The stored position differs from it."
-            yield Damage("position", message, self._wallet_id, kept.sequence)
+            yield Damage("position", message, self._wallet_id, expected.sequence)
 
 
 def _instant(text: str | None) -> datetime | None:

@@ -40,12 +40,12 @@ def rebuild_wallets(
     clock bound lets it. So each wallet is looked at again after that.
     """
     admin.execute("SELECT pg_advisory_lock_shared(%s)", [ARCHIVE_LOCK])
-    [(line,)] = admin.execute("SELECT max(ends_at) FROM archived_months")
+    [(archived_before,)] = admin.execute("SELECT max(ends_at) FROM archived_months")
     left: dict[UUID, list[Damage]] = {}
     for _ in range(ROUNDS):
         rebuilt = []
         for done, wallet_id in enumerate(wallet_ids, 1):
-            left[wallet_id], changed = _rebuild(admin, wallet_id, line)
+            left[wallet_id], changed = _rebuild(admin, wallet_id, archived_before)
             rebuilt += [wallet_id] * changed
             on_progress("Rebuilding", done, len(wallet_ids))
         if not (wallet_ids := rebuilt):
@@ -55,12 +55,14 @@ def rebuild_wallets(
 
 
 def _rebuild(
-    admin: Connection, wallet_id: UUID, line: datetime | None
+    admin: Connection, wallet_id: UUID, archived_before: datetime | None
 ) -> tuple[list[Damage], bool]:
     """The damage that it found, and whether it changed the wallet, whose writes wait meanwhile."""
     with long_transaction(admin):
         admin.execute("UPDATE wallets SET version = version WHERE wallet_id = %s", [wallet_id])
-        for checked in list(check_range(admin, WalletRange(wallet_id, wallet_id), line, deep=True)):
+        for checked in list(
+            check_range(admin, WalletRange(wallet_id, wallet_id), archived_before, deep=True)
+        ):
             state, parts = checked.state, {damage.part for damage in checked.damage}
             if not state or parts <= set(BEYOND_REPAIR):
                 return checked.damage, False
@@ -89,6 +91,6 @@ def _store(admin: Connection, state: Wallet, checked: CheckedWallet) -> None:
         "DELETE FROM balance_snapshots WHERE wallet_id = %s AND version = ANY (%s::bigint[])",
         [state.wallet_id, checked.wrong_snapshots],
     )
-    for key, kept in checked.requests.positions.items():
-        position = msgspec.json.encode(kept.position).decode()
-        admin.execute(_POSITION, [state.wallet_id, *key, position, kept.due_at])
+    for key, expected in checked.requests.positions.items():
+        position = msgspec.json.encode(expected.position).decode()
+        admin.execute(_POSITION, [state.wallet_id, *key, position, expected.due_at])

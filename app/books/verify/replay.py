@@ -46,12 +46,12 @@ class WalletReplay:
                 wallet_id, 0, f"has an unreadable snapshot ({error})"
             ) from None
         # The first of the latest events whose stored balances don't follow from the legs.
-        self._astray: int | None = None
+        self._first_wrong_balances: int | None = None
 
     @classmethod
-    def after_archive(cls, wallet_id: UUID, piece: str, programs: Mapping[int, Program]) -> Self:
+    def after_archive(cls, wallet_id: UUID, content: str, programs: Mapping[int, Program]) -> Self:
         """No event vouches for the archived state any more, so the archived legs must."""
-        state, legs = msgspec.json.decode(piece, type=tuple[msgspec.Raw, list[tuple[str, int]]])
+        state, legs = msgspec.json.decode(content, type=tuple[msgspec.Raw, list[tuple[str, int]]])
         replay = cls(wallet_id, bytes(state).decode(), programs)
         if replay.state and replay.state.balances != accounts.after({}, dict(legs)):
             message = "is archived, and its snapshot differs from the archived legs"
@@ -94,7 +94,9 @@ class WalletReplay:
         if sum(event.leg_amounts):
             raise BrokenHistoryError(self.wallet_id, event.sequence, "has unbalanced legs")
         # The legs are the truth. An event decided from a damaged wallet has its wrong balances.
-        self._astray = None if balances == event.balances else self._astray or event.sequence
+        self._first_wrong_balances = (
+            None if balances == event.balances else self._first_wrong_balances or event.sequence
+        )
         state.balances, self.state = balances, state
 
     def compare(self, part: Literal["wallet", "snapshot"], stored: str | None) -> Damage | None:
@@ -112,7 +114,9 @@ class WalletReplay:
         message = f"The stored {part} " + (
             f"differs from its events in {wrong}" if found else wrong
         )
-        return Damage(part, f"{message}.", self.wallet_id, self._astray or self.version)
+        return Damage(
+            part, f"{message}.", self.wallet_id, self._first_wrong_balances or self.version
+        )
 
     def _opened_by(self, event: Event) -> Wallet:
         kind: Any = (event.details or {}).get("wallet_kind")

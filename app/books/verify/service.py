@@ -48,7 +48,7 @@ _LOST_FROM_ARCHIVE = text("""
     SELECT account FROM (
         SELECT account, sum((sides ->> 0)::bigint) AS debits, sum((sides ->> 1)::bigint) AS credits
         FROM balance_snapshots, jsonb_each(turnover) AS months (account, sides)
-        WHERE updated_at < :line GROUP BY account
+        WHERE updated_at < :archived_before GROUP BY account
         UNION ALL
         SELECT account COLLATE "default", -debits, -credits FROM day_totals WHERE day < :day
     ) AS parts
@@ -79,33 +79,33 @@ async def verify(
     wallet_id: UUID | None = None,
     kept_digests: Sequence[str] = (),
 ) -> Verification:
-    with connect(url) as holder, holder.transaction():
-        holder.execute("SELECT pg_advisory_xact_lock_shared(%s)", [ARCHIVE_LOCK])
-        line = await database.archived_before()
+    with connect(url) as lock_holder, lock_holder.transaction():
+        lock_holder.execute("SELECT pg_advisory_xact_lock_shared(%s)", [ARCHIVE_LOCK])
+        archived_before = await database.archived_before()
         if wallet_id:
-            verdict = _verify_span(url, WalletRange(wallet_id, wallet_id), line, deep)
+            verdict = _verify_range(url, WalletRange(wallet_id, wallet_id), archived_before, deep)
         else:
-            verdict = await _verify_wallets(database, url, line, deep, jobs, on_progress)
+            verdict = await _verify_wallets(database, url, archived_before, deep, jobs, on_progress)
             async for damage in verify_days(database, on_progress, kept_digests):
                 verdict.damage.append(damage)
             # Transfers are judged by the events and their sums, so those must be sound.
             if not verdict.damage:
                 on_progress("Checking transfers", 0, 1)
-                for end in await find_discrepancies(database):
-                    found = verdict.unfinished if end.harmless else verdict.damage
-                    found.append(Damage("transfer", end.finding, end.wallet_id))
+                for discrepancy in await find_discrepancies(database):
+                    found = verdict.unfinished if discrepancy.harmless else verdict.damage
+                    found.append(Damage("transfer", discrepancy.finding, discrepancy.wallet_id))
             [(verdict.days,)] = await database.run(select(func.count()).select_from(closed_days))
             await database.run(
                 insert(verifications).values(events=verdict.events, faults=len(verdict.damage))
             )
-    verdict.archived_before = line
+    verdict.archived_before = archived_before
     return verdict
 
 
 async def _verify_wallets(
     database: Database,
     url: str,
-    line: datetime | None,
+    archived_before: datetime | None,
     deep: bool,
     jobs: int,
     on_progress: OnProgress,
@@ -113,19 +113,21 @@ async def _verify_wallets(
     # Bounded for each wallet, since no span is smaller than one and its version may be damaged.
     size = select(func.sum(func.least(func.greatest(wallets.c.version, 1), EVENTS_PER_RANGE)))
     [(count,)] = await database.run(size, LONG_SECONDS)
-    spans = wallet_ranges(int(count or 0) // EVENTS_PER_RANGE + 1)
-    if len(spans) == 1:
-        return _verify_span(url, spans[0], line, deep)
+    ranges = wallet_ranges(int(count or 0) // EVENTS_PER_RANGE + 1)
+    if len(ranges) == 1:
+        return _verify_range(url, ranges[0], archived_before, deep)
     whole, loop = Verification(), asyncio.get_running_loop()
     pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), _become_child)
     try:
-        parts = [loop.run_in_executor(pool, _verify_span, url, s, line, deep) for s in spans]
+        parts = [
+            loop.run_in_executor(pool, _verify_range, url, s, archived_before, deep) for s in ranges
+        ]
         for done, next_part in enumerate(parts, 1):
             part = await next_part
             whole.wallets += part.wallets
             whole.events += part.events
             whole.damage += part.damage
-            on_progress("Replaying wallets", done, len(spans))
+            on_progress("Replaying wallets", done, len(ranges))
     finally:
         pool.shutdown(cancel_futures=True)
     return whole
@@ -144,13 +146,13 @@ def _become_child() -> None:
     threading.Thread(target=end_with_parent, daemon=True).start()
 
 
-def _verify_span(
-    url: str, span: WalletRange, line: datetime | None, deep: bool, tries: int = 1
+def _verify_range(
+    url: str, id_range: WalletRange, archived_before: datetime | None, deep: bool, tries: int = 1
 ) -> Verification:
     verdict = Verification()
     try:
         with connect(url) as connection, long_transaction(connection):
-            for checked in check_range(connection, span, line, deep):
+            for checked in check_range(connection, id_range, archived_before, deep):
                 verdict.wallets += 1
                 verdict.events += checked.events
                 verdict.damage += checked.damage
@@ -159,7 +161,7 @@ def _verify_span(
         if tries == TRIES or not is_transient(error):
             raise
         time.sleep(tries)
-        return _verify_span(url, span, line, deep, tries + 1)
+        return _verify_range(url, id_range, archived_before, deep, tries + 1)
     return verdict
 
 
@@ -170,7 +172,7 @@ async def verify_days(
     before: date = date.max,
 ) -> AsyncIterator[Damage]:
     """An archived day is checked against its stored totals, and any other against its events."""
-    line, previous, sound = await database.archived_before(), "", set[str]()
+    archived_before, previous, sound = await database.archived_before(), "", set[str]()
     days = await database.run(
         select(closed_days).where(closed_days.c.day < before).order_by(closed_days.c.day)
     )
@@ -179,7 +181,7 @@ async def verify_days(
         async with database.transaction(LONG_SECONDS) as connection:
             totals = sorted(map(Total.of, await connection.execute(stored_totals(day.day))))
             facts = stored = DayFacts(day.day, day.events, day.chains, totals)
-            if not line or day.ends_at > line:
+            if not archived_before or day.ends_at > archived_before:
                 facts = await measure_day(connection, database.calendar, day.day)
         if facts != stored or facts.digest(previous) != day.digest:
             intact = False
@@ -189,12 +191,14 @@ async def verify_days(
             sound.add(day.digest)
         previous = day.digest
         on_progress("Checking closed days", done, len(days))
-    if days and not line:
+    if days and not archived_before:
         early = select(events.wallet_id).where(within(None, database.calendar.start(days[0].day)))
         for (wallet_id,) in await database.run(early.limit(1), LONG_SECONDS):
             yield Damage("day", "The event is older than the first closed day.", wallet_id, 1)
-    if line:
-        query = _LOST_FROM_ARCHIVE.bindparams(line=line, day=database.calendar.day_of(line))
+    if archived_before:
+        query = _LOST_FROM_ARCHIVE.bindparams(
+            archived_before=archived_before, day=database.calendar.day_of(archived_before)
+        )
         for (account,) in await database.run(query, LONG_SECONDS):
             yield Damage(
                 "day", f"The archived months' snapshots differ from their days, as for {account}."

@@ -22,7 +22,7 @@ from app.ledger.wallet import Wallet
 AFTER_EVENTS = 100
 # A wallet with more new events than this gets further checkpoints in the next rounds.
 MAX_EVENTS = 2_000
-WALLETS_PER_SPAN = 10_000
+WALLETS_PER_RANGE = 10_000
 # A round reads every wallet's row, so each span's search is followed by a rest this much longer.
 REST_FACTOR = 100
 MAX_ROUND_SECONDS = 600
@@ -76,7 +76,7 @@ class Snapshots:
     """Goes round all wallets, a span at each call."""
 
     def __init__(self) -> None:
-        self._spans: list[WalletRange] = []
+        self._ranges: list[WalletRange] = []
         self._programs: dict[int, Program] = {}
         self._resume_at = self._longest_rest = 0.0
 
@@ -84,28 +84,28 @@ class Snapshots:
         if time.monotonic() < self._resume_at:
             return False
         database = services.database
-        if not self._spans:
+        if not self._ranges:
             [(count,)] = await database.run(select(func.count()).select_from(wallets), LONG_SECONDS)
-            self._spans, self._resume_at = (
-                wallet_ranges(count // WALLETS_PER_SPAN + 1),
+            self._ranges, self._resume_at = (
+                wallet_ranges(count // WALLETS_PER_RANGE + 1),
                 time.monotonic(),
             )
-            self._longest_rest = MAX_ROUND_SECONDS / len(self._spans)
+            self._longest_rest = MAX_ROUND_SECONDS / len(self._ranges)
         async with database.transaction(LONG_SECONDS) as connection:
             # Workers take turns, so that the second finds the first one's snapshots.
             if not await connection.scalar(select(func.pg_try_advisory_xact_lock(_SNAPSHOT_LOCK))):
                 return False
-            await self._take(services, connection, self._spans.pop())
-        return bool(self._spans)
+            await self._take_range(services, connection, self._ranges.pop())
+        return bool(self._ranges)
 
-    async def _take(
-        self, services: Services, connection: AsyncConnection, span: WalletRange
+    async def _take_range(
+        self, services: Services, connection: AsyncConnection, id_range: WalletRange
     ) -> None:
         calendar, began = services.database.calendar, time.monotonic()
         now = (await connection.execute(select(func.now()))).scalar_one()
         # One from after tomorrow was taken by a wrong clock.
         days = {"yesterday": now - DAY, "tomorrow": now + DAY}
-        due = await connection.stream(_DUE, span._asdict() | days)
+        due = await connection.stream(_DUE, id_range._asdict() | days)
         rows: list[dict[str, Any]] = []
         some = await due.fetchmany(FETCHED_AT_ONCE)
         await self._learn_programs(connection, calendar)

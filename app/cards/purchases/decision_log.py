@@ -6,6 +6,7 @@ from functools import cache
 
 import msgspec
 import structlog
+from prometheus_client import Counter
 
 from app.cards.purchases.messages import CardMessage
 from app.cards.purchases.rules import Authorize
@@ -21,6 +22,10 @@ from sharding.batching import UnavailableError
 
 # More would only scroll past, and slow the terminal down.
 TERMINAL_LINES_PER_SECOND = 10
+
+DECISIONS = Counter(
+    "bolso_decisions", "Card messages, by what became of them.", ["type", "outcome", "reason"]
+)
 
 log = structlog.get_logger()
 
@@ -81,7 +86,7 @@ class Decisions:
         self._record(command, "failed", reason)
 
     def _record(self, command: CardMessage, outcome: str, reason: str) -> None:
-        traffic.decision(command.scope, outcome, reason)
+        traffic.count(DECISIONS, command.scope, outcome, reason)
         if not self._writer or (self._on_terminal and self._is_one_too_many()):
             return
         origin, message = command.origin, command.message

@@ -27,7 +27,7 @@ AT_ONCE = 100
 
 
 @dataclass(slots=True)
-class Employee:
+class ListedEmployee:
     cpf: str
     name: str
     external_id: str
@@ -69,12 +69,12 @@ async def enrol(
     )
 
 
-def _by_employee(records: list[EnrolmentRow]) -> list[Employee]:
-    employees: dict[str, Employee] = {}
+def _by_employee(records: list[EnrolmentRow]) -> list[ListedEmployee]:
+    employees: dict[str, ListedEmployee] = {}
     for record in records:
         if record.cpf not in employees:
             external_id = record.external_id or secrets.token_hex(12)
-            employees[record.cpf] = Employee(record.cpf, record.name, external_id)
+            employees[record.cpf] = ListedEmployee(record.cpf, record.name, external_id)
         if record.card_token:
             employees[record.cpf].cards.setdefault(record.card_token, record)
     return list(employees.values())
@@ -93,7 +93,7 @@ class Enrolment:
         self.card_faults: list[tuple[int, str]] = []
         self.inactive_cards = 0
 
-    async def look_up(self, employees: list[Employee]) -> None:
+    async def look_up(self, employees: list[ListedEmployee]) -> None:
         read, employer_id = self._services.database.read, self._employer_id
         by_cpf = named(employer_id, "cpf", (one.cpf for one in employees))
         by_id = named(employer_id, "wallet_id", (w for e in employees for w in self._ids_of(e)))
@@ -106,7 +106,7 @@ class Enrolment:
             elif one.external_id in taken:
                 self.with_taken_ids.add(one.cpf)
 
-    async def check_cards(self, employee: Employee) -> None:
+    async def check_cards(self, employee: ListedEmployee) -> None:
         had = await self._cards_of(employee.wallet_id) if employee.wallet_id else set()
         new = [record for token, record in employee.cards.items() if CARD.derive(token) not in had]
         for count, record in enumerate(new, len(had) + 1):
@@ -122,7 +122,7 @@ class Enrolment:
         if new and employee.wallet_id and await self._starts_inactive(employee.wallet_id):
             self.inactive_cards += len(new)
 
-    async def enrol(self, employee: Employee) -> None:
+    async def enrol(self, employee: ListedEmployee) -> None:
         services, origin = self._services, self._origin
         wallet = NewWallet.model_construct(
             external_id=employee.external_id,
@@ -140,7 +140,7 @@ class Enrolment:
         for token in employee.cards:
             await add_card(services, origin, self._caller, wallet_id, CARD.derive(token), inactive)
 
-    def _ids_of(self, employee: Employee) -> tuple[UUID, UUID]:
+    def _ids_of(self, employee: ListedEmployee) -> tuple[UUID, UUID]:
         return possible_ids(self._services, self._employer_id, employee.external_id)
 
     async def _starts_inactive(self, wallet_id: UUID) -> bool:

@@ -113,7 +113,7 @@ def _records(sheet: Sheet) -> Iterator[EnrolmentRow]:
     for row in sheet.rows(sheet.columns["CPF"], cells.is_cpf):
         if _is_remark(row):
             continue
-        sheet.take(row)
+        sheet.mark_record(row)
         values = [
             sheet.read(row, sheet.columns[name], read) if name in sheet.columns else ""
             for name, read in _READERS.items()

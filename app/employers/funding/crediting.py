@@ -21,7 +21,7 @@ from app.platform.concurrency import for_each
 
 LEASE = timedelta(seconds=5)
 PAGES_AT_ONCE = 2
-PAGES_PER_LOOK = 20
+PAGES_PER_POLL = 20
 
 # A time far beyond any lease came from a clock that was ahead.
 _IS_DUE = (pages.due_at <= func.now()) | (pages.due_at > func.now() + 6 * LEASE)
@@ -35,7 +35,7 @@ async def credit_due_pages(services: Services) -> bool:
         select(pages.wallet_id, pages.order_id, pages.first_item)
         .where(pages.credited_at.is_(None), _IS_DUE)
         .order_by(pages.due_at, pages.first_item)
-        .limit(PAGES_PER_LOOK)
+        .limit(PAGES_PER_POLL)
     )
     await for_each(due, lambda page: _credit_page(services, page), PAGES_AT_ONCE)
     return bool(due)

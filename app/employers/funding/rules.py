@@ -53,19 +53,19 @@ class OrderContents:
         self.pockets: Counter[str] = Counter()
         self.credits = 0
         self.employees = 0
-        self.content = sha256()
-        self._strangers: list[tuple[int, str]] = []
+        self.hasher = sha256()
+        self._unknown_employees: list[tuple[int, str]] = []
         self._items_by_pocket: defaultdict[str, list[int]] = defaultdict(list)
 
-    def add_page(self, shares: list[NamedCredit]) -> None:
-        for index, share in enumerate(shares, self.credits):
-            self.content.update(f"{share.name} {share.pocket} {share.amount}\n".encode())
-            self.pockets[share.pocket] += share.amount
-            if share.wallet_id is None and len(self._strangers) < MAX_FAULTS:
-                self._strangers.append((index, share.named_by))
-            if len(items := self._items_by_pocket[share.pocket]) < MAX_FAULTS:
+    def add_page(self, credits_: list[NamedCredit]) -> None:
+        for index, credit in enumerate(credits_, self.credits):
+            self.hasher.update(f"{credit.name} {credit.pocket} {credit.amount}\n".encode())
+            self.pockets[credit.pocket] += credit.amount
+            if credit.wallet_id is None and len(self._unknown_employees) < MAX_FAULTS:
+                self._unknown_employees.append((index, credit.named_by))
+            if len(items := self._items_by_pocket[credit.pocket]) < MAX_FAULTS:
                 items.append(index)
-        wallet_ids, pockets, amounts, *_ = zip(*shares, strict=True)
+        wallet_ids, pockets, amounts, *_ = zip(*credits_, strict=True)
         self.pages.append(
             {
                 "first_item": self.credits,
@@ -76,15 +76,15 @@ class OrderContents:
                 "amounts": f"{{{','.join(map(str, amounts))}}}",
             }
         )
-        self.credits += len(shares)
+        self.credits += len(credits_)
         self.total += sum(amounts)
 
     @property
     def fingerprint(self) -> UUID:
-        return fingerprint({"items": self.content.hexdigest()})
+        return fingerprint({"items": self.hasher.hexdigest()})
 
     def faults(self, program: Program) -> list[Fault]:
-        found = [(index, field, NOT_AN_EMPLOYEE) for index, field in self._strangers]
+        found = [(index, field, NOT_AN_EMPLOYEE) for index, field in self._unknown_employees]
         unknown = f"not one of the pockets {', '.join(program.pockets)}"
         for pocket in self._items_by_pocket.keys() - program.pockets:
             found += [(index, "pocket", unknown) for index in self._items_by_pocket[pocket]]

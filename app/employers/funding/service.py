@@ -89,7 +89,7 @@ async def _submit(
         employees=contents.employees,
         credits=contents.credits,
         available=balance_of(employer.balances, PREFUNDED),
-        digest=contents.content.hexdigest(),
+        digest=contents.hasher.hexdigest(),
         replayed=answer.replayed,
     )
     return Answer(200, totals.model_dump_json(), answer.replayed)
@@ -98,18 +98,22 @@ async def _submit(
 async def _read_file_contents(services: Services, employer_id: UUID, file: Path) -> OrderContents:
     program = await services.ledger.recent_program(employer_id)
     sheet = await read_in_subprocess(read_funding_sheet, file, program.pocket_names)
-    contents, strangers = OrderContents(), set[int]()
+    contents, unknown_rows = OrderContents(), set[int]()
     contents.employees = sheet.employees
     while sheet.slices:
         # Each is let go as its page is made, so that a large file is not held twice.
         lines = unpack(sheet.slices.pop(0))
         items = [Item(cpf=cpf, pocket=pocket, amount=amount) for cpf, pocket, amount, _ in lines]
-        shares = await _shares(services, employer_id, items)
-        strangers.update(line[3] for line, s in zip(lines, shares, strict=True) if not s.wallet_id)
-        if len(strangers) >= MAX_CELL_FAULTS:
+        credits_ = await _named_credits(services, employer_id, items)
+        unknown_rows.update(
+            line[3] for line, s in zip(lines, credits_, strict=True) if not s.wallet_id
+        )
+        if len(unknown_rows) >= MAX_CELL_FAULTS:
             break
-        contents.add_page(shares)
-    faults = sheet.faults + [cell_fault(row, sheet.cpf_title, NOT_AN_EMPLOYEE) for row in strangers]
+        contents.add_page(credits_)
+    faults = sheet.faults + [
+        cell_fault(row, sheet.cpf_title, NOT_AN_EMPLOYEE) for row in unknown_rows
+    ]
     if contents.total > MAX_AMOUNT:
         faults.append(cell_fault(None, None, "The total is more than the largest amount."))
     if faults:
@@ -122,14 +126,14 @@ async def _read_contents(
 ) -> OrderContents:
     contents, credited = OrderContents(), set[UUID | None]()
     async for items in slices:
-        shares = await _shares(services, employer_id, items)
-        credited.update(share.wallet_id for share in shares)
-        contents.add_page(shares)
+        credits_ = await _named_credits(services, employer_id, items)
+        credited.update(credit.wallet_id for credit in credits_)
+        contents.add_page(credits_)
     contents.employees = len(credited)
     return contents
 
 
-async def _shares(
+async def _named_credits(
     services: Services, employer_id: UUID, items: Sequence[Item]
 ) -> list[NamedCredit]:
     known: dict[object, UUID] = {}

@@ -21,7 +21,7 @@ MAX_CREDITS = 1_000_000
 MAX_TOTALS_ROWS = 50
 
 # A pocket also goes by its own id and by its name in the program.
-_ALSO = {
+_OTHER_NAMES = {
     "meal": ("refeicao", "vale refeicao", "auxilio refeicao", "vr", "meals"),
     "food": ("alimentacao", "vale alimentacao", "auxilio alimentacao", "va"),
     "mobility": ("mobilidade", "vale mobilidade", "transporte", "vale transporte", "vt"),
@@ -55,15 +55,15 @@ class FundingSheet(NamedTuple):
 
 def read_funding_sheet(file: Path, pockets: Mapping[str, str]) -> FundingSheet:
     """`pockets` has each one's name by its id."""
-    names = {also: pocket for pocket in pockets for also in _ALSO.get(pocket, ())}
+    names = {other: pocket for pocket in pockets for other in _OTHER_NAMES.get(pocket, ())}
     for spelling in (pockets.items(), zip(pockets, pockets, strict=True)):
         names |= {cells.words(name): pocket for pocket, name in spelling}
     names.pop("", None)
     with_value = {f"valor {name}": pocket for name, pocket in names.items()}
     with open_sheet(file, with_value | names | _COLUMNS, "CPF") as sheet:
-        is_long = _POCKET in sheet.columns
+        has_pocket_column = _POCKET in sheet.columns
         _name_dated_columns(
-            sheet, dict.fromkeys(_AMOUNTS, _AMOUNT) if is_long else with_value | names
+            sheet, dict.fromkeys(_AMOUNTS, _AMOUNT) if has_pocket_column else with_value | names
         )
         return _Reader(sheet, names, [*pockets, *pockets.values()]).read()
 
@@ -117,11 +117,11 @@ class _Reader:
             else:
                 self._read_credits(row, cpf)
             is_exact &= len(sheet.faults) == faults
-        if sheet.stray_credit:
+        if sheet.record_without_header:
             message = (
                 "The sheet {} has no header, and a CPF and an amount in row {}. Send only one."
             )
-            sheet.fault(None, None, message.format(*sheet.stray_credit))
+            sheet.fault(None, None, message.format(*sheet.record_without_header))
         if is_exact and self._money:
             for row in totals:
                 self._check_totals(row)
@@ -146,7 +146,7 @@ class _Reader:
                 self._add((cpf, pocket, amount, row.number))
                 self._sums[pocket] += amount
                 total += amount
-        sheet.take(row, counts=bool(total))
+        sheet.mark_record(row, counts=bool(total))
         if len(sheet.faults) > faults:
             if not total:
                 self._add((cpf, "", 0, row.number))

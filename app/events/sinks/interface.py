@@ -13,7 +13,7 @@ class Failure(NamedTuple):
     # Whether this event may be to blame. If not, it was out of reach or too busy.
     refused: bool
     # Never the event's fault, even while other events are taken, so it is never parked.
-    passing: bool = False
+    transient: bool = False
 
 
 @dataclass(slots=True)
@@ -22,7 +22,7 @@ class EventGroup:
 
     events: list[Event]
     messages: list[CloudEvent]
-    taken: int = 0
+    delivered: int = 0
     # Of the first message that was not taken.
     failure: Failure | None = None
 
@@ -37,5 +37,5 @@ class Sink(Protocol):
     # False if a wallet's newest event makes the earlier ones needless.
     wants_every_event: bool
 
-    async def deliver(self, parcels: list[EventGroup]) -> None:
+    async def deliver(self, groups: list[EventGroup]) -> None:
         """Fills in each parcel's outcome. No event may arrive unless the one before it has."""

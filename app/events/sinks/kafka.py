@@ -54,10 +54,10 @@ def connection_options(settings: KafkaSettings) -> dict[str, Any]:
 class _Reports:
     """Counts the brokers' answers for one parcel. They come in the order of its records."""
 
-    __slots__ = ("awaited", "error", "parcel")
+    __slots__ = ("awaited", "error", "group")
 
-    def __init__(self, parcel: EventGroup) -> None:
-        self.parcel = parcel
+    def __init__(self, group: EventGroup) -> None:
+        self.group = group
         self.awaited = 0
         self.error: KafkaError | None = None
 
@@ -65,7 +65,7 @@ class _Reports:
         self.awaited -= 1
         self.error = self.error or error
         if not self.error:
-            self.parcel.taken += 1
+            self.group.delivered += 1
 
 
 class KafkaSink:
@@ -87,23 +87,23 @@ class KafkaSink:
             "logger": logging.getLogger("kafka"),
             # Errors only. Each new producer would warn that the gapless guarantee is experimental.
             "log_level": 3,
-            "error_cb": self._note,
+            "error_cb": self._remember_error,
         }
         try:
             self._producer = Producer(self._options)
         except KafkaException as error:
             raise SinkError(f"The Kafka settings are wrong: {error.args[0].str()}") from None
 
-    async def deliver(self, parcels: list[EventGroup]) -> None:
+    async def deliver(self, groups: list[EventGroup]) -> None:
         producer = self._producer
-        reports = [self._produce(producer, parcel) for parcel in parcels]
+        reports = [self._produce(producer, group) for group in groups]
         deadline, waiting = time.monotonic() + ANSWER_SECONDS, reports
         while waiting and time.monotonic() < deadline:
             await asyncio.sleep(POLL_SECONDS)
             try:
                 producer.poll(0)
             except KafkaException as error:
-                self._note(error.args[0])
+                self._remember_error(error.args[0])
                 break
             waiting = [report for report in waiting if report.awaited]
 
@@ -111,7 +111,7 @@ class KafkaSink:
         for report in failed:
             reason = report.error.str() if report.error else self._last_error
             refused = report.error is not None and report.error.code() in _REFUSALS
-            report.parcel.failure = Failure(reason or "no answer from Kafka", refused, not refused)
+            report.group.failure = Failure(reason or "no answer from Kafka", refused, not refused)
             # A late answer must not change the parcel.
             report.error = KafkaError(KafkaError._TIMED_OUT)
         if not failed:
@@ -123,9 +123,9 @@ class KafkaSink:
     def close(self) -> None:
         self._producer.purge(blocking=False)
 
-    def _produce(self, producer: Producer, parcel: EventGroup) -> _Reports:
-        reports = _Reports(parcel)
-        for message in parcel.messages:
+    def _produce(self, producer: Producer, group: EventGroup) -> _Reports:
+        reports = _Reports(group)
+        for message in group.messages:
             trace = message.traceparent
             headers = [*_HEADERS, ("traceparent", trace)] if trace else _HEADERS
             try:
@@ -139,14 +139,14 @@ class KafkaSink:
             except KafkaException as failure:
                 error = failure.args[0]
                 if error.code() in _REFUSALS:
-                    parcel.failure = Failure(error.str(), refused=True)
+                    group.failure = Failure(error.str(), refused=True)
                 else:
                     reports.error = error
                 break
             reports.awaited += 1
         return reports
 
-    def _note(self, error: KafkaError) -> None:
+    def _remember_error(self, error: KafkaError) -> None:
         # This one only sums up others, which say why.
         if error.code() != KafkaError._ALL_BROKERS_DOWN:
             self._last_error = error.str()

@@ -16,8 +16,8 @@ class CacheSink:
         self._cache = cache
         self._ledger = ledger
 
-    async def deliver(self, parcels: list[EventGroup]) -> None:
-        newest = [parcel.events[-1] for parcel in parcels]
+    async def deliver(self, groups: list[EventGroup]) -> None:
+        newest = [group.events[-1] for group in groups]
         pockets = list((await self._ledger.recent_program(newest[0].wallet_id)).pockets)
         entries = {
             event.wallet_id: CacheEntry(event.sequence, event.created_at, event.balances, pockets)
@@ -28,8 +28,8 @@ class CacheSink:
         try:
             await self._cache.store(entries)
         except CacheDownError as error:
-            for parcel in parcels:
-                parcel.failure = Failure(str(error), refused=False)
+            for group in groups:
+                group.failure = Failure(str(error), refused=False)
         else:
-            for parcel in parcels:
-                parcel.taken = len(parcel.events)
+            for group in groups:
+                group.delivered = len(group.events)

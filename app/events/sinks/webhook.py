@@ -16,7 +16,7 @@ from app.events.sinks.interface import EventGroup, Failure
 
 CONNECTIONS = 32
 # After this long a wallet's turn ends, so that a slow consumer's progress is stored too.
-TURN_SECONDS = 1.0
+MAX_GROUP_SECONDS = 1.0
 MAX_ANSWER_BYTES = 64 * 1024
 _BUSY = (408, 429, 502, 503, 504)
 
@@ -41,18 +41,18 @@ class WebhookSink:
         for client in clients:
             self._idle.put_nowait(client)
 
-    async def deliver(self, parcels: list[EventGroup]) -> None:
-        await asyncio.gather(*map(self._deliver, parcels))
+    async def deliver(self, groups: list[EventGroup]) -> None:
+        await asyncio.gather(*map(self._deliver, groups))
 
-    async def _deliver(self, parcel: EventGroup) -> None:
+    async def _deliver(self, group: EventGroup) -> None:
         client = await self._idle.get()
         try:
-            deadline = time.monotonic() + TURN_SECONDS
-            for message in parcel.messages:
-                parcel.failure = await self._post(client, message)
-                if parcel.failure:
+            deadline = time.monotonic() + MAX_GROUP_SECONDS
+            for message in group.messages:
+                group.failure = await self._post(client, message)
+                if group.failure:
                     break
-                parcel.taken += 1
+                group.delivered += 1
                 if time.monotonic() > deadline:
                     break
         finally:

@@ -10,7 +10,7 @@ _LINE = struct.Struct("<Iq16sIi")
 _NO_CARD = bytes(16)
 
 
-class Cleared(NamedTuple):
+class ClearingLine(NamedTuple):
     row: int
     external_id: str
     # What the merchant gained, in centavos.
@@ -19,7 +19,7 @@ class Cleared(NamedTuple):
     merchant_id: str
 
 
-class Lines:
+class ClearingLines:
     def __init__(self) -> None:
         self._packed = bytearray()
         self._newest: dict[str, int] = {}
@@ -27,7 +27,7 @@ class Lines:
         self._merchant_indexes: dict[str, int] = {}
         self.net = 0
 
-    def add(self, line: Cleared) -> None:
+    def add(self, line: ClearingLine) -> None:
         merchant = self._merchant_indexes.setdefault(line.merchant_id, len(self._merchants))
         if merchant == len(self._merchants):
             self._merchants.append(line.merchant_id)
@@ -37,18 +37,20 @@ class Lines:
         self._packed += _LINE.pack(line.row, line.amount, card, merchant, previous)
         self.net += line.amount
 
-    def named(self, external_id: str) -> list[Cleared]:
+    def named(self, external_id: str) -> list[ClearingLine]:
         """In the file's order."""
-        lines, place = list[Cleared](), self._newest.get(external_id, -1)
-        while place >= 0:
-            row, amount, card, merchant, place = _LINE.unpack_from(self._packed, place)
+        lines, offset = list[ClearingLine](), self._newest.get(external_id, -1)
+        while offset >= 0:
+            row, amount, card, merchant, offset = _LINE.unpack_from(self._packed, offset)
             card_ref = None if card == _NO_CARD else UUID(bytes=card)
-            lines.append(Cleared(row, external_id, amount, card_ref, self._merchants[merchant]))
+            lines.append(
+                ClearingLine(row, external_id, amount, card_ref, self._merchants[merchant])
+            )
         return lines[::-1]
 
     def __len__(self) -> int:
         return len(self._packed) // _LINE.size
 
-    def __iter__(self) -> Iterator[Cleared]:
+    def __iter__(self) -> Iterator[ClearingLine]:
         """Those that share an id come together."""
         return (line for external_id in self._newest for line in self.named(external_id))

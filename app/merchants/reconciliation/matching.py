@@ -15,7 +15,7 @@ from app.ledger.database import Database
 from app.ledger.days.cutoff import BooksError
 from app.ledger.days.totals import LONG_SECONDS
 from app.ledger.tables import AnyRow
-from app.merchants.reconciliation.lines import Cleared, Lines
+from app.merchants.reconciliation.lines import ClearingLine, ClearingLines
 from app.platform.ids import transaction_id
 from app.platform.sheets.tables import MAX_ROWS
 
@@ -52,35 +52,35 @@ class Reconciliation(msgspec.Struct):
 
 
 async def reconcile(
-    database: Database, lines: Lines, start: datetime, end: datetime, actor: str | None
+    database: Database, lines: ClearingLines, start: datetime, end: datetime, actor: str | None
 ) -> Reconciliation:
     period = {"start": start, "end": end, "actor": actor}
     result = await database.on_replicas(lambda link: _match(link, lines, period), LONG_SECONDS)
-    if (line_before := await database.archived_before()) and start < line_before:
+    if (archived_before := await database.archived_before()) and start < archived_before:
         raise BooksError("That period is archived. Restore it first.")
     return result
 
 
 async def _match(
-    connection: AsyncConnection, lines: Lines, period: Mapping[str, object]
+    connection: AsyncConnection, lines: ClearingLines, period: Mapping[str, object]
 ) -> Reconciliation:
     result = Reconciliation(len(lines))
-    is_settled = bytearray(MAX_ROWS + 1)
+    is_compared = bytearray(MAX_ROWS + 1)
     # An id is unique only for its wallet, so the amount tells apart those that share one.
-    doubtful: list[AnyRow] = []
+    ambiguous: list[AnyRow] = []
     async for some in (await connection.stream(_PURCHASES, period)).partitions(1_000):
         for purchase in some:
-            own = _lines_of(purchase, lines, is_settled)
+            own = _lines_of(purchase, lines, is_compared)
             if _net(own) == purchase.amount:
-                _settle(result, purchase, own, is_settled)
+                _compare(result, purchase, own, is_compared)
             elif same := [line for line in own if line.amount == purchase.amount]:
-                _settle(result, purchase, same[:1], is_settled)
+                _compare(result, purchase, same[:1], is_compared)
             else:
-                doubtful.append(purchase)
-    for purchase in doubtful:
-        _settle(result, purchase, _lines_of(purchase, lines, is_settled), is_settled)
-    unsettled = (line for line in lines if not is_settled[line.row])
-    for name, group in groupby(unsettled, attrgetter("external_id")):
+                ambiguous.append(purchase)
+    for purchase in ambiguous:
+        _compare(result, purchase, _lines_of(purchase, lines, is_compared), is_compared)
+    uncompared = (line for line in lines if not is_compared[line.row])
+    for name, group in groupby(uncompared, attrgetter("external_id")):
         left = list(group)
         if any(line.amount for line in left):
             rows = [line.row for line in left]
@@ -91,24 +91,24 @@ async def _match(
     return result
 
 
-def _net(lines: Iterable[Cleared]) -> int:
+def _net(lines: Iterable[ClearingLine]) -> int:
     return sum(line.amount for line in lines)
 
 
-def _lines_of(purchase: AnyRow, lines: Lines, is_settled: bytearray) -> list[Cleared]:
+def _lines_of(purchase: AnyRow, lines: ClearingLines, is_compared: bytearray) -> list[ClearingLine]:
     return [
         line
         for name in {purchase.purchase, *purchase.messages}
         for line in lines.named(name)
-        if not is_settled[line.row] and line.card_ref in (None, purchase.card_ref)
+        if not is_compared[line.row] and line.card_ref in (None, purchase.card_ref)
     ]
 
 
-def _settle(
-    result: Reconciliation, purchase: AnyRow, own: list[Cleared], is_settled: bytearray
+def _compare(
+    result: Reconciliation, purchase: AnyRow, own: list[ClearingLine], is_compared: bytearray
 ) -> None:
     for line in own:
-        is_settled[line.row] = True
+        is_compared[line.row] = True
     found = Mismatch("missing_in_file", purchase.purchase, None, purchase.amount)
     found.transaction_id = transaction_id(purchase.wallet_id, purchase.sequence)
     if own:

@@ -5,7 +5,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from app.cards.ids import CARD
-from app.merchants.reconciliation.lines import Cleared, Lines
+from app.merchants.reconciliation.lines import ClearingLine, ClearingLines
 from app.platform.money import reais
 from app.platform.sheets import cells
 from app.platform.sheets.reading import Row, Sheet, open_sheet
@@ -23,7 +23,7 @@ _RETURNS = ("refund", "reversal", "chargeback", "estorno", "reembolso", "cancela
 _words = lru_cache(maxsize=1_000)(cells.words)
 
 
-def read_clearing_file(file: Path) -> Lines:
+def read_clearing_file(file: Path) -> ClearingLines:
     with open_sheet(file, _COLUMNS, "external_id") as sheet:
         if "amount" not in sheet.columns:
             sheet.fault(sheet.header_row, None, "has no column named amount")
@@ -38,11 +38,11 @@ class _Reader:
         self._centavos = cells.whole_centavos if in_centavos else cells.centavos
         sheet.expect_money([self._amounts], in_centavos=in_centavos)
         sheet.must_be_visible([self._amounts])
-        self._lines = Lines()
+        self._lines = ClearingLines()
         # The first row that states each total.
         self._totals: dict[int, int] = {}
 
-    def read(self) -> Lines:
+    def read(self) -> ClearingLines:
         sheet = self._sheet
         for row in sheet.rows(self._amounts, cells.is_number):
             self._read_row(row)
@@ -56,10 +56,8 @@ class _Reader:
 
     def _read_row(self, row: Row) -> None:
         sheet, faults = self._sheet, len(self._sheet.faults)
-        name, kind = (
-            self._id(row, "original") or self._id(row, "external_id"),
-            self._id(row, "type"),
-        )
+        name = self._id(row, "original") or self._id(row, "external_id")
+        kind = self._id(row, "type")
         is_label = not re.search("[0-9]", name)
         is_total = is_label and any(map(cells.says_total, row.cells[: sheet.left + 2]))
         amount = sheet.read(row, self._amounts, self._centavos, as_stored=is_total) or 0
@@ -77,11 +75,11 @@ class _Reader:
             message = "is not purchase, capture, refund, or such"
             sheet.fault(row.number, sheet.columns["type"], message)
         else:
-            sheet.take(row, counts=bool(amount))
+            sheet.mark_record(row, counts=bool(amount))
             card = CARD.derive(token) if (token := self._id(row, "card")) else None
             amount = -abs(amount) if _words(kind) in _RETURNS else amount
             merchant = self._id(row, "merchant")
-            self._lines.add(Cleared(row.number, name, amount, card, merchant))
+            self._lines.add(ClearingLine(row.number, name, amount, card, merchant))
 
     def _id(self, row: Row, name: str) -> str:
         column = self._sheet.columns.get(name)

@@ -1,9 +1,7 @@
 from typing import Annotated
 from uuid import UUID
 
-from app.platform.fields import (
-    IdField,
-)
+from app.platform.fields import IdField
 from app.platform.ids import IdFormat
 
 SETTLEMENT = IdFormat("stl_", "settlement")

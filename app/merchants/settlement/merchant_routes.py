@@ -27,7 +27,7 @@ from app.platform.problems import archived
 DAYS_PER_PAGE = 7
 
 _LineKey: Any = tuple[Instant, UUID, SequenceKey]
-_Span = tuple[datetime | None, datetime | None]
+_Period = tuple[datetime | None, datetime | None]
 
 router = APIRouter(prefix="/v1/merchants/{merchant_id:path}", tags=["Settlement"])
 
@@ -72,26 +72,30 @@ async def get_merchant_statement(
     )
     if last := paging.after(_LineKey):
         query = query.where(tuple_(*key, events.sequence) < last)
-    spans = await _spans(call, account, start, end, last[0] if last else None)
+    periods = await _periods(call, account, start, end, last[0] if last else None)
     rows: list[AnyRow] = []
-    for span in spans[:DAYS_PER_PAGE]:
+    for period in periods[:DAYS_PER_PAGE]:
         if len(rows) <= paging.limit:
-            rows += await call.report(query.where(within(*span)).limit(paging.limit + 1))
+            rows += await call.report(query.where(within(*period)).limit(paging.limit + 1))
     page = paging.page(rows, _as_line, lambda row: (row.created_at, row.wallet_id, row.sequence))
-    cursor, line = page.next_cursor, await call.services.database.archived_before()
-    reached = spans[: DAYS_PER_PAGE + 1]
-    if not cursor and line and any(until and until <= line for _, until in reached):
-        if end and end <= line:
+    cursor, archived_before = page.next_cursor, await call.services.database.archived_before()
+    reached = periods[: DAYS_PER_PAGE + 1]
+    if (
+        not cursor
+        and archived_before
+        and any(until and until <= archived_before for _, until in reached)
+    ):
+        if end and end <= archived_before:
             raise archived()
-        return History(data=page.data, next_cursor=None, archived_before=line)
-    if not cursor and len(spans) > DAYS_PER_PAGE:
-        cursor = encode_cursor((spans[DAYS_PER_PAGE][1], UUID(int=0), 1))
+        return History(data=page.data, next_cursor=None, archived_before=archived_before)
+    if not cursor and len(periods) > DAYS_PER_PAGE:
+        cursor = encode_cursor((periods[DAYS_PER_PAGE][1], UUID(int=0), 1))
     return History(data=page.data, next_cursor=cursor)
 
 
-async def _spans(
+async def _periods(
     call: Call, account: str, start: datetime | None, end: datetime | None, last: datetime | None
-) -> list[_Span]:
+) -> list[_Period]:
     """Where the account may have events, newest first: the open days, and then closed ones."""
     calendar, days = call.services.database.calendar, day_totals.c
     closed = await last_closed(call.services.database)
@@ -106,8 +110,8 @@ async def _spans(
         days.day <= min(closed.day, calendar.day_of(max(newest, earliest))),
     )
     rows = await call.read(query.distinct().order_by(days.day.desc()).limit(DAYS_PER_PAGE + 1))
-    spans: list[_Span] = [(calendar.start(day), calendar.end(day)) for (day,) in rows]
-    return [(latest, None), *spans] if newest == latest else spans
+    periods: list[_Period] = [(calendar.start(day), calendar.end(day)) for (day,) in rows]
+    return [(latest, None), *periods] if newest == latest else periods
 
 
 def _as_line(row: AnyRow) -> MerchantLine:

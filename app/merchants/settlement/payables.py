@@ -14,11 +14,11 @@ from app.ledger.stamps import CLOCK_BOUND, EARLIEST
 
 _LOCK = 0xB0160
 
-_SPAN = """
+_PERIOD = """
     (SELECT coalesce(max(ends_at), :earliest) AS starts_at FROM closed_days) AS closed
     LEFT JOIN recent_span USING (starts_at)
 """
-_COVERED = text(f"SELECT starts_at, ends_at FROM {_SPAN}").bindparams(earliest=EARLIEST)
+_SUMMED_PERIOD = text(f"SELECT starts_at, ends_at FROM {_PERIOD}").bindparams(earliest=EARLIEST)
 # One statement, so that a day that closes meanwhile counts once.
 _SUMMED = text(f"""
     SELECT coalesce(ends_at, starts_at), (
@@ -26,7 +26,7 @@ _SUMMED = text(f"""
     ) + (
         SELECT coalesce(sum(payable), 0) FROM recent_payables
         WHERE account = :account AND ends_at IS NOT NULL)
-    FROM {_SPAN}
+    FROM {_PERIOD}
 """).bindparams(earliest=EARLIEST)
 _ADD = text("""
     INSERT INTO recent_payables AS earlier
@@ -67,7 +67,7 @@ async def sum_recent_payables(services: Services) -> bool:
     async with services.database.transaction(LONG_SECONDS) as connection:
         if not await connection.scalar(select(func.pg_try_advisory_xact_lock(_LOCK))):
             return False
-        start, end = (await connection.execute(_COVERED)).one()
+        start, end = (await connection.execute(_SUMMED_PERIOD)).one()
         if (end or start) >= cut_off:
             return False
         legs = legs_within(end or start, cut_off, None).c

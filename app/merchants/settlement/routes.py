@@ -48,13 +48,13 @@ async def list_settlements(call: AsAuditor, paging: Paging) -> Page[Settlement]:
     if last := paging.after(SequenceKey):
         query = query.where(requests.c.sequence < last)
     rows = await call.services.database.run(query)
-    return paging.page(rows, lambda row: as_run(row).shown(), lambda row: row.sequence)
+    return paging.page(rows, lambda row: as_run(row).as_response(), lambda row: row.sequence)
 
 
 @router.get("/{settlement_id}")
 async def get_settlement(settlement_id: SettlementId, call: AsAuditor) -> Settlement:
     """For auditors."""
-    return (await _run(call, settlement_id)).shown()
+    return (await _find_run(call, settlement_id)).as_response()
 
 
 @router.get(
@@ -64,20 +64,20 @@ async def get_settlement(settlement_id: SettlementId, call: AsAuditor) -> Settle
 )
 async def get_payout_file(settlement_id: SettlementId, call: AsAuditor) -> Response:
     """For auditors. What the bank is to pay, as CSV, with a row for each merchant."""
-    if (await _run(call, settlement_id)).status != "completed":
+    if (await _find_run(call, settlement_id)).status != "completed":
         raise _pending()
     paid = payouts.c
     query = select(payouts).where(paid.settlement_id == settlement_id).order_by(paid.merchant_id)
     # Whole before the answer starts, so that a failure can't pass for a shorter file.
     parts, last = [as_csv([_COLUMNS.values()])], ""
     while rows := await call.read(query.where(paid.merchant_id > last).limit(FILE_ROWS_AT_ONCE)):
-        shown = [as_payout(row).model_dump(mode="json") for row in rows]
-        parts.append(as_csv([payout[name] for name in _COLUMNS] for payout in shown))
+        page = [as_payout(row).model_dump(mode="json") for row in rows]
+        parts.append(as_csv([payout[name] for name in _COLUMNS] for payout in page))
         last = rows[-1].merchant_id
     return attachment(f"payouts-{SETTLEMENT.format(settlement_id)}.csv", "".join(parts))
 
 
-async def _run(call: Call, settlement_id: UUID) -> SettlementRun:
+async def _find_run(call: Call, settlement_id: UUID) -> SettlementRun:
     query = RUNS.where(requests.c.position["id"].astext == str(settlement_id))
     # The newest, since `bolso repair` may have run it again.
     for row in await call.services.database.run(query.order_by(requests.c.sequence.desc())):

@@ -35,7 +35,7 @@ class SettlementRun(msgspec.Struct):
     fee: int = 0
     net: int = 0
 
-    def shown(self) -> Settlement:
+    def as_response(self) -> Settlement:
         return Settlement.model_validate(self, from_attributes=True)
 
 
@@ -44,7 +44,11 @@ class Paid(msgspec.Struct):
     until: datetime
 
 
-class RequestRun(Command, kw_only=True):
+def payout_legs(merchant_id: str, gross: int, fee: int, net: int) -> dict[str, int]:
+    return {payable(merchant_id): gross, FEES: -fee, BANK: -net}
+
+
+class RequestSettlement(Command, kw_only=True):
     kind: Kind = Kind.BOOKS
     opens: bool = True
     run: SettlementRun
@@ -56,11 +60,11 @@ class RequestRun(Command, kw_only=True):
             raise bad_field("until", "is in the future")
         if self.archived_before and run.until < self.archived_before:
             raise bad_field("until", "is in an archived month")
-        answer = Answer.of(202, run.shown())
+        answer = Answer.of(202, run.as_response())
         return with_position(answer, Fact(type=RUN), self.position_key, run, due_at=run.until)
 
 
-class FinishRun(Command, kw_only=True):
+class FinishSettlement(Command, kw_only=True):
     kind: Kind = Kind.BOOKS
     run: SettlementRun
 
@@ -107,7 +111,7 @@ class Settle(Command, kw_only=True):
             type="settlement",
             amount=gross,
             merchant_id=self.merchant_id,
-            legs={payable(self.merchant_id): gross, FEES: -fee, BANK: fee - gross},
+            legs=payout_legs(self.merchant_id, gross, fee, gross - fee),
             details=terms,
         )
         event = {"sequence": wallet.version + 1, "created_at": now}

@@ -20,8 +20,8 @@ from app.merchants.settlement.ids import MERCHANT, SETTLEMENT
 from app.merchants.settlement.rules import (
     BOOKS_WALLET,
     RUN,
-    FinishRun,
-    RequestRun,
+    FinishSettlement,
+    RequestSettlement,
     Settle,
     SettlementRun,
 )
@@ -41,7 +41,7 @@ STORE_PAYOUTS = text("""
 async def request_settlement(services: Services, origin: Origin, wanted: NewSettlement) -> Answer:
     name = wanted.external_id
     return await services.ledger.submit(
-        RequestRun(
+        RequestSettlement(
             wallet_id=BOOKS_WALLET,
             origin=origin,
             request=Request(RUN, name, fingerprint(wanted)),
@@ -120,7 +120,7 @@ async def _finish(services: Services, run: SettlementRun) -> None:
         run, status="completed", merchants=merchants, gross=gross, fee=fee, net=net
     )
     await services.ledger.submit(
-        FinishRun(
+        FinishSettlement(
             wallet_id=BOOKS_WALLET,
             origin=WORKER,
             request=once,

@@ -87,10 +87,10 @@ def _invalid(errors: Sequence[Any]) -> RefusedError:
     """Names each field, and never repeats its value, which could be a card number."""
     faults = []
     for error in errors:
-        place, *path = error["loc"]
-        if place == "path" and error["type"] == "id":
+        location, *path = error["loc"]
+        if location == "path" and error["type"] == "id":
             return not_found(error["ctx"]["thing"])
         if error["type"] == "json_invalid":
             return bad_field("body", "not valid JSON")
-        faults.append(fault_at(path or [place], error["msg"]))
+        faults.append(fault_at(path or [location], error["msg"]))
     return malformed(faults)

@@ -19,7 +19,7 @@ from app.platform.problems import certificate_required
 
 # Where a request's state has the certificate of its connection.
 CERTIFICATE_KEY = "client_certificate"
-REMEMBERED = 1_000
+CACHE_SIZE = 1_000
 
 
 class ClientCertificate(NamedTuple):
@@ -50,22 +50,22 @@ class CertificateChecker:
         self._authorities = read_certificates(ca_file) if ca_file else []
         self._header = (settings.client_certificate_header or "").lower().encode()
         self._proxies = settings.trusted_proxies
-        self._is_proxy = lru_cache(REMEMBERED)(self._is_among_proxies)
-        self._forwarded = lru_cache(REMEMBERED)(self._read_forwarded)
+        self._is_proxy = lru_cache(CACHE_SIZE)(self._is_among_proxies)
+        self._forwarded = lru_cache(CACHE_SIZE)(self._read_forwarded)
 
     def check(self, thumbprint: str, scope: Mapping[str, Any], headers: dict[bytes, bytes]) -> None:
         """Refuses a request that did not come with this certificate."""
         if self._header and scope["client"] and self._is_proxy(scope["client"][0]):
             # A certificate on this connection would be the proxy's own.
-            presented = self._forwarded(headers.get(self._header, b""))
+            client = self._forwarded(headers.get(self._header, b""))
         else:
-            presented = scope["state"].get(CERTIFICATE_KEY)
-        if presented is None:
+            client = scope["state"].get(CERTIFICATE_KEY)
+        if client is None:
             raise certificate_required("The token is bound, and no trusted certificate came.")
-        if presented.thumbprint != thumbprint:
+        if client.thumbprint != thumbprint:
             raise certificate_required("The token is bound to another certificate.")
         # A connection can outlive its certificate.
-        if not presented.valid_from <= time.time() <= presented.valid_until:
+        if not client.valid_from <= time.time() <= client.valid_until:
             raise certificate_required("The certificate has expired, or is not valid yet.")
 
     def _is_among_proxies(self, host: str) -> bool:

@@ -21,7 +21,7 @@ UNMETERED_SECONDS, UNMETERED_FACTOR = 0.0003, 1.25
 BUSY_SECONDS, MAX_COOLDOWN_SECONDS = 2.0, 120.0
 # A refusal costs time too, so it comes late: later still for a tenant with many connections.
 REFUSALS_PER_SECOND, MIN_REFUSAL_SECONDS, MAX_REFUSAL_SECONDS = 50, 1.0, 25.0
-REMEMBERED_TENANTS = 10_000
+CACHED_TENANTS = 10_000
 
 
 class _TenantQuota:
@@ -72,7 +72,7 @@ class CpuQuotas:
     def __init__(self, share: float) -> None:
         self.share = share
         self.last_hot_request_at = -inf
-        self._by_tenant = LRUCache[UUID, _TenantQuota](REMEMBERED_TENANTS)
+        self._by_tenant = LRUCache[UUID, _TenantQuota](CACHED_TENANTS)
 
     async def admit(self, tenant: UUID) -> AdmittedRequest | None:
         """None if the tenant is too far over its share."""

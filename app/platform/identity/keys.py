@@ -53,27 +53,27 @@ class KeySet:
         self._listed: list[Jwk] = []
         self._keys: dict[str | None, list[jwt.PyJWK]] = {}
         self._failed = False
-        self._asked_at = -float("inf")
-        self._asking: asyncio.Task[None] | None = None
+        self._refreshed_at = -float("inf")
+        self._refreshing: asyncio.Task[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
 
     async def find(self, key_id: str | None) -> list[jwt.PyJWK]:
         """There may be several: RFC 7517 makes `kid` optional, and lets keys share one."""
         if key_id not in self._keys:
-            if time.monotonic() - self._asked_at > COOLDOWN_SECONDS:
-                self._ask()
-            if self._asking:
-                await asyncio.shield(self._asking)
+            if time.monotonic() - self._refreshed_at > COOLDOWN_SECONDS:
+                self._start_refresh()
+            if self._refreshing:
+                await asyncio.shield(self._refreshing)
             if self._failed:
                 raise unavailable("The token issuer's keys can't be read.")
         return self._keys.get(key_id, [])
 
-    def _ask(self) -> None:
-        if self._asking is None:
+    def _start_refresh(self) -> None:
+        if self._refreshing is None:
             if self._timer:
                 self._timer.cancel()
-            self._asked_at = time.monotonic()
-            self._asking = asyncio.create_task(self._refresh())
+            self._refreshed_at = time.monotonic()
+            self._refreshing = asyncio.create_task(self._refresh())
 
     async def _refresh(self) -> None:
         try:
@@ -90,8 +90,10 @@ class KeySet:
         except Exception as error:  # An issuer in trouble can answer anything.
             self._failed = True
             log.warning("keys_not_refreshed", error=repr(error))
-        self._asking = None
-        self._timer = asyncio.get_running_loop().call_later(self._refresh_seconds, self._ask)
+        self._refreshing = None
+        self._timer = asyncio.get_running_loop().call_later(
+            self._refresh_seconds, self._start_refresh
+        )
 
 
 def check_key_file(settings: VerifierSettings) -> None:
@@ -115,10 +117,10 @@ def _read(settings: VerifierSettings) -> list[Jwk]:
 
 
 def _by_id(listed: list[Jwk]) -> dict[str | None, list[jwt.PyJWK]]:
-    usable = [forms for jwk in listed if (forms := _for_each_algorithm(jwk))]
+    usable = [variants for jwk in listed if (variants := _for_each_algorithm(jwk))]
     keys: dict[str | None, list[jwt.PyJWK]] = {}
-    for forms in usable:
-        keys.setdefault(forms[0].key_id, []).extend(forms)
+    for variants in usable:
+        keys.setdefault(variants[0].key_id, []).extend(variants)
     # OpenID Connect lets an issuer with one key leave `kid` out of its tokens.
     return keys | {None: usable[0]} if len(usable) == 1 else keys
 

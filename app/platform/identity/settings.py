@@ -27,11 +27,11 @@ class TlsSettings(Environment):
 
     @field_validator("trusted_proxies", mode="before")
     @classmethod
-    def _with_commas(cls, proxies: object) -> object:
+    def _split_at_commas(cls, proxies: object) -> object:
         return proxies.replace(",", " ").split() if isinstance(proxies, str) else proxies
 
     @model_validator(mode="after")
-    def _is_whole(self) -> Self:
+    def _is_complete(self) -> Self:
         for one, other in _NEEDS.items():
             if getattr(self, one) and not getattr(self, other):
                 raise ValueError(f"BOLSO_{one.upper()} needs BOLSO_{other.upper()}")
@@ -59,14 +59,14 @@ class RateSettings(Environment):
 
     @field_validator("rate_limits", mode="before")
     @classmethod
-    def _with_commas(cls, text: object) -> object:
+    def _split_at_commas(cls, text: object) -> object:
         if not isinstance(text, str):
             return text
         limits = {}
-        for entry in text.split(","):
-            if not (limit := _LIMIT.fullmatch(entry.strip())):
+        for item in text.split(","):
+            if not (limit := _LIMIT.fullmatch(item.strip())):
                 raise ValueError(
-                    f"{entry!r} is not ROLE=N or ROLE:SUBJECT=N. N is a whole number above 0, "
+                    f"{item!r} is not ROLE=N or ROLE:SUBJECT=N. N is a whole number above 0, "
                     f"or off. The roles are {', '.join(Role)}."
                 )
             limits[limit[1]] = None if limit[2] == "off" else int(limit[2])

@@ -39,7 +39,7 @@ class KeyFolder:
         self._next.replace(self.signing)
 
     def withdraw(self) -> None:
-        for former in self._formers():
+        for former in self._former_keys():
             former.unlink()
 
     def publish(self) -> list[tuple[str, str]]:
@@ -48,14 +48,14 @@ class KeyFolder:
         keys = [("signing", _public_jwk(self.signing.read_bytes()))]
         if self._next.exists():
             keys.append(("next", _public_jwk(self._next.read_bytes())))
-        keys += [("former", json.loads(former.read_bytes())) for former in self._formers()]
+        keys += [("former", json.loads(former.read_bytes())) for former in self._former_keys()]
         # A running API must never read half of it.
-        draft = self.key_set.with_suffix(".new")
-        draft.write_text(json.dumps({"keys": [key for _, key in keys]}))
-        draft.replace(self.key_set)
+        temporary = self.key_set.with_suffix(".new")
+        temporary.write_text(json.dumps({"keys": [key for _, key in keys]}))
+        temporary.replace(self.key_set)
         return [(state, key["kid"]) for state, key in keys]
 
-    def _formers(self) -> list[Path]:
+    def _former_keys(self) -> list[Path]:
         return sorted(self._folder.glob("former-*.jwk"))
 
 

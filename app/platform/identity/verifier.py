@@ -20,7 +20,7 @@ from app.platform.settings import VerifierSettings
 
 MAX_HEADER_BYTES = 8192
 # A signature costs more than the rest of a purchase, and a processor reuses its token.
-REMEMBERED_TOKENS = 2_000
+CACHED_TOKENS = 2_000
 
 
 class VerifiedToken:
@@ -47,7 +47,7 @@ class VerifiedToken:
 class Verifier:
     def __init__(self, settings: VerifierSettings) -> None:
         self._settings = settings
-        self._verified: FIFOCache[bytes, VerifiedToken] = FIFOCache(REMEMBERED_TOKENS)
+        self._verified: FIFOCache[bytes, VerifiedToken] = FIFOCache(CACHED_TOKENS)
         self._keys = KeySet(settings, on_change=self._verified.clear)
         self._certificates = CertificateChecker(TlsSettings())
         rates = RateSettings()

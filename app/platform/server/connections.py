@@ -51,16 +51,16 @@ class BoundedHttp(SheddingHttp):
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
         self._requests = self._drains = self._head_bytes = self._body_bytes = 0
-        self._in_body = self._is_deaf = False
-        self._last_whole = object()
-        self._position: tuple[int, ...] = ()
-        self.awaited, self.quiet_seconds = WaitingFor.HEADERS, 0
+        self._in_body = self._ignores_input = False
+        self._last_complete_scope = object()
+        self._progress: tuple[int, ...] = ()
+        self.waiting_for, self.quiet_seconds = WaitingFor.HEADERS, 0
         if self.server_state not in _swept:
             _swept.add(self.server_state)
             self.loop.call_later(TICK, _sweep, self.server_state)
 
     def data_received(self, data: bytes) -> None:
-        if self._is_deaf:
+        if self._ignores_input:
             self._count_discarded(len(data))
         elif len(data) > SLICE_BYTES:
             for first in range(0, len(data), SLICE_BYTES):
@@ -70,7 +70,7 @@ class BoundedHttp(SheddingHttp):
             self._head_bytes += len(data)
             super().data_received(data)
             # A chunked body's trailers count as headers too.
-            if self._head_bytes and not self._is_deaf and self._has_too_much_head():
+            if self._head_bytes and not self._ignores_input and self._has_too_much_head():
                 self._refuse(headers_too_large(MAX_HEAD_BYTES, MAX_HEADERS))
 
     def on_headers_complete(self) -> None:
@@ -90,7 +90,7 @@ class BoundedHttp(SheddingHttp):
         return super().on_body(body)
 
     def on_message_complete(self) -> None:
-        self._head_bytes, self._in_body, self._last_whole = 0, False, self.scope
+        self._head_bytes, self._in_body, self._last_complete_scope = 0, False, self.scope
         super().on_message_complete()
 
     def on_response_complete(self) -> None:
@@ -105,36 +105,38 @@ class BoundedHttp(SheddingHttp):
         super().resume_writing()
 
     def send_400_response(self, msg: str) -> None:
-        if not self._is_deaf:
+        if not self._ignores_input:
             super().send_400_response(msg)
 
     def tick(self) -> None:
         unsent = self.transport.get_write_buffer_size()
-        self.awaited = WaitingFor.READING if unsent else self._find_awaited()
+        self.waiting_for = WaitingFor.READING if unsent else self._find_waiting_for()
         received, unsent = self._body_bytes // PROGRESS_BYTES, unsent // PROGRESS_BYTES
-        position = self.awaited, self._requests, self._drains, received, unsent
-        has_moved = position != self._position or self.awaited is WaitingFor.NOTHING
-        self._position, self.quiet_seconds = position, 0 if has_moved else self.quiet_seconds + 1
-        is_idle = self.awaited is WaitingFor.NEXT_REQUEST
+        progress = self.waiting_for, self._requests, self._drains, received, unsent
+        has_moved = progress != self._progress or self.waiting_for is WaitingFor.NOTHING
+        self._progress, self.quiet_seconds = progress, 0 if has_moved else self.quiet_seconds + 1
+        is_idle = self.waiting_for is WaitingFor.NEXT_REQUEST
         if self.quiet_seconds >= (self.timeout_keep_alive if is_idle else STALL_SECONDS):
             self.end()
 
     def end(self) -> None:
-        if self.awaited is WaitingFor.READING:
+        if self.waiting_for is WaitingFor.READING:
             # Closing would wait for the client to take the rest.
             return self.transport.abort()
         # On an unused connection, a client would take a 408 for the answer to its next request.
-        if self.awaited is WaitingFor.HEADERS:
-            is_unanswered = self.scope not in (None, self._last_whole) and not self._is_deaf
+        if self.waiting_for is WaitingFor.HEADERS:
+            is_unanswered = (
+                self.scope not in (None, self._last_complete_scope) and not self._ignores_input
+            )
         else:
-            is_unanswered = self.awaited is WaitingFor.BODY and not self.cycle.response_started
+            is_unanswered = self.waiting_for is WaitingFor.BODY and not self.cycle.response_started
         if is_unanswered:
             self._answer(timed_out("The request stalled."))
             if self._in_body:
                 self.cycle.disconnected = True
         return self.transport.close()
 
-    def _find_awaited(self) -> WaitingFor:
+    def _find_waiting_for(self) -> WaitingFor:
         if self.transport.is_closing() or self.flow.write_paused:
             return WaitingFor.READING
         cycle = self.cycle
@@ -143,7 +145,7 @@ class BoundedHttp(SheddingHttp):
             return WaitingFor.BODY if self._in_body and not is_our_wait else WaitingFor.NOTHING
         if self._in_body:
             return WaitingFor.BODY
-        has_begun = self._head_bytes or self.scope is not self._last_whole
+        has_begun = self._head_bytes or self.scope is not self._last_complete_scope
         return WaitingFor.HEADERS if has_begun else WaitingFor.NEXT_REQUEST
 
     def _has_too_much_head(self) -> bool:
@@ -156,7 +158,7 @@ class BoundedHttp(SheddingHttp):
 
     def _refuse(self, refusal: RefusedError) -> None:
         """Takes no more from this connection."""
-        self._is_deaf = True
+        self._ignores_input = True
         if self._in_body:
             self.transport.close()
         elif self.cycle and not self.cycle.response_complete:
@@ -185,7 +187,7 @@ def _sweep(server: ServerState) -> None:
         connection.tick()
     quiet = [one for one in connections if one.quiet_seconds and not one.transport.is_closing()]
     if len(quiet) > MAX_QUIET_CONNECTIONS:
-        quiet.sort(key=lambda one: (one.awaited, one.quiet_seconds))
+        quiet.sort(key=lambda one: (one.waiting_for, one.quiet_seconds))
         for connection in quiet[MAX_QUIET_CONNECTIONS:]:
             connection.end()
     return None

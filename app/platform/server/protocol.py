@@ -7,16 +7,16 @@ from typing import Any
 from app.platform.server.connections import BoundedHttp
 
 # The connections that have something to send. A process has one event loop.
-_corked: deque["_CoalescingTransport"] = deque()
+_unflushed: deque["_CoalescingTransport"] = deque()
 
 
 def _flush_all() -> None:
     try:
-        while _corked:
-            _corked.popleft().flush()
+        while _unflushed:
+            _unflushed.popleft().flush()
     finally:
         # Or after one write that raises, no connection would ever be flushed again.
-        if _corked:
+        if _unflushed:
             asyncio.get_running_loop().call_soon(_flush_all)
 
 
@@ -31,9 +31,9 @@ class _CoalescingTransport:
 
     def write(self, data: bytes) -> None:
         if not self._pending:
-            if not _corked:
+            if not _unflushed:
                 self._loop.call_soon(_flush_all)
-            _corked.append(self)
+            _unflushed.append(self)
         self._pending.append(data)
 
     def close(self) -> None:
@@ -55,5 +55,5 @@ class _CoalescingTransport:
 
 class CoalescingHttp(BoundedHttp):
     def connection_made(self, transport: Any) -> None:
-        corked: Any = _CoalescingTransport(transport, self.loop)
-        super().connection_made(corked)
+        coalescing: Any = _CoalescingTransport(transport, self.loop)
+        super().connection_made(coalescing)

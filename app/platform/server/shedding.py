@@ -43,7 +43,7 @@ class Shedding:
 class SheddingHttp(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         shedding: Shedding = self.app_state["shedding"]
-        if not (self.url in shedding.routes and shedding.is_overloaded() and self._is_plain()):
+        if not (self.url in shedding.routes and shedding.is_overloaded() and self._is_ordinary()):
             return super().on_headers_complete()
         correlation_id = correlation_id_of(dict(self.headers).get(b"x-correlation-id"))
         self.transport.write(_BEFORE_ID + correlation_id.encode() + _AFTER_ID)
@@ -51,7 +51,7 @@ class SheddingHttp(HttpToolsProtocol):
         self.on_response_complete()
         traffic.request(shedding.routes[self.url], None, 503, 0)
 
-    def _is_plain(self) -> bool:
+    def _is_ordinary(self) -> bool:
         """Anything unusual takes the usual way, where its node's queue may still refuse it."""
         return (
             self.parser.get_method() == b"POST"

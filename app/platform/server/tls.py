@@ -22,10 +22,10 @@ class ClientCertificateHttp(CoalescingHttp):
         tls = transport.get_extra_info("ssl_object")
         if der := tls and tls.getpeercert(binary_form=True):
             try:
-                presented = ClientCertificate.of(x509.load_der_x509_certificate(der))
+                client = ClientCertificate.of(x509.load_der_x509_certificate(der))
             except (ValueError, x509.InvalidVersion):  # OpenSSL's parser is more lenient.
                 return
-            self.app_state = {**self.app_state, CERTIFICATE_KEY: presented}
+            self.app_state = {**self.app_state, CERTIFICATE_KEY: client}
 
     def on_headers_complete(self) -> None:
         super().on_headers_complete()

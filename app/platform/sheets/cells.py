@@ -41,7 +41,7 @@ _CPF = re.compile(r"""(?:'|=")?([0-9][0-9. /\u2010-\u2015-]*?)(?:[.,]0)?"?""").f
 _HAS_CPF = re.compile(r"[0-9]{3}\.?[0-9]{3}\.?[0-9]{3}-?[0-9]{2}").search
 _ERROR = re.compile(r"#[A-ZÚ/0!?._]+|Err:[0-9]+").fullmatch
 # The two ways to keep a spreadsheet from taking digits for a number.
-_KEPT_AS_TEXT = re.compile(r"""'(.*[^'])|="([^"]*)\"""").fullmatch
+_MARKED_AS_TEXT = re.compile(r"""'(.*[^'])|="([^"]*)\"""").fullmatch
 _MANGLED_ID = re.compile(r"""[0-9]+[.,]00?|'.*|=?".*|nan|none|null|<na>""", re.IGNORECASE).fullmatch
 _INVISIBLE = dict.fromkeys(
     map(ord, "\u00ad\u200b\u200c\u200d\u200e\u200f\u202a\u202c\u202d\u2060\ufeff")
@@ -156,7 +156,7 @@ def may_be_money(cell: Cell) -> bool:
     return is_number(unmarked) or bool(_NOTED_AMOUNT(unmarked))
 
 
-def may_be_credit(row: list[Cell]) -> bool:
+def has_cpf_and_amount(row: list[Cell]) -> bool:
     """It has a valid CPF and an amount. Short numbers can pass for CPFs, and long ones are ids."""
     long = {cell for cell in row if re.search("[0-9]{9}", re.sub("[. -]", "", text(cell)))}
     return any(map(is_cpf, long)) and any(map(may_be_money, {*row} - long))
@@ -191,8 +191,8 @@ def identifier(cell: Cell) -> str:
             cell.format.displayed_id(int(cell)) if isinstance(cell, Formatted) else str(int(cell))
         )
     written = cell if cell.isascii() else cell.translate(_INVISIBLE)
-    if kept := _KEPT_AS_TEXT(written):
-        written = kept[1] or kept[2]
+    if as_text := _MARKED_AS_TEXT(written):
+        written = as_text[1] or as_text[2]
     written = label(written)
     if _MANGLED_ID(written):
         raise ValueError("looks like an id that a program has changed: write the id alone, as text")

@@ -29,7 +29,7 @@ _MARKUP = re.compile(
 ).match
 
 
-def tables(file: BinaryIO, fitness: Callable[[Iterator[Row]], int]) -> Iterator[Table]:
+def tables(file: BinaryIO, header_score: Callable[[Iterator[Row]], int]) -> Iterator[Table]:
     """The one table, split at the separator that has the highest `fitness`."""
     with TextIOWrapper(file, _encoding(_sample(file)), "replace", newline="") as content:
         content.seek(0)
@@ -38,7 +38,7 @@ def tables(file: BinaryIO, fitness: Callable[[Iterator[Row]], int]) -> Iterator[
                 "This is HTML or XML, whatever its name. Open it in a spreadsheet, "
                 "and save it as XLSX."
             )
-        separator = max(";\t,|", key=lambda one: fitness(_rows(content, one, strict=False)))
+        separator = max(";\t,|", key=lambda one: header_score(_rows(content, one, strict=False)))
         yield Layout(separator=separator), _rows(content, separator, strict=True)
 
 
@@ -67,12 +67,12 @@ def _encoding(sample: bytes) -> str:
 
 
 def _rows(content: TextIO, separator: str, strict: bool) -> Iterator[Row]:
-    number, room, lines = 1, MAX_ROW_CHARACTERS, list[str]()
+    number, remaining, lines = 1, MAX_ROW_CHARACTERS, list[str]()
 
     def each_line() -> Iterator[str]:
-        nonlocal room
-        while line := content.readline(room + 1):
-            if (room := room - len(line)) < 0:
+        nonlocal remaining
+        while line := content.readline(remaining + 1):
+            if (remaining := remaining - len(line)) < 0:
                 message = f"A row may have at most {MAX_ROW_CHARACTERS} characters."
                 raise unreadable(message, number)
             lines.append(line)
@@ -93,7 +93,7 @@ def _rows(content: TextIO, separator: str, strict: bool) -> Iterator[Row]:
                 while cells and cells[-1] == "":
                     cells.pop()
                 yield Row(number, cells, False, len(record), lines[:] if len(lines) > 1 else ())
-            number, room = number + 1, MAX_ROW_CHARACTERS
+            number, remaining = number + 1, MAX_ROW_CHARACTERS
             lines.clear()
     except csv.Error as error:
         if strict:

@@ -57,15 +57,15 @@ class _Section:
         self.is_date = any(map(_DATE, tokens))
         self.is_for_text = "@" in tokens
         # Each is a letter of the shape, and the text that it shows.
-        self.pieces: list[tuple[str, str]] = []
+        self.elements: list[tuple[str, str]] = []
         for token in tokens:
             self._add(token)
-        self.shape = "".join(kind for kind, _ in self.pieces)
-        self.text = "".join("".join(text for _, text in self.pieces).casefold().split())
+        self.shape = "".join(kind for kind, _ in self.elements)
+        self.text = "".join("".join(text for _, text in self.elements).casefold().split())
         self.is_signed = bool(re.search(r"[-\u2212(]", self.text))
         self.scales = "%" in tokens or bool(_SCALES(self.shape))
         # A space may group digits, but any other text among them changes what is seen.
-        amount = _AMOUNT_SHAPE("".join(k for k, text in self.pieces if k != "L" or text.strip()))
+        amount = _AMOUNT_SHAPE("".join(k for k, text in self.elements if k != "L" or text.strip()))
         self.is_reais = bool(amount and _REAIS(self.text))
         part = (amount and amount["part"]) or "."
         self.decimals = 2 if "G" in self.shape else len(part.replace(",", "")) - 1
@@ -76,19 +76,19 @@ class _Section:
         elif _COLOUR(token) and token.casefold() != "[white]":
             self.is_coloured = True
         elif currency := _CURRENCY(token):
-            self.pieces.append(("L", currency[1]))
+            self.elements.append(("L", currency[1]))
         elif token.casefold() in ("general", "@"):
-            self.pieces.append(("G", ""))
+            self.elements.append(("G", ""))
         elif token in "0#?.,":
-            self.pieces.append((token, ""))
+            self.elements.append((token, ""))
         elif token[0] == "[" or token.casefold() in ("%", "/", "e+", "e-"):
-            self.pieces.append(("X", ""))
+            self.elements.append(("X", ""))
         elif token[0] == "_" or token in ("* ", "*.", "*_"):
-            self.pieces.append(("L", " "))
+            self.elements.append(("L", " "))
         elif token[0] == '"':
-            self.pieces.append(("L", token.strip('"')))
+            self.elements.append(("L", token.strip('"')))
         else:
-            self.pieces.append(("L", token[-1]))
+            self.elements.append(("L", token[-1]))
 
 
 class NumberFormat:
@@ -138,13 +138,13 @@ class NumberFormat:
         if not _ID_SHAPE(section.shape.replace(",", "") if groups else section.shape):
             raise self.refusal("as a quantity", "text")
         first = next(index for index, kind in enumerate(section.shape) if kind in "G0#?")
-        shown = ""
-        for index, (kind, text) in reversed(list(enumerate(section.pieces))):
+        displayed = ""
+        for index, (kind, text) in reversed(list(enumerate(section.elements))):
             if kind in "G0#?":
                 cut = 0 if index == first else -1
                 digits, text = digits[:cut], digits[cut:] or "0" * (kind == "0")
-            shown = text + shown
-        return shown.strip()
+            displayed = text + displayed
+        return displayed.strip()
 
     def refusal(self, how: str, remedy: str) -> ValueError:
         return ValueError(f"is shown {how}, by the format {self._code}: format it as {remedy}")

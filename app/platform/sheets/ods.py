@@ -126,8 +126,8 @@ class _Content(StylesReader):
         written = clipped("".join(self.text)) if self._has_text else ""
         if (stored := self._value(written)) != "":
             self._count_copies("cells", times - 1)
-            for place in range(column, column + times):
-                put(self._cells, number, place, self._shown(stored, written, place))
+            for index in range(column, column + times):
+                put(self._cells, number, index, self._formatted(stored, written, index))
 
     start_covered_table_cell, end_covered_table_cell = start_table_cell, end_table_cell
 
@@ -144,7 +144,7 @@ class _Content(StylesReader):
         # An error has an empty value, and shows its name.
         return clipped(cell.get(_STRING, "")) or written
 
-    def _shown(self, stored: cells.Cell, written: str, column: int) -> cells.Cell:
+    def _formatted(self, stored: cells.Cell, written: str, column: int) -> cells.Cell:
         cell, styles = self._cell, self._column_styles
         style = cell.get(_STYLE) or self._row.get(_DEFAULT_STYLE)
         code = self._code_of((style or (styles[column] if column < len(styles) else ""))[:100])

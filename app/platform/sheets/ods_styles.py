@@ -172,7 +172,7 @@ class StylesReader(PartReader):
     def _quoted(self) -> str:
         return '"' + "".join(self.text)[:MAX_CODE_CHARACTERS].replace('"', "'") + '"'
 
-    def _add(self, piece: str) -> None:
-        if self._code.endswith('"') and piece.startswith('"'):
-            self._code, piece = self._code[:-1], piece[1:]
-        self._code = (self._code + piece)[: MAX_CODE_CHARACTERS + 1]
+    def _add(self, element: str) -> None:
+        if self._code.endswith('"') and element.startswith('"'):
+            self._code, element = self._code[:-1], element[1:]
+        self._code = (self._code + element)[: MAX_CODE_CHARACTERS + 1]

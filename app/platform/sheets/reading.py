@@ -13,9 +13,9 @@ from app.platform.sheets.cells import (
     Cell,
     Doubtful,
     has_cpf,
+    has_cpf_and_amount,
     is_labelled_footer,
     is_number,
-    may_be_credit,
     stored,
     text,
     words,
@@ -39,11 +39,11 @@ Value = TypeVar("Value")
 def open_sheet(file: Path, meanings: Mapping[str, str], key: str) -> Iterator["Sheet"]:
     """`meanings` maps a header's `words` to what its column is. The header has a `key` column."""
 
-    def fitness(rows: Iterator[Row]) -> int:
+    def header_score(rows: Iterator[Row]) -> int:
         return _find_header(rows, meanings, key)[0]
 
     with file.open("rb") as content:
-        tables = _tables(content, fitness)
+        tables = _tables(content, header_score)
         try:
             yield Sheet(tables, meanings, key)
         finally:
@@ -56,7 +56,7 @@ class Sheet:
     def __init__(self, tables: Iterator[Table], meanings: Mapping[str, str], key: str) -> None:
         self._meanings, self._key = meanings, key
         # The sheet and row of a CPF and an amount under no header. It is known after the last row.
-        self.stray_credit: tuple[str, int] | None = None
+        self.record_without_header: tuple[str, int] | None = None
         self._tables = self._with_headers(tables)
         if not (table := next(self._tables, None)):
             raise unreadable(f"No row near the top is a header with a column named {key}.")
@@ -115,7 +115,7 @@ class Sheet:
         for column in self.columns_named(units.UNIT_COLUMNS):
             self._unit_checks[column] = partial(units.check_unit, in_centavos=in_centavos)
         for row, below in pairwise([*self.rows_above, self._header]):
-            self._check_remark(row, self._money, is_labels=any(map(is_number, below.cells)))
+            self._check_free_text(row, self._money, is_labels=any(map(is_number, below.cells)))
 
     def must_be_visible(self, columns: Iterable[int]) -> None:
         for column in self._layout.hidden_columns.intersection(columns):
@@ -140,13 +140,13 @@ class Sheet:
 
         A record's cell in `column` `is_typical`, which gives away one that quotes have swallowed.
         """
-        header, separator, room = self._header, self._layout.separator, MAX_CELLS
+        header, separator, remaining = self._header, self._layout.separator, MAX_CELLS
         width = len(header.cells)
         for row in (*self.rows_above, header):
             self._check_quotes(row, column, is_typical)
         for row in self._rows:
             cells = row.cells
-            if (room := room - max(len(cells), width)) < 0:
+            if (remaining := remaining - max(len(cells), width)) < 0:
                 raise unreadable(f"A table may span at most {MAX_CELLS} cells.")
             if row.lines:
                 self._check_quotes(row, column, is_typical)
@@ -165,7 +165,7 @@ class Sheet:
             else:
                 yield row
             if not self._is_record[row.number] and self._money and len(self.faults) == faults:
-                self._check_remark(row)
+                self._check_free_text(row)
             if len(self.faults) >= MAX_CELL_FAULTS:
                 break
         self._check_ranges()
@@ -187,7 +187,7 @@ class Sheet:
             self.fault(self.header_row, column, self._doubts.pop(column))
         return value
 
-    def take(self, row: Row, counts: bool = True) -> None:
+    def mark_record(self, row: Row, counts: bool = True) -> None:
         """Marks a record, which must be in sight if it `counts` for something."""
         self._is_record[row.number] = 1
         if counts and row.is_hidden:
@@ -219,10 +219,10 @@ class Sheet:
             named, at, top = _find_header(rows, self._meanings, self._key)
             if named:
                 yield layout, at, top, rows
-            elif stray := next((row for row in top if may_be_credit(row.cells)), None):
-                self.stray_credit = layout.name, stray.number
+            elif record := next((row for row in top if has_cpf_and_amount(row.cells)), None):
+                self.record_without_header = layout.name, record.number
 
-    def _check_remark(
+    def _check_free_text(
         self, row: Row, headings: Sequence[int] = (), is_labels: bool = False
     ) -> None:
         column = units.naming_another_unit(row.cells, headings, is_labels, self._in_centavos)
@@ -244,7 +244,7 @@ class Sheet:
                 if has_record(1, top + (column == left), bottom + 1) >= 0:
                     self.fault(top, column, "is merged with other cells: unmerge them")
                     break
-        for top, bottom, left, right in self._layout.disguised:
+        for top, bottom, left, right in self._layout.misleadingly_formatted:
             for column in (column for column in self._money if left <= column <= right):
                 if (row := has_record(1, top, bottom + 1)) >= 0:
                     message = "has a conditional format that may show another number: remove it"
@@ -282,7 +282,7 @@ def _find_header(
 
 
 def _tables(
-    content: BinaryIO, fitness: Callable[[Iterator[Row]], int]
+    content: BinaryIO, header_score: Callable[[Iterator[Row]], int]
 ) -> Generator[Table, None, None]:
     """The content tells the kind of file. Its name may be wrong."""
     start = content.read(4)
@@ -290,7 +290,7 @@ def _tables(
     if start == b"%PDF":
         raise unreadable("This is a PDF. Send the spreadsheet that it was made from.")
     if start not in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
-        yield from delimited.tables(content, fitness)
+        yield from delimited.tables(content, header_score)
         return
     with _damage_refused():
         for layout, rows in _zipped(content) if start[0:2] == b"PK" else xls.tables(content):

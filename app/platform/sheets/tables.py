@@ -78,7 +78,7 @@ class Layout:
         self.hidden_columns = set[int]()
         self.merged = Ranges()
         # Where a conditional format may show a number as something other than reais.
-        self.disguised = Ranges()
+        self.misleadingly_formatted = Ranges()
 
     def hide_columns(self, first: int, last: int) -> None:
         self.hidden_columns.update(range(first, min(last + 1, MAX_COLUMNS)))

@@ -73,7 +73,7 @@ class _Book(xlrd.Book):  # type: ignore[misc]
         self.is_outdated = False
         # The record of the cell that is being read, if that is a formula.
         self.formula = b""
-        self._room: float = MAX_BOOK_RECORDS
+        self._remaining: float = MAX_BOOK_RECORDS
         # Some exporters list a sector twice, which spreadsheets accept.
         self.biff2_8_load(
             file_contents=content,
@@ -84,7 +84,7 @@ class _Book(xlrd.Book):  # type: ignore[misc]
         )
         self.biff_version = self.getbof(xlrd.biffh.XL_WORKBOOK_GLOBALS)
         self.parse_globals()
-        self._room = float("inf")
+        self._remaining = float("inf")
         own = {one.format_key: one.format_str for one in self.format_list}
         self.codes = [own.get(xf.format_key) or built_in(xf.format_key) for xf in self.xf_list]
 
@@ -93,9 +93,9 @@ class _Book(xlrd.Book):  # type: ignore[misc]
 
     def get_record_parts(self) -> tuple[int, int, bytes]:
         code, length, data = super().get_record_parts()
-        self._room -= 1
+        self._remaining -= 1
         is_long = code == xlrd.biffh.XL_SST and int.from_bytes(data[4:8], "little") > MAX_STRINGS
-        if is_long or self._room < 0:
+        if is_long or self._remaining < 0:
             raise unreadable("The XLS file has too many texts or styles. Save it as XLSX.")
         if code in xlrd.biffh.XL_FORMULA_OPCODES:
             self.formula = data

@@ -40,8 +40,10 @@ def tables(package: Package) -> Iterator[Table]:
     links = _Links(package, "").paths if "_rels/.rels" in package.parts else {}
     book = _Book(package, links.get("officeDocument", "xl/workbook.xml"))
     styles = _Styles(package, book.paths.get("styles", "xl/styles.xml"))
-    with tempfile.TemporaryFile() as spill:
-        strings = _Strings(package, book.paths.get("sharedStrings", "xl/sharedStrings.xml"), spill)
+    with tempfile.TemporaryFile() as spill_file:
+        strings = _Strings(
+            package, book.paths.get("sharedStrings", "xl/sharedStrings.xml"), spill_file
+        )
         for name, path in book.sheets:
             sheet = _Worksheet(package, Layout(name), styles, strings, book.is_outdated)
             yield sheet.layout, sheet.rows(path)
@@ -98,7 +100,7 @@ class _Styles(PartReader):
         self._codes: dict[int, str] = {}
         self._numbers: list[int] = []
         self._conditional = -1
-        self.disguises = set[int]()
+        self.misleading_styles = set[int]()
         if path.casefold() in package.parts:
             self.read(path)
         self.of_cells = {
@@ -115,8 +117,8 @@ class _Styles(PartReader):
             self._codes[int(own["numFmtId"])] = code
             check_count(self._codes, MAX_FORMATS, "number formats")
         elif not is_for_reais(code):
-            self.disguises.add(self._conditional)
-            check_count(self.disguises, MAX_STYLES, "styles")
+            self.misleading_styles.add(self._conditional)
+            check_count(self.misleading_styles, MAX_STYLES, "styles")
 
     def start_xf(self, style: Attributes) -> None:
         self._numbers.append(int(style.get("numFmtId", 0)))
@@ -149,13 +151,13 @@ class _TextReader(PartReader):
 class _Strings(_TextReader):
     """The text that cells share. It is read only as far as a cell asks, and is kept on disk."""
 
-    def __init__(self, package: Package, path: str, spill: IO[bytes]) -> None:
+    def __init__(self, package: Package, path: str, spill_file: IO[bytes]) -> None:
         super().__init__(package)
-        self._steps, self._spill = self.steps(path), spill
+        self._steps, self._spill_file = self.steps(path), spill_file
         self._ends = array("I", [0])
 
     def end_si(self) -> None:
-        self._ends.append(self._ends[-1] + self._spill.write(self.take_string().encode()))
+        self._ends.append(self._ends[-1] + self._spill_file.write(self.take_string().encode()))
 
     def get(self, index: int) -> str:
         ends = self._ends
@@ -164,8 +166,10 @@ class _Strings(_TextReader):
                 raise ValueError("a cell's text is missing")
             if len(ends) > MAX_STRINGS or ends[-1] > MAX_STRINGS_BYTES:
                 raise unreadable(f"A workbook may have at most {MAX_STRINGS} texts, in 128 MiB.")
-            self._spill.flush()
-        return os.pread(self._spill.fileno(), ends[index + 1] - ends[index], ends[index]).decode()
+            self._spill_file.flush()
+        return os.pread(
+            self._spill_file.fileno(), ends[index + 1] - ends[index], ends[index]
+        ).decode()
 
 
 class _Worksheet(_TextReader):
@@ -211,10 +215,10 @@ class _Worksheet(_TextReader):
 
     def start_c(self, cell: Attributes) -> None:
         self._cell, self._has_formula = cell, False
-        place = cell.get("r")
-        self._column = _column_of(place.rstrip(_DIGITS)) if place else self._column + 1
-        if place and "r" not in self._row:
-            self._number = _corner(place)[0]
+        address = cell.get("r")
+        self._column = _column_of(address.rstrip(_DIGITS)) if address else self._column + 1
+        if address and "r" not in self._row:
+            self._number = _corner(address)[0]
 
     def start_f(self, _: Attributes) -> None:
         self._has_formula = True
@@ -256,9 +260,9 @@ class _Worksheet(_TextReader):
         self._conditional_ranges = formatting.get("sqref", "")
 
     def start_cfrule(self, rule: Attributes) -> None:
-        if int(rule.get("dxfId", -1)) in self._styles.disguises:
+        if int(rule.get("dxfId", -1)) in self._styles.misleading_styles:
             for reference in self._conditional_ranges.split():
-                self.layout.disguised.add(*_edges(reference))
+                self.layout.misleadingly_formatted.add(*_edges(reference))
 
 
 @lru_cache(maxsize=16_384)
@@ -271,10 +275,10 @@ def _column_of(letters: str) -> int:
     return column - 1
 
 
-def _corner(place: str, row: int = 1, column: int = 0) -> tuple[int, int]:
+def _corner(address: str, row: int = 1, column: int = 0) -> tuple[int, int]:
     """The defaults are for a whole column or row, as in B:B."""
-    letters = place.rstrip(_DIGITS)
-    return int(place[len(letters) :] or row), _column_of(letters) if letters else column
+    letters = address.rstrip(_DIGITS)
+    return int(address[len(letters) :] or row), _column_of(letters) if letters else column
 
 
 def _edges(reference: str) -> tuple[int, int, int, int]:

@@ -16,7 +16,7 @@ MAX_DEPTH = 100
 _ALWAYS_UNPACKED_BYTES = 16 * 1024**2
 _CHUNK_BYTES = 64 * 1024
 # The longest tag, text of one cell, or list of a zip's parts.
-_MAX_PIECE_BYTES = 1024**2
+_MAX_ITEM_BYTES = 1024**2
 _MAX_NAMES = 5_000
 
 Attributes = dict[str, str]
@@ -26,7 +26,7 @@ class _SmallReads(io.BufferedReader):
     """ZipFile takes its list of parts in one read, and makes an object for each."""
 
     def read(self, size: int | None = -1) -> bytes:
-        if size and size > _MAX_PIECE_BYTES:
+        if size and size > _MAX_ITEM_BYTES:
             raise ValueError("it has too many parts")
         return super().read(size)
 
@@ -35,7 +35,7 @@ class Package(zipfile.ZipFile):
     def __init__(self, file: BinaryIO) -> None:
         size = file.seek(0, io.SEEK_END)
         super().__init__(_SmallReads(io.FileIO(file.fileno(), closefd=False)))
-        self._room = min(MAX_UNPACKED_BYTES, _ALWAYS_UNPACKED_BYTES + size * MAX_EXPANSION)
+        self._remaining = min(MAX_UNPACKED_BYTES, _ALWAYS_UNPACKED_BYTES + size * MAX_EXPANSION)
         # Some programs write another case or slash in the zip than in their links.
         self.parts = {
             i.filename.casefold().replace("\\", "/").lstrip("/"): i for i in self.filelist
@@ -46,8 +46,8 @@ class Package(zipfile.ZipFile):
         info = self.parts[name.casefold()]
         if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise ValueError("its compression is unusual")
-        self._room -= info.file_size
-        if self._room < 0:
+        self._remaining -= info.file_size
+        if self._remaining < 0:
             raise unreadable(
                 f"A workbook may unpack to at most 1 GiB, and {MAX_EXPANSION} times its size."
             )
@@ -106,7 +106,7 @@ class PartReader:
             while chunk := content.read(_CHUNK_BYTES):
                 parser.Parse(chunk)
                 fed += len(chunk)
-                is_long = fed - parser.CurrentByteIndex > _MAX_PIECE_BYTES
+                is_long = fed - parser.CurrentByteIndex > _MAX_ITEM_BYTES
                 if is_long or depth > MAX_DEPTH or len(names) > _MAX_NAMES:
                     raise ValueError("its XML is too complex")
                 if len(joined := "".join(text)) > _CHUNK_BYTES:

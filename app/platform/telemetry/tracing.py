@@ -75,7 +75,7 @@ class RequestSpans:
         self._this_second = PerSecond()
 
     def start(self, route: tuple[str, str], traceparent: bytes | None) -> Span | None:
-        parent = _context_of(traceparent.decode("latin-1")) if traceparent else None
+        parent = context_of(traceparent.decode("latin-1")) if traceparent else None
         # A caller that traces has done the sampling.
         if not parent and self._this_second.count_one() > self._per_second:
             return None
@@ -101,14 +101,14 @@ def traceparent_of(span: Span) -> str:
 def past_span(name: str, traceparent: str, seconds: float) -> None:
     """For a step that has just ended."""
     began = time.time_ns() - int(seconds * 1e9)
-    _tracer.start_span(name, _context_of(traceparent), start_time=began).end()
+    _tracer.start_span(name, context_of(traceparent), start_time=began).end()
 
 
 @contextmanager
 def spans(name: str, traceparents: Sequence[str], **attributes: int) -> Iterator[list[Span]]:
     """One call to another server, as a span in each trace that waits for it."""
     started = [
-        _tracer.start_span(name, _context_of(traceparent), SpanKind.CLIENT, attributes)
+        _tracer.start_span(name, context_of(traceparent), SpanKind.CLIENT, attributes)
         for traceparent in traceparents
     ]
     try:
@@ -122,6 +122,6 @@ def spans(name: str, traceparents: Sequence[str], **attributes: int) -> Iterator
             span.end()
 
 
-def _context_of(traceparent: str) -> Context:
+def context_of(traceparent: str) -> Context:
     """Empty for a malformed one."""
     return _w3c.extract({"traceparent": traceparent})

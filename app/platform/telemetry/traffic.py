@@ -26,9 +26,6 @@ DURATION = Histogram(
     ["method", "route", "processor"],
     buckets=SECONDS,
 )
-DECISIONS = Counter(
-    "bolso_decisions", "Card messages, by what became of them.", ["type", "outcome", "reason"]
-)
 
 _METHODS = frozenset(map(str, HTTPMethod))
 
@@ -51,7 +48,7 @@ class RouteNames:
 class Traffic:
     def __init__(self) -> None:
         self._durations: dict[tuple[tuple[str, str], str, int], list[float]] = defaultdict(list)
-        self._decisions: dict[tuple[str, str, str], int] = defaultdict(int)
+        self._counts: dict[tuple[Counter, tuple[str, ...]], int] = defaultdict(int)
         self._processors = {""}
         self._is_on = telemetry_settings().metrics
         self._is_due = False
@@ -73,10 +70,10 @@ class Traffic:
             self._is_due = True
             asyncio.get_running_loop().call_later(PUBLISH_SECONDS, self.publish)
 
-    def decision(self, message_type: str, outcome: str, reason: str) -> None:
+    def count(self, counter: Counter, *labels: str) -> None:
         """Published with the request that it belongs to."""
         if self._is_on:
-            self._decisions[message_type, outcome, reason] += 1
+            self._counts[counter, labels] += 1
 
     def publish(self) -> None:
         self._is_due = False
@@ -87,10 +84,10 @@ class Traffic:
                 # `rate` can't see the failures that a series is born with.
                 for failure in (500, 503):
                     REQUESTS.labels(*route, processor, failure)
-        for labels, count in self._decisions.items():
-            DECISIONS.labels(*labels).inc(count)
+        for (counter, labels), count in self._counts.items():
+            counter.labels(*labels).inc(count)
         self._durations.clear()
-        self._decisions.clear()
+        self._counts.clear()
 
 
 # One for the process, like the metrics that it feeds.

@@ -104,7 +104,7 @@ def test_a_requests_trace_goes_on_through_each_sink(
                 await services.ledger.submit(Novelty(wallet_id=wallet_id, kind=None, origin=origin))
             [times] = ledger.database.rows("SELECT min(created_at), max(created_at) FROM outbox")
             async with open_webhook(WebhookSettings(**ours.settings)) as sink:
-                await Delivery(services, sink).carry(
+                await Delivery(services, sink).send(
                     [EventRange(wallet_id, 3, 4, *times, traced=True)]
                 )
 
