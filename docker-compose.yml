@@ -2,7 +2,7 @@
 
 x-citus: &citus
   image: citusdata/citus:13.2.0
-  # The only one that this image is built for.
+  # The image is built for this platform only.
   platform: linux/amd64
 
 x-node: &node
@@ -28,7 +28,7 @@ x-node: &node
     POSTGRES_HOST_AUTH_METHOD: scram-sha-256
     POSTGRES_INITDB_ARGS: --auth-host=scram-sha-256
   healthcheck:
-    # Over TCP, on which the temporary server of the first start does not listen.
+    # The check uses TCP, because the temporary server of the first start does not listen there.
     test: [CMD, pg_isready, --quiet, --host=127.0.0.1, --username=postgres]
     interval: 2s
     timeout: 5s
@@ -76,7 +76,7 @@ services:
       PGPASSWORD: ${POSTGRES_PASSWORD}
       PGDATABASE: bolso
     volumes: ["./deploy/join-cluster.sh:/join-cluster.sh:ro"]
-    # Or the image would leave an unnamed volume behind at each start.
+    # Without this, the image leaves an unnamed volume behind at each start.
     tmpfs: [/var/lib/postgresql/data]
     healthcheck: {disable: true}
     depends_on:
@@ -118,7 +118,7 @@ services:
       timeout: 5s
       retries: 3
       start_period: 1m
-    # Longer than the API takes to answer what it has accepted.
+    # This is longer than the API takes to answer what it has accepted.
     stop_grace_period: 30s
     restart: unless-stopped
     depends_on:
@@ -154,7 +154,7 @@ services:
     volumes: ["kafka:/var/lib/kafka/data"]
     restart: unless-stopped
 
-  # It need not wait for the broker: events stay in the outbox until that answers.
+  # It need not wait for the broker: events stay in the outbox until the broker answers.
   kafka-worker:
     <<: *worker
     profiles: [kafka]

@@ -1,8 +1,10 @@
-"""The commands. Each imports what it needs when it runs, so that `--help` is quick."""
+"""Puts the groups of commands together.
+
+Each group has a folder. Its `commands.py` declares the options and the help. The work is in the
+folder's other modules, which a command imports only when it runs, so that `--help` is quick.
+"""
 
 import sys
-from pathlib import Path
-from typing import Annotated
 
 import typer
 
@@ -11,6 +13,7 @@ from bolso.cluster.commands import cluster
 from bolso.events.commands import events
 from bolso.files.commands import files
 from bolso.load.commands import load
+from bolso.service.commands import service
 from bolso.tokens.commands import tokens
 
 cli = typer.Typer(
@@ -20,90 +23,13 @@ cli = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+cli.add_typer(service)
 cli.add_typer(tokens)
 cli.add_typer(files)
 cli.add_typer(books)
 cli.add_typer(cluster, name="cluster")
 cli.add_typer(events, name="events")
 cli.add_typer(load, name="load")
-
-Port = Annotated[int, typer.Option(min=1, max=65535, help="The API's port.")]
-Processes = Annotated[int, typer.Option(min=1, max=64, help="API processes.")]
-
-
-@cli.command()
-def dev(
-    folder: Annotated[Path, typer.Option("--dir", help="Where the data is kept.")] = Path(".bolso"),
-    port: Port = 8000,
-    workers: Annotated[
-        int | None,
-        typer.Option(
-            min=0, max=16, help="Citus workers: 2 where Citus is installed. 0 is plain PostgreSQL."
-        ),
-    ] = None,
-    spare: Annotated[int, typer.Option(min=0, max=16, help="Nodes outside the cluster.")] = 0,
-    processes: Processes = 1,
-    demo: Annotated[bool, typer.Option(help="Load an employer and three funded cards.")] = True,
-) -> None:
-    """Run database, API and worker on this machine, until Ctrl-C."""
-    from bolso.service.dev import run_dev
-
-    run_dev(folder, port, workers, spare, processes, demo)
-
-
-@cli.command()
-def migrate() -> None:
-    """Bring the database up to this release. Safe to repeat."""
-    from app.platform.settings import MigrationSettings
-    from bolso.reporting import say
-    from schema.migrate import migrate
-
-    settings = MigrationSettings()
-    done = migrate(
-        settings.admin_database_url.get_secret_value(),
-        settings.database_url.get_secret_value(),
-        settings.time_zone,
-        on_wait=say,
-    )
-    engine = f"Citus {done.citus}" if done.citus else "plain PostgreSQL"
-    print(
-        f"{'Already at' if done.was == done.now else 'Migrated to'} schema {done.now}, on {engine}."
-    )
-
-
-@cli.command()
-def serve(
-    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
-    port: Port = 8000,
-    processes: Processes = 1,
-) -> None:
-    """Serve the HTTP API."""
-    from app.server import serve
-
-    serve(host, port, processes)
-
-
-@cli.command()
-def worker(
-    metrics_port: Annotated[
-        int | None, typer.Option(min=1, max=65535, help="Serve /metrics on this port.")
-    ] = None,
-    metrics_host: Annotated[str, typer.Option(help="And on this address.")] = "127.0.0.1",
-) -> None:
-    """Run the background jobs."""
-    import uvloop
-
-    from app.platform.logs import configure_logs
-    from app.platform.settings import DatabaseSettings
-    from app.platform.telemetry.processes import serve_metrics
-    from app.platform.telemetry.tracing import exporting_traces
-    from app.worker import run_worker
-
-    configure_logs()
-    if metrics_port:
-        serve_metrics(metrics_host, metrics_port)
-    with exporting_traces("bolso-worker"):
-        uvloop.run(run_worker(DatabaseSettings()))
 
 
 def main() -> None:

@@ -29,7 +29,7 @@ def _describe(error: BaseException) -> str:
 
 
 def _explain_bad_url() -> str | None:
-    """libpq quotes the part of a URL that it stumbled on, and that is often the password."""
+    """libpq's own message quotes the part that it could not parse, often the password."""
     for name, url in sorted(os.environ.items()):
         if re.fullmatch(r"BOLSO_\w*DATABASE_URL", name) and not _is_well_formed(url):
             return (

@@ -1,4 +1,4 @@
-"""What the commands that report share."""
+"""The options, prompts and output that many commands share."""
 
 import sys
 import time
@@ -13,30 +13,38 @@ DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the plan, and chan
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Don't ask before the change.")]
 
 PROGRESS_SECONDS = 5
+# The most findings that a command prints. `--json` has them all.
+MAX_PRINTED = 100
 
 Result = TypeVar("Result")
 
 
-def say(progress: str) -> None:
-    print(progress, file=sys.stderr, flush=True)
+def say(message: str) -> None:
+    """Prints to stderr, so that stdout holds only the result."""
+    print(message, file=sys.stderr, flush=True)
+
+
+def announce(message: str, as_json: bool) -> None:
+    """Prints a plan or a step. With `--json` it goes to stderr, so that stdout is valid JSON."""
+    print(message, file=sys.stderr if as_json else sys.stdout, flush=True)
 
 
 @contextmanager
 def progress() -> Iterator[Callable[[str, int, int], None]]:
-    """Takes what is being done, and how much of how much. In a pipe, a line every few seconds."""
+    """Yields `show(activity, done, total)`. It draws a bar, or in a pipe prints a few lines."""
     from rich.console import Console
     from rich.progress import Progress
 
-    console, said_at = Console(stderr=True), time.monotonic()
+    console, printed_at = Console(stderr=True), time.monotonic()
     with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("Working", total=None)
 
-        def show(doing: str, done: int, total: int) -> None:
-            nonlocal said_at
-            bar.update(task, description=doing, completed=done, total=total)
-            if bar.disable and time.monotonic() - said_at > PROGRESS_SECONDS:
-                said_at = time.monotonic()
-                say(f"{doing}: {done / max(total, 1):.0%}")
+        def show(activity: str, done: int, total: int) -> None:
+            nonlocal printed_at
+            bar.update(task, description=activity, completed=done, total=total)
+            if bar.disable and time.monotonic() - printed_at > PROGRESS_SECONDS:
+                printed_at = time.monotonic()
+                say(f"{activity}: {done / max(total, 1):.0%}")
 
         yield show
 

@@ -14,7 +14,7 @@ RUN groupadd --gid 10001 bolso \
     && install -d -o bolso -g bolso /keys/private /keys/public
 COPY --from=build /opt/bolso /opt/bolso
 ENV PATH=/opt/bolso/bin:$PATH PYTHONUNBUFFERED=1
-# As numbers, which Kubernetes needs to see that it is not root.
+# Kubernetes needs a numeric user to verify that it is not root.
 USER 10001:10001
 EXPOSE 8000
 ENTRYPOINT ["bolso"]

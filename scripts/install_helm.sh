@@ -18,7 +18,7 @@ install_for linux-64
 sh "$(dirname "$0")/apt_install.sh" qemu-user-static
 cat > /usr/local/bin/helm <<END
 #!/bin/sh
-# With one thread, since Go's concurrency is the hardest part to emulate.
+# Helm gets one thread, since Go's concurrency is the hardest part to emulate.
 export GOMAXPROCS=1 GOGC=off GODEBUG=asyncpreemptoff=1
 exec qemu-x86_64-static $prefix/bin/helm "\$@"
 END

@@ -11,7 +11,7 @@ from pathlib import Path
 from sharding.local.installation import OWN_PREFIX, find_installations
 
 CONDA_PACKAGE = "postgresql 17.*"
-# A solver and installer for conda packages, so that the user needs no conda.
+# This solves and installs conda packages, so that the user needs no conda.
 RATTLER = "py-rattler==0.30.2"
 CLUSTER_OPTIONS = Path("/etc/postgresql-common/createcluster.d/bolso.conf")
 
@@ -35,7 +35,7 @@ async def install_from_conda_forge() -> None:
     try:
         await rattler.install(records, OWN_PREFIX, show_progress=sys.stderr.isatty())
     except BaseException:
-        # Half an installation would pass for a whole one next time.
+        # The next run would mistake a partial installation for a complete one.
         shutil.rmtree(OWN_PREFIX, ignore_errors=True)
         raise
 

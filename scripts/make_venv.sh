@@ -30,7 +30,7 @@ if .venv/bin/python -c 'import pip' 2>/dev/null; then
     exit
 fi
 advice="Bolso needs Python 3.11 or later. Install it, or name it: make PYTHON=/path/to/python"
-# The system's first: it is built with profile-guided optimization, and one from pyenv is not.
+# Try the system's Python first. It has profile-guided optimization, and one from pyenv does not.
 for python in ${PYTHON:-/usr/bin/python3 python3 python3.13 python3.12 python3.11}; do
     "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || continue
     echo "Making .venv with $("$python" --version), from $(command -v "$python")"

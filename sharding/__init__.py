@@ -1,1 +1,1 @@
-"""Knows Citus, not money: the shard map, routing, batching and local clusters."""
+"""The shard map, routing, batching and cluster tools. Nothing here knows about money."""

@@ -1,13 +1,14 @@
 """Gathers jobs into batches, one queue for each node, and keeps a failure from spreading.
 
 A batch is whatever queued while the last one ran, so an idle system never waits on a timer.
-A lane is a queue with a task that empties it. When a batch fails, its jobs move aside to
-narrower lanes, which have connections of their own:
+Each queue has a task that empties it. When a batch fails, its jobs move to side queues of a
+narrower scope, which have their own connections:
 
-    node lane --fails--> shard lanes --fails--> key lanes --fails--> retried, or one job at a time
+    node queue --fails--> shard queues --fails--> key queues --fails--> retry, or one job at a time
 
-If the failure names the key that was locked, only that key's shard moves aside, and then only the
-key. A shard or key that failed keeps its lane for a second, so that new jobs stay out of the way.
+If the failure names the key that was locked, only that key's shard moves to a side queue, and then
+only the key. A shard or key that failed is quarantined for a second: its new jobs go straight to
+its side queue, so that they do not hold up the others.
 """
 
 import asyncio
@@ -26,7 +27,7 @@ import structlog
 from psycopg import AsyncConnection
 
 from sharding.admission import Admission
-from sharding.deadline import began
+from sharding.deadline import deadline_start
 from sharding.liveness import SilentNodeError
 from sharding.router import Router, means_node_is_down
 from sharding.shard_map import Node, name_of
@@ -36,14 +37,15 @@ Result = TypeVar("Result")
 
 BATCH_SIZE = 200
 SIDE_CONNECTIONS = 3
-SIDELINE_SECONDS = 1.0
+QUARANTINE_SECONDS = 1.0
 RETRY_SECONDS = 0.05
-# A job gets this share of the timeout. The rest is for its request's way in and out.
+# A job gets this fraction of the timeout. The rest is for reading the request and answering it.
 DEADLINE_SHARE = 0.8
 TICK_SECONDS = 0.05
-# A batch may outlast its jobs on a node that is only slow. Logging in again would slow it more.
+# A batch may run this long even after its jobs have expired. Cutting it off would force a new
+# login, which makes a slow node slower.
 MIN_BATCH_SECONDS = 5.0
-RACES_BEFORE_SIDELINE = 2
+RACES_BEFORE_QUARANTINE = 2
 
 log = structlog.get_logger()
 
@@ -57,7 +59,7 @@ class StalledError(UnavailableError):
 
 
 class BlockedError(Exception):
-    """The batch met a lock and changed nothing. With no key, the lock is on its lane's shard."""
+    """The batch met a lock and changed nothing. With no key, the lock is on its queue's shard."""
 
     def __init__(self, key: UUID | None) -> None:
         self.key = key
@@ -70,14 +72,18 @@ class QueueLimits(NamedTuple):
 
 
 class Scope(IntEnum):
+    """What the jobs of a queue have in common, from the widest scope to the narrowest."""
+
     NODE = 0
     SHARD = 1
     KEY = 2
 
 
-class Lane(NamedTuple):
+class QueueId(NamedTuple):
     scope: Scope
     node: Node | None
+    # The shard's id or the key. For a node's queue it is None, or 1 for the second half of a
+    # long queue on plain PostgreSQL.
     subject: int | UUID | None
 
 
@@ -91,7 +97,7 @@ class Job(Generic[Item, Result]):
     fail_fast: bool = False
     races_lost: int = 0
     shard_id: int = 0
-    # By `time.perf_counter`, since the loop's clock counts whole milliseconds.
+    # This uses `time.perf_counter`, since the loop's clock counts whole milliseconds.
     queued_at: float = 0
 
     def finish(self, outcome: Result | Exception) -> None:
@@ -103,8 +109,8 @@ class Job(Generic[Item, Result]):
             self.future.set_result(outcome)
 
 
-# Finishes the jobs of a batch, except those that lost a race and should run again. A batch
-# narrower than its node has had trouble.
+# Finishes the jobs of a batch, except those that lost a race and should run again. A scope
+# narrower than NODE means that the jobs are slow, or have failed or lost races before.
 Runner = Callable[[AsyncConnection, list[Job[Item, Result]], Scope], Awaitable[None]]
 
 
@@ -116,11 +122,11 @@ class Batcher(Generic[Item, Result]):
         self._queue_size = limits.queue_size
         self._admission = Admission(self._seconds, BATCH_SIZE)
         self._loop = asyncio.get_running_loop()
-        self._queues: dict[Lane, deque[Job[Item, Result]]] = {}
+        self._queues: dict[QueueId, deque[Job[Item, Result]]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._waiting: defaultdict[Node | None, set[Job[Item, Result]]] = defaultdict(set)
         self._is_ticking = False
-        self._sidelined: dict[int | UUID | None, asyncio.TimerHandle] = {}
+        self._quarantined: dict[int | UUID | None, asyncio.TimerHandle] = {}
         self._side_connections: defaultdict[Any, asyncio.Semaphore] = defaultdict(
             lambda: asyncio.Semaphore(SIDE_CONNECTIONS)
         )
@@ -130,171 +136,179 @@ class Batcher(Generic[Item, Result]):
         key: UUID,
         item: Item,
         extra_seconds: float = 0,
-        apart: bool = False,
+        slow: bool = False,
         fail_fast: bool = False,
     ) -> Result:
-        """A job that takes long goes `apart`, so that its node's others don't wait behind it.
+        """A `slow` job goes to a side queue, so that the node's other jobs don't wait behind it.
 
-        A `fail_fast` one has somewhere else to go, so it does not wait for a node that has stalled.
+        A `fail_fast` job does not wait for a stalled node, since its caller can try another.
         """
         now = self._loop.time()
-        deadline = (began.get() or now) + self._seconds + extra_seconds
+        deadline = (deadline_start.get() or now) + self._seconds + extra_seconds
         job: Job[Item, Result] = Job(
             key, item, deadline, self._loop.create_future(), now, fail_fast
         )
-        lane = self._lane_of(job, Scope.SHARD if apart else Scope.NODE)
-        if fail_fast and lane.node in self._admission.stalled:
+        queue_id = self._queue_for(job, Scope.SHARD if slow else Scope.NODE)
+        if fail_fast and queue_id.node in self._admission.stalled:
             raise StalledError
         # Each node has its own bound, so that a dead one can't crowd out the others.
-        waiting = self._waiting[lane.node]
-        if len(waiting) >= self._queue_size or self._admission.is_full(lane.node, len(waiting)):
+        waiting = self._waiting[queue_id.node]
+        if len(waiting) >= self._queue_size or self._admission.is_full(queue_id.node, len(waiting)):
             raise UnavailableError("The queue is full.")
         waiting.add(job)
         if not self._is_ticking:
             self._is_ticking = True
             self._loop.call_later(TICK_SECONDS, self._tick)
         try:
-            self._enqueue(lane, job)
+            self._enqueue(queue_id, job)
             return await job.future
         finally:
             waiting.remove(job)
 
     def is_overloaded(self) -> bool:
-        """Every node has work enough, so a request can be refused before it is even read."""
+        """Every node has enough work, so a request can be refused before it is even read."""
         return self._admission.is_overloaded(self._router.shard_map, self._waiting)
 
     def _tick(self) -> None:
-        """Answers each job by its deadline, wherever it is. One timer is cheaper than one each."""
+        """Fails the jobs whose deadline has passed. One timer is cheaper than one for each job."""
         now = self._loop.time()
         for node, jobs in self._waiting.items():
             if not jobs:
                 continue
             self._admission.note_wait(node, min(job.submitted_at for job in jobs), now)
             is_stalled = node in self._admission.stalled
-            for job in self._still_wanted(jobs):
+            for job in self._drop_expired(jobs):
                 if job.fail_fast and is_stalled:
                     job.finish(StalledError())
         self._is_ticking = any(self._waiting.values())
         if self._is_ticking:
             self._loop.call_later(TICK_SECONDS, self._tick)
 
-    def _lane_of(self, job: Job[Item, Result], at_least: Scope = Scope.NODE) -> Lane:
+    def _queue_for(self, job: Job[Item, Result], at_least: Scope = Scope.NODE) -> QueueId:
         shard_map = self._router.shard_map
         job.shard_id, node = shard_map.locate(job.key)
-        if at_least or self._sidelined:
-            if at_least == Scope.KEY or job.key in self._sidelined:
-                return Lane(Scope.KEY, node, job.key)
-            if at_least == Scope.SHARD or job.shard_id in self._sidelined:
-                return Lane(Scope.SHARD, node, job.shard_id)
-        # A lone node would idle while its batch is decided, so half of a long queue runs beside it.
+        if at_least or self._quarantined:
+            if at_least == Scope.KEY or job.key in self._quarantined:
+                return QueueId(Scope.KEY, node, job.key)
+            if at_least == Scope.SHARD or job.shard_id in self._quarantined:
+                return QueueId(Scope.SHARD, node, job.shard_id)
+        # A single server would idle while its batch is decided, so a long queue runs as two halves.
         is_long = len(self._waiting[node]) > BATCH_SIZE // 2 and len(shard_map.shards) == 1
-        return Lane(Scope.NODE, node, 1 if is_long and job.key.int & 1 else None)
+        return QueueId(Scope.NODE, node, 1 if is_long and job.key.int & 1 else None)
 
-    def _enqueue(self, lane: Lane, job: Job[Item, Result]) -> None:
-        if lane not in self._queues:
-            self._queues[lane] = deque()
-            task = self._loop.create_task(self._empty(lane))
+    def _enqueue(self, queue_id: QueueId, job: Job[Item, Result]) -> None:
+        if queue_id not in self._queues:
+            self._queues[queue_id] = deque()
+            task = self._loop.create_task(self._drain(queue_id))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
         job.queued_at = time.perf_counter()
-        self._queues[lane].append(job)
+        self._queues[queue_id].append(job)
 
-    def _sideline(self, subject: int | UUID | None) -> None:
-        if subject in self._sidelined:
-            self._sidelined[subject].cancel()
-        self._sidelined[subject] = self._loop.call_later(
-            SIDELINE_SECONDS, self._sidelined.pop, subject
+    def _quarantine(self, subject: int | UUID | None) -> None:
+        if subject in self._quarantined:
+            self._quarantined[subject].cancel()
+        self._quarantined[subject] = self._loop.call_later(
+            QUARANTINE_SECONDS, self._quarantined.pop, subject
         )
 
-    async def _empty(self, lane: Lane) -> None:
-        queue = self._queues[lane]
-        turn: AbstractAsyncContextManager[Any] = (
-            self._side_connections[lane.scope, lane.node] if lane.scope else nullcontext()
+    async def _drain(self, queue_id: QueueId) -> None:
+        queue = self._queues[queue_id]
+        slot: AbstractAsyncContextManager[Any] = (
+            self._side_connections[queue_id.scope, queue_id.node]
+            if queue_id.scope
+            else nullcontext()
         )
         try:
             while queue:
-                async with turn:
-                    pause = await self._attempt(lane, queue)
+                async with slot:
+                    pause = await self._run_batch(queue_id, queue)
                 if pause:
                     await asyncio.sleep(RETRY_SECONDS)
         finally:
-            del self._queues[lane]
+            del self._queues[queue_id]
 
-    def _still_wanted(self, jobs: Collection[Job[Item, Result]]) -> list[Job[Item, Result]]:
+    def _drop_expired(self, jobs: Collection[Job[Item, Result]]) -> list[Job[Item, Result]]:
         now = self._loop.time()
         for job in jobs:
             if job.deadline <= now:
                 job.finish(UnavailableError("The shard did not answer in time."))
         return [job for job in jobs if not job.future.done()]
 
-    async def _attempt(self, lane: Lane, queue: deque[Job[Item, Result]]) -> bool:
-        """Runs one batch. Returns whether the lane should pause before its next."""
-        jobs = self._still_wanted([queue.popleft() for _ in range(min(len(queue), BATCH_SIZE))])
+    async def _run_batch(self, queue_id: QueueId, queue: deque[Job[Item, Result]]) -> bool:
+        """Runs one batch. Returns whether the queue should pause before its next batch."""
+        jobs = self._drop_expired([queue.popleft() for _ in range(min(len(queue), BATCH_SIZE))])
         if not jobs:
             return False
-        # A node is quicker shard by shard. The sort is stable, so a key's jobs keep their order.
+        # A node is quicker in shard order. The sort is stable, so a key's jobs keep their order.
         jobs.sort(key=attrgetter("shard_id"))
         seconds = max(max(job.deadline for job in jobs) - self._loop.time(), MIN_BATCH_SECONDS)
         try:
-            async with self._router.connection(lane.node, seconds) as connection:
-                if jobs := self._still_wanted(jobs):
-                    self._router.note_batch(lane.node, [job.key for job in jobs])
+            async with self._router.connection(queue_id.node, seconds) as connection:
+                if jobs := self._drop_expired(jobs):
+                    self._router.note_batch(queue_id.node, [job.key for job in jobs])
                     started = self._loop.time()
-                    await self._run(connection, jobs, lane.scope)
-                    self._admission.note_batch(lane.node, len(jobs), started, self._loop.time())
+                    await self._run(connection, jobs, queue_id.scope)
+                    self._admission.note_batch(queue_id.node, len(jobs), started, self._loop.time())
         except BlockedError as blocked:
-            self._step_aside(lane, jobs, blocked.key)
+            self._move_to_side_queues(queue_id, jobs, blocked.key)
             return blocked.key is None
         except Exception as error:
-            return await self._recover(lane, jobs, error)
+            return await self._recover(queue_id, jobs, error)
         for job in jobs:
             if not job.future.done():
                 job.races_lost += 1
-                if job.races_lost >= RACES_BEFORE_SIDELINE:
-                    self._sideline(job.key)
-                self._enqueue(self._lane_of(job), job)
+                if job.races_lost >= RACES_BEFORE_QUARANTINE:
+                    self._quarantine(job.key)
+                self._enqueue(self._queue_for(job), job)
         return False
 
-    def _step_aside(self, lane: Lane, jobs: list[Job[Item, Result]], key: UUID | None) -> None:
-        if key and lane.scope == Scope.NODE:
-            self._sideline(self._router.shard_map.locate(key).shard_id)
+    def _move_to_side_queues(
+        self, queue_id: QueueId, jobs: list[Job[Item, Result]], key: UUID | None
+    ) -> None:
+        if key and queue_id.scope == Scope.NODE:
+            self._quarantine(self._router.shard_map.locate(key).shard_id)
         else:
-            self._sideline(key or lane.subject)
-        # Those that queued meanwhile too, or the next batch would meet the same lock.
-        queue = self._queues[lane]
+            self._quarantine(key or queue_id.subject)
+        # Jobs that queued meanwhile move too. Otherwise the next batch would meet the same lock.
+        queue = self._queues[queue_id]
         jobs = [*jobs, *queue]
         queue.clear()
         for job in jobs:
-            self._enqueue(self._lane_of(job, lane.scope), job)
+            self._enqueue(self._queue_for(job, queue_id.scope), job)
 
-    async def _recover(self, lane: Lane, jobs: list[Job[Item, Result]], error: Exception) -> bool:
+    async def _recover(
+        self, queue_id: QueueId, jobs: list[Job[Item, Result]], error: Exception
+    ) -> bool:
         node_is_down = means_node_is_down(error)
-        if (lane.scope == Scope.NODE or node_is_down) and not isinstance(error, SilentNodeError):
-            log.warning("batch_failed", node=name_of(lane.node), error=_headline(error))
+        if (queue_id.scope == Scope.NODE or node_is_down) and not isinstance(
+            error, SilentNodeError
+        ):
+            log.warning("batch_failed", node=name_of(queue_id.node), error=_first_line(error))
         if node_is_down:
-            # No split would help. The new lane may differ, since the map may have changed.
+            # Splitting the batch would not help. The map may have changed, so look up each queue.
             for job in jobs:
-                self._enqueue(self._lane_of(job, lane.scope), job)
+                self._enqueue(self._queue_for(job, queue_id.scope), job)
             return True
 
-        if lane.scope:
-            self._sideline(lane.subject)
-        if lane.scope < Scope.KEY or is_transient(error):
+        if queue_id.scope:
+            self._quarantine(queue_id.subject)
+        if queue_id.scope < Scope.KEY or is_transient(error):
             for job in jobs:
-                self._enqueue(self._lane_of(job, Scope(min(lane.scope + 1, Scope.KEY))), job)
-            return lane.scope == Scope.KEY
+                self._enqueue(self._queue_for(job, Scope(min(queue_id.scope + 1, Scope.KEY))), job)
+            return queue_id.scope == Scope.KEY
         if len(jobs) == 1:
             jobs[0].finish(error)
         else:
             for job in jobs:
-                await self._attempt(lane, deque([job]))
+                await self._run_batch(queue_id, deque([job]))
         return False
 
 
 def is_transient(error: Exception) -> bool:
-    """Lock waits, deadlocks, a lack of resources, and what a shard's move causes."""
+    """A lock wait, a deadlock, a lack of resources or a shard's move. A retry may succeed."""
     if (getattr(error, "sqlstate", None) or "").startswith("54"):
-        # Past a fixed limit of PostgreSQL, which psycopg counts as operational.
+        # A fixed limit of PostgreSQL was exceeded. psycopg counts that as an operational error.
         return False
     return isinstance(
         error,
@@ -305,6 +319,6 @@ def is_transient(error: Exception) -> bool:
     ) or "could not find valid entry for shard" in str(error)
 
 
-def _headline(error: Exception) -> str:
+def _first_line(error: Exception) -> str:
     """The lines after the first can quote a row, and with it personal data."""
     return f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-began: ContextVar[float | None] = ContextVar("began", default=None)
+deadline_start: ContextVar[float | None] = ContextVar("deadline_start", default=None)
 
 
 @contextmanager
 def one_deadline() -> Iterator[None]:
-    """Each job that is submitted inside counts its time from now."""
-    token = began.set(began.get() or asyncio.get_running_loop().time())
+    """The timeout of each job that is submitted inside this block counts from now."""
+    token = deadline_start.set(deadline_start.get() or asyncio.get_running_loop().time())
     try:
         yield
     finally:
-        began.reset(token)
+        deadline_start.reset(token)

@@ -16,7 +16,7 @@ _TWICE = 0x100000001
 
 
 def uuid_hash(key: UUID) -> int:
-    """A signed 32-bit number. Carries past bit 31 are cut only where a rotation would see them."""
+    """Returns a signed 32-bit number. For speed, it masks only the words that it rotates."""
     first, second, third, fourth = _words(key.bytes)
     a, b, c = _SEED + first, _SEED + second, (_SEED + third) & _MASK
 
@@ -45,7 +45,7 @@ def uuid_hash(key: UUID) -> int:
 
 
 def key_with_hash(wanted: int) -> UUID:
-    """Runs the hash backwards, since a shard may hold just one hash of the four billion."""
+    """Inverts the hash. Guessing would not do, since a shard may hold a single hash."""
     words = [0, 0, wanted]
 
     def rotated(index: int, bits: int) -> int:

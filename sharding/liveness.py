@@ -1,6 +1,7 @@
-"""Tells a node that has stopped from one that is slow over a query, by asking it something easy.
+"""Tells a dead node from a slow query, by sending the node a trivial query: a probe.
 
-A node is asked only once some call has waited for it, so a healthy cluster pays nothing.
+A node is probed only after a call has waited for it, so a healthy cluster pays nothing. A node
+that answers neither the probe nor any other call is "silent".
 """
 
 import asyncio
@@ -15,9 +16,9 @@ from psycopg import AsyncConnection
 from sharding.shard_map import Node, name_of
 from sharding.watchdog import cut
 
-# Shares of the time within which a caller must be answered.
-SUSPICION_SHARE = 0.2
-PROBE_SHARE = 0.55
+# These are fractions of the caller's timeout.
+PROBE_AFTER_FRACTION = 0.2
+PROBE_TIMEOUT_FRACTION = 0.55
 RECHECK_SECONDS = 0.2
 CANCEL_SECONDS = 1.0
 
@@ -34,28 +35,28 @@ class SilentNodeError(psycopg.OperationalError):
 
 @dataclass(slots=True)
 class Guard:
-    # Until it is set, the guarded call is waiting for one.
+    # While this is None, the guarded call is still waiting for a connection.
     connection: AsyncConnection | None = None
     was_cut: bool = False
 
 
 class Liveness:
     def __init__(self, probe: Probe, timeout_seconds: float) -> None:
-        # Each is asked again and again, until it answers.
+        # A silent node is probed again and again, until it answers.
         self.silent: set[Node | None] = set()
         self.writable: dict[Node | None, bool] = {}
         self._probe = probe
-        self._suspicion_seconds = timeout_seconds * SUSPICION_SHARE
-        self._probe_seconds = timeout_seconds * PROBE_SHARE
+        self._probe_after_seconds = timeout_seconds * PROBE_AFTER_FRACTION
+        self._probe_seconds = timeout_seconds * PROBE_TIMEOUT_FRACTION
         self._checks: dict[Node | None, asyncio.Task[bool]] = {}
         self._rechecks: dict[Node | None, asyncio.TimerHandle] = {}
-        self._heard: set[Node | None] = set()
+        self._answered: set[Node | None] = set()
 
     def note_answer(self, node: Node | None) -> None:
-        self._heard.add(node)
+        self._answered.add(node)
 
     def check(self, node: Node | None) -> asyncio.Task[bool]:
-        """Whether it takes writes. Those who ask at once share the task, so none may cancel it."""
+        """Probes whether the node takes writes. Callers share the task, so none may cancel it."""
         if node not in self._checks:
             self._checks[node] = asyncio.create_task(self._check(node))
         return self._checks[node]
@@ -69,11 +70,11 @@ class Liveness:
 
     @asynccontextmanager
     async def guard(self, nodes: Collection[Node | None]) -> AsyncIterator[Guard]:
-        """Ends the call with an OperationalError if it lasts while one of the nodes is silent."""
+        """Ends a waiting call with an OperationalError if one of the nodes turns out silent."""
         guard, watchers = Guard(), []
         loop, waiting = asyncio.get_running_loop(), asyncio.timeout(None)
         timer = loop.call_later(
-            self._suspicion_seconds,
+            self._probe_after_seconds,
             lambda: watchers.append(loop.create_task(self._watch(nodes, guard, waiting))),
         )
         try:
@@ -98,26 +99,26 @@ class Liveness:
                 break
         if not guard.connection:
             return waiting.reschedule(0)
-        # First, since a commit that is cancelled while it waits for a replica reports success.
+        # Cut before cancelling: a commit cancelled while it waits for a replica reports success.
         cut(guard.connection)
         guard.was_cut = True
-        # Or a coordinator would keep a backend waiting for the worker, for each such call.
+        # Without the cancel, each such call would leave a coordinator backend waiting.
         with suppress(psycopg.Error):
             await guard.connection.cancel_safe(timeout=CANCEL_SECONDS)
 
     async def _check(self, node: Node | None) -> bool:
         if recheck := self._rechecks.pop(node, None):
             recheck.cancel()
-        self._heard.discard(node)
+        self._answered.discard(node)
         try:
             self.writable[node] = await self._probe(node, self._probe_seconds)
-            self._heard.add(node)
+            self._answered.add(node)
         except psycopg.Error:
-            # One that finished other calls meanwhile is only busy.
-            self.writable[node] = node in self._heard and self.writable.get(node, True)
+            # A node that finished other calls meanwhile is only busy.
+            self.writable[node] = node in self._answered and self.writable.get(node, True)
         finally:
             del self._checks[node]
-        if node not in self._heard:
+        if node not in self._answered:
             loop = asyncio.get_running_loop()
             self._rechecks[node] = loop.call_later(RECHECK_SECONDS, self.check, node)
             if node not in self.silent:

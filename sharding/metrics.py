@@ -7,7 +7,7 @@ from prometheus_client import Counter, Gauge
 
 from sharding.shard_map import Node, ShardMap
 
-# Bounds the memory while the map can't be refreshed.
+# This bounds the memory while the map can't be refreshed.
 REMEMBERED_BATCHES = 2_000
 
 POOL_IN_USE = Gauge(
@@ -24,7 +24,7 @@ STALE_MAP, NO_DIRECT_ROUTE = _MISROUTED.labels("stale_map"), _MISROUTED.labels("
 
 
 class SentBatches:
-    """Citus forwards a call without a word, so only the next map shows which went astray."""
+    """Citus forwards a call silently, so only the next map shows which ones were misrouted."""
 
     def __init__(self) -> None:
         self._sent: deque[tuple[Node | None, list[UUID]]] = deque(maxlen=REMEMBERED_BATCHES)

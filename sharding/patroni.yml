@@ -1,6 +1,6 @@
 # Patroni 4's settings for every node of a ledger. Put this file in a folder beside one with the
 # node's own name, addresses, passwords and certificates, and run `patroni FOLDER`. Files merge in
-# the order of their names. `bolso load failover` and `bolso load promotion` run this very file.
+# the order of their names. `bolso load failover` and `bolso load promotion` use this file.
 
 bootstrap:
   # Read once, when a group starts. Later, change them with `patronictl edit-config --group N`.
@@ -24,13 +24,13 @@ bootstrap:
         synchronous_commit: "on"
         max_connections: 300
         max_wal_size: 4GB
-        # A standby that is gone for good must not fill the primary's disk.
+        # A standby that never returns must not fill the primary's disk.
         max_slot_wal_keep_size: 32GB
         # For moving shards online.
         max_replication_slots: 32
         max_wal_senders: 32
         max_worker_processes: 32
-        # Or vacuum on the primary would cancel reports on the standbys.
+        # Without this, vacuum on the primary would cancel reports on the standbys.
         hot_standby_feedback: "on"
         jit: "off"
         password_encryption: scram-sha-256

@@ -21,7 +21,7 @@ from sharding.shard_map import Node, ShardMap, name_of
 from sharding.watchdog import has_hung_up, time_limit
 
 REFRESH_SECONDS = 1.0
-# For the first map, without which the process would end.
+# The first read of the map may take longer, since the process ends if it fails.
 START_SECONDS = 30
 CONNECTIONS_PER_NODE = 16
 
@@ -30,7 +30,7 @@ _PROBE = sql.SQL(
     " SELECT current_setting('transaction_read_only') = 'off'"
 )
 _NO_OBSTACLE = sql.SQL("SELECT NULL")
-_OF_A_SHARD = sql.SQL(", count(*) FROM {} WHERE {} = {}")
+_READ_A_SHARD = sql.SQL(", count(*) FROM {} WHERE {} = {}")
 
 log = structlog.get_logger()
 
@@ -39,8 +39,8 @@ class Router:
     """The map is only a hint: Citus forwards a call that arrives at the wrong node.
 
     `identity` is a query whose answer is the same on all nodes of this cluster and on no other.
-    A worker's address, such as localhost:5432, can mean another server from where we stand.
-    `obstacle` is a query that says why a node which answers can't take writes, or gives null.
+    It is needed because a worker's address, such as localhost:5432, can lead elsewhere from here.
+    `obstacle` is a query that gives the reason why a node can't take writes, or null if it can.
     """
 
     def __init__(
@@ -56,7 +56,7 @@ class Router:
     ) -> None:
         self.shard_map = ShardMap()
         self.liveness = Liveness(self._probe, timeout_seconds)
-        # As of each node's last probe.
+        # The answer to the `obstacle` query in each node's last probe.
         self.obstacles: dict[Node | None, str | None] = {}
         self._obstacle_query = obstacle
         self._url = url
@@ -66,9 +66,10 @@ class Router:
         self._direct = direct
         self._coordinator = self._new_pool(url, None)
         self._workers: dict[Node, AsyncConnectionPool] = {}
-        # Kept out of its pool, which takes turns. One hot backend is quicker than several warm.
-        self._favourites: dict[AsyncConnectionPool, AsyncConnection] = {}
-        self._tending: dict[Node, asyncio.Task[None]] = {}
+        # One connection is kept out of each pool and used first. A pool rotates its connections,
+        # and one backend with hot caches is quicker than several that take turns.
+        self._hot_connections: dict[AsyncConnectionPool, AsyncConnection] = {}
+        self._route_updates: dict[Node, asyncio.Task[None]] = {}
         self._unreachable: set[Node] = set()
         self._sent = SentBatches()
 
@@ -77,13 +78,13 @@ class Router:
         self._identity = await self._identify(self._url)
         async with self._coordinator:
             await self.refresh(START_SECONDS)
-            self._tend_routes()
-            await asyncio.gather(*self._tending.values())
-            refresher = asyncio.create_task(self._keep_fresh())
+            self._update_routes()
+            await asyncio.gather(*self._route_updates.values())
+            refresher = asyncio.create_task(self._refresh_forever())
             try:
                 yield
             finally:
-                tasks = [refresher, *self._tending.values()]
+                tasks = [refresher, *self._route_updates.values()]
                 for task in tasks:
                     task.cancel()
                 await asyncio.gather(*tasks, return_exceptions=True)
@@ -93,16 +94,16 @@ class Router:
 
     @asynccontextmanager
     async def connection(self, node: Node | None, seconds: float) -> AsyncIterator[AsyncConnection]:
-        """To `node`, or to the coordinator if that can't be reached, for at most `seconds`.
+        """Lends a connection to `node`, or to the coordinator if there is no direct route.
 
-        However long that is, the call fails within the timeout if a node that it needs is silent.
+        It is cut after `seconds`, or within the router's timeout if a node that it needs is silent.
         """
         async with self.guard(node) as guard, self._lease(node, seconds) as guard.connection:
             yield guard.connection
         self.liveness.note_answer(node)
 
     def guard(self, node: Node | None = None) -> AbstractAsyncContextManager[Guard]:
-        """For a call to one worker, or through the coordinator to any."""
+        """Guards a call to one worker. With no node, the call may need any of them."""
         if node in self.liveness.silent:
             raise SilentNodeError
         return self.liveness.guard((node,) if node else self.shard_map.nodes)
@@ -113,7 +114,7 @@ class Router:
         deadline = loop.time() + seconds
         route = node if node in self._workers else None
         pool = self._workers[route] if route else self._coordinator
-        connection = self._favourites.pop(pool, None) or await self._take(pool, seconds)
+        connection = self._hot_connections.pop(pool, None) or await self._take(pool, seconds)
         while has_hung_up(connection):
             await connection.close()
             await pool.putconn(connection)
@@ -125,31 +126,31 @@ class Router:
             ):
                 yield connection
         except psycopg.errors.ReadOnlySqlTransaction:
-            # A former primary. A new connection may lead to its successor.
+            # This is a former primary. A new connection may lead to its successor.
             await connection.close()
             raise
         finally:
             idle = connection.pgconn.transaction_status == TransactionStatus.IDLE
-            if idle and pool not in self._favourites and not pool.closed:
-                self._favourites[pool] = connection
+            if idle and pool not in self._hot_connections and not pool.closed:
+                self._hot_connections[pool] = connection
             else:
                 await self._put_back(pool, connection, route in self.liveness.silent)
 
     async def _probe(self, node: Node | None, seconds: float) -> bool:
-        """By the route that a write would take."""
-        # The server's own limit comes first, so that it is left with nothing to wait for.
+        """Probes by the route that a write would take. Returns whether the node takes writes."""
+        # The server times out just before we do, so that no statement is left waiting there.
         script = _PROBE.format(round(seconds * 900), self._obstacle_query)
         # It touches a shard, since the coordinator would answer a bare SELECT for a dead worker.
         if key := self.shard_map.a_key_on_each_node.get(node):
             names = map(sql.Identifier, (self._table, self._key))
-            script += _OF_A_SHARD.format(*names, key)
+            script += _READ_A_SHARD.format(*names, key)
         async with self._lease(node, seconds) as connection:
             try:
                 cursor = await connection.execute(script)
             except psycopg.Error as error:
                 if means_node_is_down(error):
                     raise
-                # Such as a lock on that shard. Even so, the node has answered.
+                # The error may come from a lock on that shard. Even so, the node has answered.
                 return self.liveness.writable.get(node, True)
             [(self.obstacles[node],)] = await (await cursor.set_result(-2)).fetchall()
             [(writable, *_)] = await (await cursor.set_result(-1)).fetchall()
@@ -158,7 +159,7 @@ class Router:
             return bool(writable)
 
     def note_batch(self, node: Node | None, keys: list[UUID]) -> None:
-        """Counts it if it goes, or turns out to have gone, to a node that must forward it."""
+        """Counts the batch as misrouted if Citus has to forward it to another node."""
         if not self._direct:
             return
         if node and node not in self._workers:
@@ -180,16 +181,16 @@ class Router:
         broken = connection.broken
         await pool.putconn(connection)
         if broken and is_silent and not pool.closed:
-            # The others would hang too, even after another server has taken over its address.
+            # The pool's other connections would hang too, even if a new server has the address.
             await pool.drain()
-            if favourite := self._favourites.pop(pool, None):
-                await pool.putconn(favourite)
+            if hot := self._hot_connections.pop(pool, None):
+                await pool.putconn(hot)
 
     async def _close(self, pool: AsyncConnectionPool) -> None:
         POOL_LIMIT.labels(pool.name).set(0)
         await pool.close()
-        if favourite := self._favourites.pop(pool, None):
-            await favourite.close()
+        if hot := self._hot_connections.pop(pool, None):
+            await hot.close()
 
     async def refresh(self, seconds: float = CONNECT_SECONDS) -> None:
         async with self._lease(None, seconds) as connection:
@@ -198,31 +199,33 @@ class Router:
         if shard_map != self.shard_map:
             self.shard_map = shard_map
 
-    async def _keep_fresh(self) -> None:
+    async def _refresh_forever(self) -> None:
         while True:
             await asyncio.sleep(REFRESH_SECONDS)
             try:
                 await self.refresh()
             except psycopg.Error as error:
                 log.warning("shard_map_not_refreshed", error=str(error))
-            # Even so: a worker may come back before the coordinator does.
-            self._tend_routes()
+            # This runs after a failure too, since a worker may come back before the coordinator.
+            self._update_routes()
 
-    def _tend_routes(self) -> None:
+    def _update_routes(self) -> None:
         wanted = self.shard_map.workers if self._direct else set()
-        for node in (wanted | self._workers.keys()) - self._tending.keys():
-            work = self._tend(node) if node in wanted else self._close(self._workers.pop(node))
-            self._tending[node] = asyncio.create_task(work)
-            self._tending[node].add_done_callback(partial(self._tending.pop, node))
+        for node in (wanted | self._workers.keys()) - self._route_updates.keys():
+            work = (
+                self._update_route(node) if node in wanted else self._close(self._workers.pop(node))
+            )
+            self._route_updates[node] = asyncio.create_task(work)
+            self._route_updates[node].add_done_callback(partial(self._route_updates.pop, node))
 
-    async def _tend(self, node: Node) -> None:
+    async def _update_route(self, node: Node) -> None:
         """Opens the direct route to a worker that answers, and closes it to one that stopped."""
         try:
             if pool := self._workers.get(node):
                 if pool.pop_stats().get("connections_errors"):
-                    await self._try(str(pool.conninfo))
+                    await self._require_same_cluster(str(pool.conninfo))
             else:
-                url = await self._way_to(node)
+                url = await self._find_worker_url(node)
                 pool = self._new_pool(url, node)
                 await pool.open()
                 self._workers[node] = pool
@@ -236,15 +239,17 @@ class Router:
             if node in self._workers:
                 await self._close(self._workers.pop(node))
 
-    async def _way_to(self, node: Node) -> str:
-        """Through the worker's pooler, unless only the other nodes can reach that."""
+    async def _find_worker_url(self, node: Node) -> str:
+        """Prefers the worker's pooler, unless it can't be reached from here."""
         url = url_of_node(self._url, node)
         if pooler := self.shard_map.poolers.get(node):
             with suppress(psycopg.Error):
-                return await self._try(make_conninfo(url, **conninfo_to_dict(pooler)))
-        return await self._try(url)
+                return await self._require_same_cluster(
+                    make_conninfo(url, **conninfo_to_dict(pooler))
+                )
+        return await self._require_same_cluster(url)
 
-    async def _try(self, url: str) -> str:
+    async def _require_same_cluster(self, url: str) -> str:
         if await self._identify(url) != self._identity:
             raise psycopg.OperationalError("that address leads to another cluster")
         return url
@@ -271,7 +276,7 @@ class Router:
 
 
 def means_node_is_down(error: Exception) -> bool:
-    """It can't be reached, is stopping or starting, or is no longer the primary."""
+    """The node can't be reached, is stopping or starting, or is no longer the primary."""
     state = getattr(error, "sqlstate", None) or ""
     is_lost = isinstance(error, psycopg.OperationalError) and state[:2] in ("", "08", "57")
     return is_lost or isinstance(error, psycopg.errors.ReadOnlySqlTransaction)

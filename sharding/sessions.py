@@ -1,11 +1,11 @@
-"""Tells whether a connection may keep session state, which a transaction pooler would hand on."""
+"""Detects transaction pooling, under which locks and settings would leak to other clients."""
 
 from contextlib import ExitStack
 
 from sharding.connections import Connection, connect
 
-# Each takes one of a pooler's idle backends. PgBouncer hands out the last one used first.
-RIVALS = 3
+# Each takes one of a pooler's idle backends. PgBouncer hands out the most recently used first.
+TEST_CONNECTIONS = 3
 
 
 class PooledError(Exception):
@@ -13,7 +13,7 @@ class PooledError(Exception):
 
 
 def is_direct(connection: Connection) -> bool:
-    """A pooler makes up the process id that it announces."""
+    """Whether there is no pooler. A pooler announces a made-up process id."""
     return connection.info.backend_pid == _backend(connection)
 
 
@@ -23,10 +23,10 @@ def require_session(connection: Connection, url: str) -> None:
         return
     ours = _backend(connection)
     with ExitStack() as stack:
-        for _ in range(RIVALS):
-            rival = stack.enter_context(connect(url))
-            stack.enter_context(rival.transaction())
-            if _backend(rival) == ours or _backend(connection) != ours:
+        for _ in range(TEST_CONNECTIONS):
+            other = stack.enter_context(connect(url))
+            stack.enter_context(other.transaction())
+            if _backend(other) == ours or _backend(connection) != ours:
                 raise PooledError(
                     "This command holds a lock for as long as it runs, which transaction pooling "
                     "can't do. Point BOLSO_ADMIN_DATABASE_URL at PostgreSQL itself."

@@ -47,7 +47,7 @@ class ShardMap:
 
     @classmethod
     async def read(cls, connection: AsyncConnection, table: str) -> Self:
-        """The map of `table` and all that is colocated with it. Without Citus, one shard."""
+        """Reads the map of `table` and its colocated tables. Without Citus, it has one shard."""
         citus = await connection.execute("SELECT FROM pg_extension WHERE extname = 'citus'")
         if not citus.rowcount:
             return cls()
@@ -74,7 +74,7 @@ class ShardMap:
 
     @cached_property
     def nodes(self) -> set[Node | None]:
-        """With the coordinator, whether or not it holds shards."""
+        """The workers and the coordinator, whether or not the coordinator holds shards."""
         return {None, *self.workers}
 
     @cached_property

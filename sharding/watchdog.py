@@ -23,7 +23,7 @@ def time_limit(connection: AsyncConnection, seconds: float) -> Iterator[None]:
 
 
 def has_hung_up(connection: AsyncConnection) -> bool:
-    """Whether the server of an idle connection has stopped. It has nothing else to say."""
+    """Whether the server closed an idle connection. Nothing else makes such a socket readable."""
     poll = select.poll()
     poll.register(connection.fileno(), select.POLLIN)
     return bool(poll.poll(0))

@@ -1,0 +1,1 @@
+"""What operators ask of a running service: health, metrics and the state of the cluster."""

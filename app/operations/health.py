@@ -1,4 +1,4 @@
-"""What probes and Prometheus ask. None of it needs a token."""
+"""The endpoints for probes and Prometheus. None of them needs a token."""
 
 import asyncio
 from typing import Literal
@@ -36,7 +36,7 @@ class Readiness(BaseModel):
 
 
 class KeyCheck:
-    """A process that has never read the issuer's keys can serve nobody. One that has keeps them."""
+    """Fails until the process has read the issuer's keys once. After that it keeps them."""
 
     def __init__(self, verifier: Verifier) -> None:
         self._verifier = verifier
@@ -46,6 +46,7 @@ class KeyCheck:
         if self._passed:
             return
         try:
+            # A 401 for this token shows that the keys were read.
             await self._verifier.verify(_UNSIGNED)
         except RefusedError as refusal:
             if refusal.problem.status != 401:

@@ -1,4 +1,4 @@
-"""The figures that live in the database, read when Prometheus asks. Every API reports the same."""
+"""Metrics that are read from the database on a scrape. Every API reports the same values."""
 
 import asyncio
 import time
@@ -17,7 +17,7 @@ QUERY_SECONDS = 3
 # The outbox has no index on time, which every purchase would pay for. Past this many rows it is
 # sampled, so that a scrape stays cheap.
 OUTBOX_ROWS_TO_READ = 50_000
-FIRST_LOOK_PERCENT = 0.5
+FIRST_SAMPLE_PERCENT = 0.5
 
 FIGURES = {
     "outbox_events": "Events that wait, once for each sink that is behind.",
@@ -29,7 +29,7 @@ FIGURES = {
     "last_verification_faults": "What that verification found.",
 }
 
-# By the index, since the table keeps the empty pages of the largest backlog it has had.
+# This reads the index, since the table keeps the empty pages of the largest backlog it has had.
 _OUTBOX = """
     SELECT prepare_outbox_scan();
     SELECT count(*) AS outbox_events,
@@ -66,17 +66,17 @@ class LedgerFigures:
         self._router = router
         self._figures: dict[str, float] = {}
         self._read_at = -float("inf")
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     async def refresh(self) -> None:
-        """However many ask, one reads. What can't be read is left out, and never shown stale."""
-        async with self._turn:
+        """Concurrent scrapes share one read. A figure that can't be read is left out."""
+        async with self._lock:
             if time.monotonic() - self._read_at < FRESH_SECONDS:
                 return
             figures: dict[str, float] = {}
             try:
                 async with self._router.connection(None, QUERY_SECONDS) as connection:
-                    # First, since it needs no worker.
+                    # This comes first, since it works even when a worker node is down.
                     figures |= await _read(connection, _BOOKS)
                     figures |= await _read(connection, _ORDERS)
                     figures |= await _read_outbox(connection)
@@ -92,14 +92,14 @@ class LedgerFigures:
 
 
 async def _read_outbox(connection: AsyncConnection) -> dict[str, float]:
-    rows = (await _read(connection, _OUTBOX_SAMPLE, percent=FIRST_LOOK_PERCENT))["outbox_events"]
+    rows = (await _read(connection, _OUTBOX_SAMPLE, percent=FIRST_SAMPLE_PERCENT))["outbox_events"]
     if rows <= OUTBOX_ROWS_TO_READ:
         return await _read(connection, _OUTBOX)
     return await _read(connection, _OUTBOX_SAMPLE, percent=100 * OUTBOX_ROWS_TO_READ / rows)
 
 
 async def _read(connection: AsyncConnection, query: str, **parameters: float) -> dict[str, float]:
-    # The server's own limit, or it would go on after the connection is cut.
+    # Without a limit on the server, the query would go on after the connection is cut.
     script = f"SET LOCAL statement_timeout = '{QUERY_SECONDS}s'; {query}"
     cursor = psycopg.AsyncClientCursor(connection, row_factory=dict_row)
     await cursor.execute(script, parameters)

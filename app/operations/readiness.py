@@ -8,8 +8,9 @@ from prometheus_client.core import GaugeMetricFamily
 from sharding.router import Router
 from sharding.shard_map import Node, name_of
 
-# Well within a probe's usual second, or one frozen node would fail the probe of every process.
-PATIENCE_SECONDS = 0.25
+# A readiness probe usually times out after a second. With a longer wait here, one frozen node
+# would fail the probe of every process.
+WAIT_SECONDS = 0.25
 
 
 class NodeChecks:
@@ -17,15 +18,15 @@ class NodeChecks:
         self._router = router
 
     async def answering(self) -> dict[Node | None, bool]:
-        """Once some node has answered, one that is slow to counts as it did the last time."""
+        """Once any node has answered, a slow node keeps the result of its last check."""
         checks = map(self._router.liveness.check, self._router.shard_map.a_key_on_each_node)
-        done, slow = await asyncio.wait(checks, timeout=PATIENCE_SECONDS)
+        done, slow = await asyncio.wait(checks, timeout=WAIT_SECONDS)
         while slow and not any(check.result() for check in done):
             done, slow = await asyncio.wait(slow, return_when=asyncio.FIRST_COMPLETED)
         return self._last_answers()
 
     def obstacles(self) -> list[str]:
-        """One for each node that answers and still can't take a write."""
+        """The reason for each node that answers but can't take a write."""
         answers, known = self._last_answers(), self._router.obstacles
         return [reason for node in answers if answers[node] and (reason := known.get(node))]
 

@@ -1,0 +1,1 @@
+"""Commands that close, verify, repair, reconcile and archive the books."""

@@ -1,4 +1,4 @@
-"""The commands for the books."""
+"""The options and help of the commands for the books. Each has a module of the same name."""
 
 import os
 from datetime import datetime
@@ -11,7 +11,7 @@ from bolso.reporting import AsJson, DryRun, Yes
 
 books = typer.Typer()
 
-DAYS = ["%Y-%m-%d", "%d/%m/%Y"]
+DATE_FORMATS = ["%Y-%m-%d", "%d/%m/%Y"]
 JOBS = min(os.cpu_count() or 1, 8)
 
 Wallet = Annotated[str | None, typer.Option(help="Only this wallet's or employer's id.")]
@@ -21,7 +21,8 @@ Jobs = Annotated[int, typer.Option(min=1, max=64, help="Processes that replay ev
 @books.command()
 def close_day(
     date: Annotated[
-        datetime | None, typer.Option(formats=DAYS, help="The last day. By default, yesterday.")
+        datetime | None,
+        typer.Option(formats=DATE_FORMATS, help="The last day. By default, yesterday."),
     ] = None,
     wait: Annotated[
         float, typer.Option(min=0, help="Seconds to wait for transactions that are still open.")
@@ -29,9 +30,9 @@ def close_day(
     as_json: AsJson = False,
 ) -> None:
     """Close each business day that has ended, and print its digest. Safe to repeat."""
-    from bolso.books import tasks
+    from bolso.books.close_day import run
 
-    tasks.close_days(date and date.date(), wait, as_json)
+    run(date and date.date(), wait, as_json)
 
 
 @books.command()
@@ -42,15 +43,15 @@ def verify(
     ] = False,
     digests: Annotated[
         list[str] | None,
-        typer.Option("--digest", help="A closed day's, which history must still lead to."),
+        typer.Option("--digest", help="A closed day's digest, which history must still match."),
     ] = None,
     jobs: Jobs = JOBS,
     as_json: AsJson = False,
 ) -> None:
     """Replay events against balances, snapshots, sequences, hashes, closed days and transfers."""
-    from bolso.books import tasks
+    from bolso.books.verify import run
 
-    tasks.verify_ledger(wallet, deep, digests or [], jobs, as_json)
+    run(wallet, deep, digests or [], jobs, as_json)
 
 
 @books.command()
@@ -58,17 +59,17 @@ def rebuild(
     wallet: Wallet = None, jobs: Jobs = JOBS, dry_run: DryRun = False, as_json: AsJson = False
 ) -> None:
     """Restore from the events each projection that differs from them."""
-    from bolso.books import tasks
+    from bolso.books.rebuild import run
 
-    tasks.rebuild(wallet, jobs, dry_run, as_json)
+    run(wallet, jobs, dry_run, as_json)
 
 
 @books.command()
 def repair(dry_run: DryRun = False, yes: Yes = False, as_json: AsJson = False) -> None:
     """Finish the transfers between wallets that lost one side, as when a standby is promoted."""
-    from bolso.books import repairing
+    from bolso.books.repair import run
 
-    repairing.run(dry_run, yes, as_json)
+    run(dry_run, yes, as_json)
 
 
 @books.command()
@@ -76,9 +77,12 @@ def reconcile(
     file: Annotated[
         Path, typer.Argument(exists=True, dir_okay=False, help="CSV, XLSX, XLS or ODS.")
     ],
-    date: Annotated[datetime, typer.Option(formats=DAYS, help="The business day that it covers.")],
+    date: Annotated[
+        datetime, typer.Option(formats=DATE_FORMATS, help="The business day that it covers.")
+    ],
     through: Annotated[
-        datetime | None, typer.Option(formats=DAYS, help="Its last day, if it covers several.")
+        datetime | None,
+        typer.Option(formats=DATE_FORMATS, help="Its last day, if it covers several."),
     ] = None,
     processor: Annotated[
         str | None, typer.Option(help="Only messages from tokens with this subject.")
@@ -90,10 +94,10 @@ def reconcile(
     if out and (not out.parent.is_dir() or (out.exists() and out.samefile(file))):
         message = "must be in a folder that exists, and not be the clearing file"
         raise typer.BadParameter(message, param_hint="--out")
-    from bolso.books import tasks
+    from bolso.books.reconcile import run
 
     days = date.date(), (through or date).date()
-    tasks.reconcile_file(file, days, processor, out, as_json)
+    run(file, days, processor, out, as_json)
 
 
 @books.command()
@@ -109,6 +113,6 @@ def archive(
     as_json: AsJson = False,
 ) -> None:
     """Move the oldest closed months to Parquet, check the copies, and drop their partitions."""
-    from bolso.books import archiving
+    from bolso.books.archive import run
 
-    archiving.run(folder, keep, restore and restore.date(), dry_run, yes, as_json)
+    run(folder, keep, restore and restore.date(), dry_run, yes, as_json)

@@ -1,0 +1,1 @@
+"""`bolso cluster`: commands for the DBA."""

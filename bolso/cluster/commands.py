@@ -1,6 +1,7 @@
-"""`bolso cluster`: the DBA's commands."""
+"""The options and help of `bolso cluster`."""
 
 import signal
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -13,7 +14,9 @@ cluster = typer.Typer(
     no_args_is_help=True,
 )
 
-Address = Annotated[str, typer.Argument(metavar="HOST:PORT", help="As the coordinator reaches it.")]
+Address = Annotated[
+    str, typer.Argument(metavar="HOST:PORT", help="The node's address, from the coordinator.")
+]
 Wallet = Annotated[str, typer.Argument(help="A wallet's or an employer's id.")]
 Ignore = Annotated[
     list[str] | None, typer.Option(metavar="CHECK", help="Go on despite this check of `doctor`.")
@@ -35,35 +38,35 @@ def status(
     as_json: AsJson = False,
 ) -> None:
     """Nodes, shards, sizes, write rates, skew, the hottest wallets, and moves in progress."""
-    from bolso.cluster import tables, tasks
+    from bolso.cluster import inspection, output
 
-    result = tasks.status(seconds)
-    report(result, as_json, lambda found: tables.show_status(found, shards))
+    result = inspection.status(seconds)
+    report(result, as_json, lambda found: output.show_status(found, shards))
 
 
 @cluster.command()
 def locate(wallet: Wallet, as_json: AsJson = False) -> None:
     """A wallet's shard and node."""
-    from bolso.cluster import tasks
+    from bolso.cluster import inspection
 
     report(
-        tasks.locate(wallet),
+        inspection.locate(wallet),
         as_json,
-        lambda at: print(f"{at.wallet} is in shard {at.shard_id}, on {at.node}."),
+        lambda found: print(f"{found.wallet} is in shard {found.shard_id}, on {found.node}."),
     )
 
 
 @cluster.command()
 def doctor(as_json: AsJson = False) -> None:
     """Check every node, and give the fix for each finding. Exits with 1 if one is an error."""
-    from bolso.cluster import tables, tasks
+    from bolso.cluster import inspection, output
 
-    findings = tasks.doctor()
+    findings = inspection.doctor()
     ok = all(finding.severity != "error" for finding in findings)
     report(
         {"ok": ok, "findings": findings},
         as_json,
-        lambda _: print(tables.describe_findings(findings)),
+        lambda _: print(output.describe_findings(findings)),
     )
     raise typer.Exit(not ok)
 
@@ -77,10 +80,10 @@ def add_node(
     as_json: AsJson = False,
 ) -> None:
     """Add a worker, or let a drained one take shards again. `rebalance` then fills it."""
-    from bolso.cluster import tasks
-    from bolso.cluster.change import run_change
+    from bolso.cluster import proposals
+    from bolso.cluster.changes import run_change
 
-    run_change(lambda at: tasks.add_node(at, node), dry_run, yes, ignore, as_json)
+    run_change(partial(proposals.add_node, address=node), dry_run, yes, ignore, as_json)
 
 
 @cluster.command()
@@ -95,10 +98,10 @@ def rebalance(
     as_json: AsJson = False,
 ) -> None:
     """Move shards until the nodes are even."""
-    from bolso.cluster import tasks
-    from bolso.cluster.change import run_change
+    from bolso.cluster import proposals
+    from bolso.cluster.changes import run_change
 
-    run_change(lambda at: tasks.rebalance(at, by, seconds), dry_run, yes, ignore, as_json)
+    run_change(partial(proposals.rebalance, by=by, seconds=seconds), dry_run, yes, ignore, as_json)
 
 
 @cluster.command()
@@ -110,10 +113,10 @@ def drain(
     as_json: AsJson = False,
 ) -> None:
     """Move all shards off a node, and keep new ones away from it."""
-    from bolso.cluster import tasks
-    from bolso.cluster.change import run_change
+    from bolso.cluster import proposals
+    from bolso.cluster.changes import run_change
 
-    run_change(lambda at: tasks.drain(at, node), dry_run, yes, ignore, as_json)
+    run_change(partial(proposals.drain, address=node), dry_run, yes, ignore, as_json)
 
 
 @cluster.command()
@@ -125,10 +128,10 @@ def remove_node(
     as_json: AsJson = False,
 ) -> None:
     """Take a drained worker out of the cluster."""
-    from bolso.cluster import tasks
-    from bolso.cluster.change import run_change
+    from bolso.cluster import proposals
+    from bolso.cluster.changes import run_change
 
-    run_change(lambda at: tasks.remove_node(at, node), dry_run, yes, ignore, as_json)
+    run_change(partial(proposals.remove_node, address=node), dry_run, yes, ignore, as_json)
 
 
 @cluster.command()
@@ -136,33 +139,37 @@ def split(
     shard: Annotated[
         int, typer.Argument(min=1, max=2**62, help="Its id, as `status --shards` shows it.")
     ],
-    to: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="For the upper half.")] = None,
+    to: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="The node for the upper half.")
+    ] = None,
     dry_run: DryRun = False,
     yes: Yes = False,
     ignore: Ignore = None,
     as_json: AsJson = False,
 ) -> None:
     """Split a shard in two."""
-    from bolso.cluster import tasks
-    from bolso.cluster.change import run_change
+    from bolso.cluster import proposals
+    from bolso.cluster.changes import run_change
 
-    run_change(lambda at: tasks.split(at, shard, to), dry_run, yes, ignore, as_json)
+    run_change(partial(proposals.split, shard_id=shard, to=to), dry_run, yes, ignore, as_json)
 
 
 @cluster.command()
 def isolate(
     wallet: Wallet,
-    to: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="For its shard.")] = None,
+    to: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="The node for the wallet's shard.")
+    ] = None,
     dry_run: DryRun = False,
     yes: Yes = False,
     ignore: Ignore = None,
     as_json: AsJson = False,
 ) -> None:
     """Give a hot wallet a shard of its own."""
-    from bolso.cluster import tasks
-    from bolso.cluster.change import run_change
+    from bolso.cluster import proposals
+    from bolso.cluster.changes import run_change
 
-    run_change(lambda at: tasks.isolate(at, wallet, to), dry_run, yes, ignore, as_json)
+    run_change(partial(proposals.isolate, wallet=wallet, to=to), dry_run, yes, ignore, as_json)
 
 
 @cluster.command()
@@ -171,7 +178,7 @@ def distribute(
         str | None,
         typer.Option(
             metavar="HOST:PORT",
-            help="Where workers will reach this server. By default, where we do.",
+            help="Where workers will reach this server. By default, the address in the URL.",
         ),
     ] = None,
     dry_run: DryRun = False,
@@ -180,10 +187,10 @@ def distribute(
     as_json: AsJson = False,
 ) -> None:
     """Turn a ledger on plain PostgreSQL into a Citus one, in place. Writes pause meanwhile."""
-    from bolso.cluster import tasks
-    from bolso.cluster.change import run_change
+    from bolso.cluster import proposals
+    from bolso.cluster.changes import run_change
 
-    run_change(lambda at: tasks.distribute(at, address), dry_run, yes, ignore, as_json)
+    run_change(partial(proposals.distribute, address=address), dry_run, yes, ignore, as_json)
 
 
 @cluster.command()
@@ -191,10 +198,10 @@ def audit(
     dry_run: DryRun = False, yes: Yes = False, ignore: Ignore = None, as_json: AsJson = False
 ) -> None:
     """Make pgaudit record, on every node, what all logins but the service's do."""
-    from bolso.cluster import tasks
-    from bolso.cluster.change import run_change
+    from bolso.cluster import proposals
+    from bolso.cluster.changes import run_change
 
-    run_change(tasks.audit, dry_run, yes, ignore, as_json)
+    run_change(proposals.audit, dry_run, yes, ignore, as_json)
 
 
 @cluster.command()
@@ -223,7 +230,7 @@ def restore(
         list[str] | None,
         typer.Option(
             metavar="OLD=NEW",
-            help="Where a node will run, once for each. With none, the copy is for `bolso dev`.",
+            help="A node's new address. Give one for each, or none to restore for `bolso dev`.",
         ),
     ] = None,
     only: Annotated[

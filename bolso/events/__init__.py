@@ -1,0 +1,1 @@
+"""`bolso events`: commands for the delivery of events."""

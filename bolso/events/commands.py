@@ -1,4 +1,4 @@
-"""`bolso events`: the commands for sinks and their events."""
+"""The options and help of `bolso events`. The work is in app/events/."""
 
 from collections.abc import Awaitable, Callable
 from datetime import datetime
@@ -7,10 +7,10 @@ from uuid import UUID
 
 import typer
 
-from bolso.reporting import AsJson, Yes, confirm, report, say, show_table
+from bolso.events.output import show_parked, show_replayed, show_status
+from bolso.reporting import AsJson, Yes, confirm, report, say
 
 if TYPE_CHECKING:
-    from app.events.backlog import Parked, SinkStatus
     from app.events.replay import ReplayResult
     from app.events.sinks.interface import Sink
     from app.ledger.services import Services
@@ -28,7 +28,7 @@ def status(as_json: AsJson = False) -> None:
     """Show each registered sink, and what waits for it."""
     from app.events import backlog
 
-    report(_run(lambda services: backlog.status(services.database)), as_json, _show_status)
+    report(_run(lambda services: backlog.status(services.database)), as_json, show_status)
 
 
 @events.command()
@@ -61,7 +61,7 @@ def remove(name: SinkName, yes: Yes = False) -> None:
 
 @events.command()
 def parked(
-    sink: Annotated[str | None, typer.Option(help="Only this sink's.")] = None,
+    sink: Annotated[str | None, typer.Option(help="Only this sink's events.")] = None,
     limit: Annotated[int, typer.Option(min=1, max=10_000)] = 100,
     as_json: AsJson = False,
 ) -> None:
@@ -69,14 +69,14 @@ def parked(
     from app.events import backlog
 
     found = _run(lambda services: backlog.parked(services.database, sink, limit))
-    report(found, as_json, _show_parked)
+    report(found, as_json, show_parked)
 
 
 @events.command()
 def resend(
     name: SinkName,
     event: Annotated[str | None, typer.Argument(help=EVENT_HELP)] = None,
-    everything: Annotated[bool, typer.Option("--all", help="All of the sink's.")] = False,
+    everything: Annotated[bool, typer.Option("--all", help="All of its parked events.")] = False,
 ) -> None:
     """Try a parked event again."""
     from app.events import backlog
@@ -99,7 +99,7 @@ def skip(name: SinkName, event: Annotated[str, typer.Argument(help=EVENT_HELP)])
 @events.command()
 def replay(
     name: Annotated[
-        str | None, typer.Option("--sink", help="Which one, if the settings have several.")
+        str | None, typer.Option("--sink", help="The sink, if the settings have several.")
     ] = None,
     wallet: Annotated[str | None, typer.Option(help="Only this wallet or employer.")] = None,
     since: Annotated[
@@ -129,7 +129,7 @@ def replay(
                 only, start, lambda done: say(f"{done.events:,} events of {done.wallets:,} wallets")
             )
 
-    report(_run(work), as_json, _show_replayed)
+    report(_run(work), as_json, show_replayed)
 
 
 @events.command()
@@ -164,44 +164,3 @@ def _wallet_id(text: str | None) -> UUID | None:
     if wallet_id := WALLET.parse(text) or EMPLOYER.parse(text):
         return wallet_id
     raise typer.BadParameter("A wallet's id starts with wal_, and an employer's with emp_.")
-
-
-def _show_status(sinks: list["SinkStatus"]) -> None:
-    if not sinks:
-        return print("No sink is registered, so workers empty the outbox.")
-    show_table(
-        ["Sink", "Target", "Relays", "Waiting", "Oldest", "Parked"],
-        (
-            [
-                s.name,
-                s.target,
-                str(s.relays),
-                f"{s.waiting:,}",
-                f"{s.oldest_seconds:,} s",
-                f"{s.parked:,}",
-            ]
-            for s in sinks
-        ),
-    )
-    for sink in sinks:
-        if sink.trouble:
-            print(f"{sink.name}: {sink.trouble}")
-
-
-def _show_parked(found: list["Parked"]) -> None:
-    # Not a table, which would cut the ids short.
-    for event in found:
-        when = f"{event.created_at:%Y-%m-%dT%H:%M:%SZ}"
-        print(f"{event.sink} {event.id}  {when}  {event.attempts} attempts  {event.refusal}")
-    if not found:
-        print("No event is parked.")
-
-
-def _show_replayed(done: "ReplayResult") -> None:
-    print(f"Sent {done.events:,} events of {done.wallets:,} wallets to {done.sink}.")
-    if done.incomplete_wallets:
-        print(f"Archived events were not sent, for {done.incomplete_wallets:,} wallets:")
-    for late in done.late_starts:
-        print(f"  {late.wallet_id} starts at sequence {late.sequence}")
-    if more := done.incomplete_wallets - len(done.late_starts):
-        print(f"  and {more:,} more")

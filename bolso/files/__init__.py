@@ -1,0 +1,1 @@
+"""Commands that upload an employer's spreadsheets."""

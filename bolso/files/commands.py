@@ -1,4 +1,4 @@
-"""The commands that upload HR's spreadsheets."""
+"""The options and help of `bolso fund` and `bolso enrol`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -35,7 +35,8 @@ def fund(
     Exits with 0 if the file is paid, 1 if it is refused, and 2 if an option, a setting or the token
     is wrong. With any other status it may or may not be paid: run the same command again.
     """
-    # An empty shell variable would make the next option the id, and a stray space another id.
+    # After an empty shell variable, the next option would be read as the id. A stray space
+    # would make a different id, and so pay the file again.
     if external_id and (external_id.startswith("--") or external_id != external_id.strip()):
         message = "may not begin with --, nor begin or end with a space"
         raise typer.BadParameter(message, param_hint="--external-id")

@@ -22,7 +22,7 @@ from bolso.failures import explain
 from bolso.reporting import progress, report, say, show_table
 
 ANSWER_SECONDS = 900
-# For a lost connection or a server's failure. A server that asks for a wait gets all of --wait.
+# The limit for lost connections and server errors. A busy server is retried until --wait ends.
 TRIES = 5
 PAUSE_SECONDS = 1.0
 POLL_SECONDS = 0.25
@@ -37,16 +37,16 @@ _ADVICE = {
 }
 
 
-class Exit(IntEnum):
+class ExitStatus(IntEnum):
     REFUSED = 1
-    # As for a mistyped option.
+    # Typer uses the same status for a mistyped option.
     NOT_STARTED = 2
     UNKNOWN = 3
     INTERRUPTED = 130
 
 
 class UploadError(Exception):
-    def __init__(self, message: str, status: Exit = Exit.UNKNOWN) -> None:
+    def __init__(self, message: str, status: ExitStatus = ExitStatus.UNKNOWN) -> None:
         super().__init__(message)
         self.status = status
 
@@ -55,7 +55,7 @@ class _Api:
     def __init__(self, client: httpx.Client, wait_seconds: float, as_json: bool) -> None:
         self._client, self._as_json = client, as_json
         self.wait_seconds = wait_seconds
-        # Whether an earlier request may have done the work, whatever a later one is told.
+        # An earlier request may have done the work, even if a later one is refused.
         self._may_have_acted = False
 
     def call(self, path: str, content: bytes | None = None, **query: Any) -> httpx.Response:
@@ -73,7 +73,7 @@ class _Api:
             try:
                 answer = self._client.request(method, path, content=content, params=query)
             except httpx.TransportError as error:
-                trouble = f"BOLSO_API_URL does not answer: {explain(error)}."
+                failure = f"BOLSO_API_URL does not answer: {explain(error)}."
             if answer is not None:
                 if answer.status_code not in (*_BUSY, *_FAILED):
                     return answer
@@ -84,19 +84,19 @@ class _Api:
             deadline = deadline or time.monotonic() + self.wait_seconds
             if failures >= TRIES or time.monotonic() + pause > deadline:
                 if answer is None:
-                    raise UploadError(trouble)
+                    raise UploadError(failure)
                 return answer
             time.sleep(pause)
 
     def _error_for(self, answer: httpx.Response, is_upload: bool) -> UploadError:
-        status = Exit.UNKNOWN
+        status = ExitStatus.UNKNOWN
         if answer.status_code in (401, 403, 404) and not self._may_have_acted:
-            status = Exit.NOT_STARTED
-        # A gateway on the way has JSON of its own.
+            status = ExitStatus.NOT_STARTED
+        # An error from a gateway in front of Bolso does not have Bolso's format.
         if not answer.headers.get("content-type", "").startswith("application/problem+json"):
             return UploadError(f"BOLSO_API_URL answered {answer.status_code}.", status)
         if is_upload and answer.status_code in (400, 409, 413, 422):
-            status = Exit.REFUSED
+            status = ExitStatus.REFUSED
         problem = answer.json()
         if self._as_json:
             print(answer.text)
@@ -112,24 +112,26 @@ class _Api:
 def _uploading(
     file: Path, employer: str, wait_seconds: float, as_json: bool
 ) -> Iterator[tuple[_Api, bytes]]:
-    """Turns any failure into the exit status that tells a script what is known."""
+    """Turns any failure into the exit status that tells a script whether the work was done."""
     try:
         # Read once, so that a repeat is the same request even if the file is saved meanwhile.
         content, client = file.read_bytes(), _client_of(employer)
     except Exception as error:
-        _stop(explain(error), Exit.NOT_STARTED)
+        _stop(explain(error), ExitStatus.NOT_STARTED)
     try:
         with client:
             yield _Api(client, wait_seconds, as_json), content
     except KeyboardInterrupt:
-        _stop("Interrupted.", Exit.INTERRUPTED)
+        _stop("Interrupted.", ExitStatus.INTERRUPTED)
     except Exception as error:
-        _stop(explain(error), error.status if isinstance(error, UploadError) else Exit.UNKNOWN)
+        _stop(
+            explain(error), error.status if isinstance(error, UploadError) else ExitStatus.UNKNOWN
+        )
 
 
-def _stop(message: str, status: Exit) -> NoReturn:
+def _stop(message: str, status: ExitStatus) -> NoReturn:
     say(f"bolso: {message}")
-    if status >= Exit.UNKNOWN:
+    if status >= ExitStatus.UNKNOWN:
         say("The server may still finish the work. It is safe to run the same command again.")
     sys.exit(status)
 
@@ -155,34 +157,34 @@ def _client_of(employer: str) -> httpx.Client:
 def fund(
     file: Path, employer: str, external_id: str | None, dry_run: bool, wait: float, as_json: bool
 ) -> None:
-    # An empty one comes from a script's variable that is not set, and is wrong in a dry run too.
+    # An empty id comes from an unset variable in a script, so a dry run refuses it too.
     if external_id == "" or not (external_id or dry_run):
         message = "Give an --external-id, such as the month. It keeps a file from being paid twice."
-        _stop(message, Exit.NOT_STARTED)
-    path, named = "funding-orders/file", {"external_id": external_id} if external_id else {}
+        _stop(message, ExitStatus.NOT_STARTED)
+    path, query = "funding-orders/file", {"external_id": external_id} if external_id else {}
     with _uploading(file, employer, wait, as_json) as (api, content):
         if dry_run:
-            totals = api.call(path, content, dry_run=True, **named).json()
+            totals = api.call(path, content, dry_run=True, **query).json()
             return report(totals, as_json, _show_totals)
-        answer = api.call(path, content, **named)
+        answer = api.call(path, content, **query)
         order = _wait_for(api, answer.json()["id"])
         order["replayed"] = "idempotent-replayed" in answer.headers
         report(order, as_json, _show_order)
 
 
 def _wait_for(api: _Api, order_id: str) -> dict[str, Any]:
-    credited, moved_at, has_said = 0, time.monotonic(), False
-    waits = f"Order {order_id} is accepted, and waits for `bolso worker`."
+    credited, progressed_at, has_warned = 0, time.monotonic(), False
+    waiting_message = f"Order {order_id} is accepted, and waits for `bolso worker`."
     with progress() as show:
         while (order := api.call(f"funding-orders/{order_id}").json())["status"] != "completed":
             show("Crediting", order["credited"], order["total"])
             if order["credited"] > credited:
-                credited, moved_at = order["credited"], time.monotonic()
-            elif (idle := time.monotonic() - moved_at) > api.wait_seconds:
-                raise UploadError(f"{waits} It has credited {reais(credited)} so far.")
-            elif idle > STALLED_SECONDS and not has_said:
-                has_said = True
-                say(waits)
+                credited, progressed_at = order["credited"], time.monotonic()
+            elif (idle := time.monotonic() - progressed_at) > api.wait_seconds:
+                raise UploadError(f"{waiting_message} It has credited {reais(credited)} so far.")
+            elif idle > STALLED_SECONDS and not has_warned:
+                has_warned = True
+                say(waiting_message)
             time.sleep(POLL_SECONDS)
     return dict(order)
 

@@ -1,4 +1,4 @@
-"""The commands about tokens: the local issuer, and the actor that a subject becomes."""
+"""Commands that sign tokens, manage the signing keys, and show a subject's actor."""
 
 import sys
 from pathlib import Path
@@ -60,19 +60,19 @@ def keys(
     """
     from app.platform.identity.signer import KeyFolder
 
-    ring = KeyFolder(folder)
-    if (prepare or rotate or withdraw) and not ring.signing.exists():
-        raise typer.BadParameter(f"{folder} has no {ring.signing.name} to rotate.")
+    key_folder = KeyFolder(folder)
+    if (prepare or rotate or withdraw) and not key_folder.signing.exists():
+        raise typer.BadParameter(f"{folder} has no {key_folder.signing.name} to rotate.")
     folder.mkdir(parents=True, exist_ok=True)
     if rotate:
-        ring.rotate()
+        key_folder.rotate()
     if prepare:
-        ring.prepare()
+        key_folder.prepare()
     if withdraw:
-        ring.withdraw()
-    for state, key_id in ring.publish():
+        key_folder.withdraw()
+    for state, key_id in key_folder.publish():
         print(f"{state} key: {key_id}", file=sys.stderr)
-    print(f"BOLSO_SIGNING_KEY_FILE={ring.signing}\nBOLSO_JWKS_FILE={ring.key_set}")
+    print(f"BOLSO_SIGNING_KEY_FILE={key_folder.signing}\nBOLSO_JWKS_FILE={key_folder.key_set}")
 
 
 @tokens.command()

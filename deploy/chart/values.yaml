@@ -1,5 +1,5 @@
 # docs/kubernetes.md explains the chart, and deploy/values.example.yaml is a whole example.
-# A reference is {secret: NAME, key: KEY}. One to a file may also be {configMap: NAME, key: KEY}.
+# A reference is {secret: NAME, key: KEY}. A reference to a file may also be {configMap: NAME, key: KEY}.
 
 image:
   # Required. Where you pushed the image of deploy/Dockerfile.
@@ -12,11 +12,11 @@ image:
 
 database:
   url: {secret: bolso-database, key: url}
-  # The owner's. Only the migration gets it.
+  # A reference to the owner's URL. Only the migration gets it.
   adminUrl: {secret: bolso-database-admin, key: url}
-  # A reference to a read replica's, for the API's reports.
+  # A reference to a read replica's URL, for the API's reports.
   replicaUrl: {}
-  # libpq's. An sslmode in a URL wins. Name your own authority in files.PGSSLROOTCERT.
+  # libpq's sslmode. An sslmode in a URL wins. Name your own authority in files.PGSSLROOTCERT.
   sslMode: verify-full
 
 auth:
@@ -42,7 +42,7 @@ tolerations: []
 podAnnotations: {}
 
 api:
-  # Only while autoscaling is off.
+  # This applies only while autoscaling is off.
   replicas: 3
   # How long a pod that is told to stop goes on serving, while proxies learn that it is leaving.
   drainSeconds: 10
@@ -53,7 +53,7 @@ api:
   # A Secret with tls.crt and tls.key. The API then speaks only HTTPS.
   tlsSecret: ""
   mutualTls:
-    # A reference to the authorities of processors' certificates turns it on.
+    # A reference to the authorities that sign processors' certificates. It turns mutual TLS on.
     authority: {}
     # Where the proxy ends TLS: the header with the certificate, and the proxy's addresses.
     header: ""
@@ -80,7 +80,7 @@ worker:
 #   3. helm upgrade, without --rollback-on-failure. It migrates, and makes both Deployments again.
 migration:
   enabled: true
-  # For all tries together. Give Helm a longer --timeout than this.
+  # The limit is for all tries together. Give Helm a longer --timeout than this.
   deadlineSeconds: 600
   resources:
     requests: {cpu: 100m, memory: 256Mi}
@@ -101,16 +101,16 @@ verify:
   secrets: {}
   files: {}
 
-# Of verify.at and autoscaling.warmUp. The ledger's own is migration.settings.BOLSO_TIME_ZONE.
+# The zone of verify.at and autoscaling.warmUp. The ledger's is migration.settings.BOLSO_TIME_ZONE.
 timeZone: America/Sao_Paulo
 
-# Of the API. It needs KEDA 2.17 or later.
+# Scales the API. It needs KEDA 2.17 or later.
 autoscaling:
   enabled: true
   minReplicas: 3
   # The database's max_connections bounds this.
   maxReplicas: 8
-  # For each pod.
+  # The target for each pod.
   requestsPerSecond: 500
   # Required: a Prometheus that scrapes the pods, as KEDA reaches it.
   prometheusUrl: ""
@@ -136,7 +136,7 @@ ingress:
   className: ""
   host: ""
   tlsSecret: ""
-  # Prefixes. You may add /console, /docs and /openapi.json.
+  # Path prefixes. You may add /console, /docs and /openapi.json.
   paths: [/v1]
   annotations: {}
 

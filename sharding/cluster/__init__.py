@@ -1,1 +1,1 @@
-"""What a DBA does to a Citus cluster: look at it, check it, and change it."""
+"""Tools for a DBA: inspect, check, change, back up and restore a Citus cluster."""

@@ -1,9 +1,9 @@
-"""Sets up pgaudit on every node, and says where it is off.
+"""Sets up pgaudit on every node, and finds the nodes where it is off.
 
-pgaudit goes by who logged in, and not by whose rights a function has. So the service's sessions
-stay silent inside SECURITY DEFINER functions. But when Citus forwards a statement from inside one,
-it logs in to the other node as the function's owner, with the values written out. So an owner's
-statements are recorded without their text, and its reads and writes only for the watched tables.
+pgaudit uses the settings of the role that logged in, even inside a SECURITY DEFINER function. So
+the service's own sessions log nothing. But when Citus forwards a statement from such a function,
+it logs in to the other node as the function's owner, and puts the values in the statement's text.
+So for an owner, pgaudit logs no statement text, and logs reads and writes only of watched tables.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -30,7 +30,7 @@ _FACTS = """
             SELECT pg_get_userbyid(setrole) FROM pg_db_role_setting
             LEFT JOIN pg_database ON oid = setdatabase
             WHERE coalesce(datname = current_database(), true)
-                AND 'pgaudit.log=none' = ANY (setconfig)) AS silent
+                AND 'pgaudit.log=none' = ANY (setconfig)) AS exempt
 """
 _PRELOAD = "Install pgaudit, add it to shared_preload_libraries after any citus, and restart."
 
@@ -43,8 +43,8 @@ def check_auditing(coordinator: Coordinator, service: Sequence[str]) -> Iterator
             problem = "pgaudit is off, so nothing records what privileged roles do."
             fix = fix if facts["classes"] else f"{_PRELOAD} {fix}"
             yield Finding("audit", "warning", node, problem, fix)
-        elif loud := sorted(set(service) - set(facts["silent"])):
-            problem = f"pgaudit may record every purchase, since it is not off for {loud[0]}."
+        elif not_exempt := sorted(set(service) - set(facts["exempt"])):
+            problem = f"pgaudit may record every purchase, since it is not off for {not_exempt[0]}."
             yield Finding("audit", "warning", node, problem, fix)
 
 
@@ -57,24 +57,26 @@ def check_can_audit(coordinator: Coordinator) -> None:
 def start_auditing(
     coordinator: Coordinator, service: Sequence[str], watched: Mapping[str, str]
 ) -> None:
-    """Safe to repeat. `watched` has, by table, the kinds of statement to record of an owner."""
+    """Safe to repeat. `watched` maps a table to the kinds of statement to log for an owner."""
     database = coordinator.value("SELECT current_database()")
-    # schema/sql/0002/42_auditing.sql gives it each new partition, by this name.
-    watcher = f"{database[:48]}_audited"
+    # The schema finds this role by its name, and grants it rights on each new partition.
+    audit_role = f"{database[:48]}_audited"
     policies: dict[str | None, dict[str, str]] = {
         None: _EVERYONE,
-        **{owner: _OWNER | {"role": watcher} for owner in coordinator.function_owners()},
+        **{owner: _OWNER | {"role": audit_role} for owner in coordinator.function_owners()},
         **{role: {"log": "none"} for role in service},
     }
     with coordinator.connection.transaction():
         coordinator.rows("SET LOCAL citus.multi_shard_modify_mode = sequential")
         coordinator.rows("CREATE EXTENSION IF NOT EXISTS pgaudit")
-        # Nobody is this role. pgaudit takes its rights as the list of what to record.
-        if not coordinator.value("SELECT true FROM pg_roles WHERE rolname = %s", watcher):
-            coordinator.rows(sql.SQL("CREATE ROLE {}").format(sql.Identifier(watcher)))
+        # Nobody logs in as this role. pgaudit reads the role's grants as the list of what to log.
+        if not coordinator.value("SELECT true FROM pg_roles WHERE rolname = %s", audit_role):
+            coordinator.rows(sql.SQL("CREATE ROLE {}").format(sql.Identifier(audit_role)))
         for table, kinds in watched.items():
             grant = sql.SQL("GRANT {} ON {} TO {}")
-            coordinator.rows(grant.format(sql.SQL(kinds), *map(sql.Identifier, (table, watcher))))
+            coordinator.rows(
+                grant.format(sql.SQL(kinds), *map(sql.Identifier, (table, audit_role)))
+            )
         for role, settings in policies.items():
             for name, value in settings.items():
                 coordinator.rows(

@@ -16,9 +16,9 @@ from sharding.cluster.restore_point import RestorePoint
 from sharding.local.files import flush_to_disk
 from sharding.local.installation import find_installation
 
-CONTENTS = "backup.json"
+INFO_FILE = "backup.json"
 
-# Takes what is being done, and how much of how much.
+# Takes the activity, the amount done and the total.
 OnProgress = Callable[[str, int, int], None]
 
 
@@ -26,18 +26,18 @@ class NodeCopy(msgspec.Struct):
     node: str
     bytes: int
     databases: list[str]
-    # What a server needs to open the copy.
+    # A server needs these two settings to start on the copy.
     libraries: str
     max_prepared_transactions: int
 
 
-class Contents(msgspec.Struct):
-    """Holds no secret."""
+class BackupInfo(msgspec.Struct):
+    """The content of `backup.json`. It holds no secret."""
 
     format: Literal[1]
     postgresql: int
     database: str
-    # Of its SECURITY DEFINER functions.
+    # The owners of the database's SECURITY DEFINER functions.
     owners: list[str]
     # The coordinator is first.
     nodes: list[NodeCopy]
@@ -48,18 +48,18 @@ def node_folder(folder: Path, number: int) -> Path:
     return folder / f"node-{number}"
 
 
-def read_contents(folder: Path) -> Contents:
+def read_backup_info(folder: Path) -> BackupInfo:
     try:
-        return msgspec.json.decode((folder / CONTENTS).read_bytes(), type=Contents)
+        return msgspec.json.decode((folder / INFO_FILE).read_bytes(), type=BackupInfo)
     except FileNotFoundError:
-        raise ClusterError(f"{folder} is no finished backup: it has no {CONTENTS}.") from None
+        raise ClusterError(f"{folder} is no finished backup: it has no {INFO_FILE}.") from None
     except msgspec.DecodeError as error:
-        raise ClusterError(f"{CONTENTS} is damaged, or of a newer release: {error}") from None
+        raise ClusterError(f"{INFO_FILE} is damaged, or of a newer release: {error}") from None
 
 
-def check_node(folder: Path, contents: Contents, number: int) -> None:
-    """Each file against its checksum, and each WAL record up to the restore point."""
-    programs, node = find_installation(contents.postgresql).bin, contents.nodes[number].node
+def check_node(folder: Path, info: BackupInfo, number: int) -> None:
+    """Verifies each file's checksum, and each WAL record up to the restore point."""
+    programs, node = find_installation(info.postgresql).bin, info.nodes[number].node
     data, wal = (node_folder(folder.absolute(), number) / part for part in ("data", "wal"))
 
     def run(program: str, *arguments: str | Path) -> None:
@@ -70,7 +70,7 @@ def check_node(folder: Path, contents: Contents, number: int) -> None:
 
     run("pg_verifybackup", "--exit-on-error", "--no-parse-wal", data)
     [needed] = json.loads((data / "backup_manifest").read_bytes())["WAL-Ranges"]
-    span = f"--start={needed['Start-LSN']}", f"--end={contents.point.positions[node]}"
+    span = f"--start={needed['Start-LSN']}", f"--end={info.point.positions[node]}"
     run("pg_waldump", f"--path={wal}", f"--timeline={needed['Timeline']}", *span)
 
 
@@ -85,8 +85,8 @@ def check_target(folder: Path, size: int) -> None:
 
 
 @contextmanager
-def drafting(folder: Path) -> Iterator[Path]:
-    """A private folder, which gets its name only once it is whole."""
+def building_folder(folder: Path) -> Iterator[Path]:
+    """Yields a private draft folder, and renames it to `folder` once it is complete."""
     draft = _draft_of(folder.resolve())
     draft.mkdir(mode=0o700, parents=True)
     try:

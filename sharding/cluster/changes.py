@@ -1,14 +1,14 @@
-"""Runs a plan's steps, one at a time, and shows that each lost nothing.
+"""Runs a plan's steps, one at a time, and verifies that each lost nothing.
 
-Citus's background rebalancer would retry a failing step in silence for half an hour. Here a step
-is one statement, whose error is the user's to read. `shard_changes` notes each step before it
-starts, so that the run after a crash can still check it.
+Citus's background rebalancer would retry a failing step for half an hour and report nothing. Here
+a step is one statement, so the user sees its error. Each step is recorded in `shard_changes`
+before it starts, so that the next run can still verify it after a crash.
 """
 
-import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import count
 from typing import Any, Protocol
 
@@ -23,8 +23,9 @@ from sharding.cluster.coordinator import (
     ShardGroup,
     parse_node,
 )
-from sharding.cluster.plans import Part, Step
-from sharding.cluster.survey import moving_now
+from sharding.cluster.plans import SplitPart, Step
+from sharding.cluster.survey import running_moves
+from sharding.polling import poll
 
 OTHER_CHANGE_SECONDS = 10
 # Writers queue behind a cutover that waits for a lock, so it gives up soon and the step runs again.
@@ -32,9 +33,9 @@ CUTOVER_LOCK_MS = 500
 TRIES = 4
 CLEAN_UP_SECONDS = 60
 PROGRESS_SECONDS = 1.0
-LOOKS_PER_CHECK = 10
+POLLS_PER_REPLICATION_CHECK = 10
 
-# Citus never drops what it noted for a node that has left.
+# The join skips the records of nodes that have left, which Citus never cleans up.
 _TO_CLEAN = "SELECT count(*) FROM pg_dist_cleanup JOIN pg_dist_node ON groupid = node_group_id"
 # Citus would wait two hours for a subscription that fails again and again.
 _FAILING = """
@@ -43,23 +44,24 @@ _FAILING = """
 """
 
 
-class Audit(Protocol):
-    """Knows what the rows mean."""
+class IntegrityCheck(Protocol):
+    """Verifies that a step lost no data. The caller supplies it, since it knows the tables."""
 
-    def measure(self, coordinator: Coordinator, shards: list[ShardGroup]) -> dict[str, Any]: ...
+    def measure(self, coordinator: Coordinator, shards: list[ShardGroup]) -> dict[str, Any]:
+        """Summarizes the shards before a step. The result is stored, and comes back as `before`."""
 
-    def witness(
+    def read_old_copy(
         self, coordinator: Coordinator, old_copy: ShardGroup, before: dict[str, Any]
     ) -> dict[str, Any]:
-        """More for `before`, from the copy that the cutover has frozen."""
+        """Returns more entries for `before`, from the old copy, which the cutover has frozen."""
 
     def compare(
         self, coordinator: Coordinator, shards: list[ShardGroup], before: dict[str, Any]
     ) -> str:
-        """Says what it found, or raises DamageError if something was lost."""
+        """Describes what it verified, or raises DamageError if something was lost."""
 
 
-class Checked(msgspec.Struct):
+class VerifiedStep(msgspec.Struct):
     kind: str
     shard_id: int
     # The shards that now have its hashes.
@@ -67,62 +69,69 @@ class Checked(msgspec.Struct):
     proof: str
 
 
-class Changes:
-    def __init__(self, coordinator: Coordinator, audit: Audit) -> None:
-        self._coordinator = coordinator
-        self._audit = audit
+@contextmanager
+def exclusive_change(coordinator: Coordinator, lock: int) -> Iterator[None]:
+    """Holds the advisory lock that lets only one change or backup run at a time."""
+    coordinator.require_session()
+    if coordinator.has_citus() and coordinator.value("SELECT true FROM pg_dist_poolinfo"):
+        # Without this, a step would reuse a cached connection that leads to a pooler.
+        coordinator.rows("SET citus.max_cached_conns_per_worker = 0")
+    # The wait gives the server time to notice that an earlier run was killed.
+    take_lock = partial(coordinator.value, "SELECT pg_try_advisory_lock(%s)", lock)
+    if not poll(take_lock, OTHER_CHANGE_SECONDS, 0.2):
+        raise ClusterError("Another change of the cluster is running, or a backup. Wait.")
+    try:
+        yield
+    finally:
+        with suppress(psycopg.Error):
+            coordinator.rows("SELECT pg_advisory_unlock(%s)", lock)
 
-    @contextmanager
-    def alone(self, lock: int) -> Iterator[None]:
-        """The wait lets the server notice that an earlier run was killed."""
-        coordinator, deadline = self._coordinator, time.monotonic() + OTHER_CHANGE_SECONDS
-        coordinator.keep_session()
-        if coordinator.has_citus() and coordinator.value("SELECT true FROM pg_dist_poolinfo"):
-            # Or a step would go on using a connection to a pooler.
-            coordinator.rows("SET citus.max_cached_conns_per_worker = 0")
-        while not coordinator.value("SELECT pg_try_advisory_lock(%s)", lock):
-            if time.monotonic() > deadline:
-                raise ClusterError("Another change of the cluster is running, or a backup. Wait.")
-            time.sleep(0.2)
-        try:
-            yield
-        finally:
-            with suppress(psycopg.Error):
-                coordinator.rows("SELECT pg_advisory_unlock(%s)", lock)
+
+class StepRunner:
+    def __init__(self, coordinator: Coordinator, integrity: IntegrityCheck) -> None:
+        self._coordinator = coordinator
+        self._integrity = integrity
 
     def clean_up(self) -> bool:
-        """Drops old copies of shards, and the slots of a failed step. Returns whether all went."""
-        coordinator, deadline = self._coordinator, time.monotonic() + CLEAN_UP_SECONDS
+        """Drops old shard copies and a failed step's slots. Returns whether all are gone."""
+        coordinator = self._coordinator
         nodes = [member.node for member in coordinator.registered_nodes()]
         recovered = coordinator.run_on(nodes, "SELECT recover_prepared_transactions()")
         if any(isinstance(result, ClusterError) for result in recovered.values()):
             return False
-        while coordinator.value(_TO_CLEAN):
-            if time.monotonic() > deadline:
-                return False
-            coordinator.rows("CALL citus_cleanup_orphaned_resources()")
-            time.sleep(0.1)
-        return True
+
+        def drop_leftovers() -> bool:
+            if coordinator.value(_TO_CLEAN):
+                coordinator.rows("CALL citus_cleanup_orphaned_resources()")
+            return not coordinator.value(_TO_CLEAN)
+
+        return poll(drop_leftovers, CLEAN_UP_SECONDS, 0.1)
 
     def was_split(self, shard_id: int) -> bool:
         query = "SELECT true FROM shard_changes WHERE kind = 'split' AND shard_id = %s"
         return bool(self._coordinator.value(query, shard_id))
 
-    def unsettled_parts(self) -> list[Part]:
+    def pending_parts(self) -> list[SplitPart]:
+        """The parts of earlier splits that may not have reached their final node yet."""
         found = self._coordinator.rows("SELECT parts FROM shard_changes ORDER BY started_at")
-        return [part for (parts,) in found for part in msgspec.convert(parts or [], list[Part])]
+        return [
+            part for (parts,) in found for part in msgspec.convert(parts or [], list[SplitPart])
+        ]
 
-    def settle(self) -> None:
+    def clear_pending_parts(self) -> None:
         self._coordinator.rows("UPDATE shard_changes SET parts = NULL WHERE parts IS NOT NULL")
 
-    def check_unchecked(self, witnessed: dict[str, Any] | None = None) -> list[Checked]:
+    def verify_steps(self, from_old_copy: dict[str, Any] | None = None) -> list[VerifiedStep]:
+        """Verifies each recorded step that has no proof yet, and stores its proof."""
         coordinator, checked = self._coordinator, []
         for row in coordinator.rows("SELECT * FROM shard_changes WHERE proof IS NULL"):
             shards = self._shards_within(row.low, row.high)
             try:
-                proof = self._audit.compare(coordinator, shards, row.measured | (witnessed or {}))
+                proof = self._integrity.compare(
+                    coordinator, shards, row.measured | (from_old_copy or {})
+                )
             except DamageError as error:
-                # Citus then forgets the old copies, which it would drop within seconds.
+                # This keeps the old copies for a repair. Citus would drop them within seconds.
                 coordinator.rows("DELETE FROM pg_dist_cleanup WHERE policy_type = 2")
                 raise DamageError(
                     f"{error} Any copy from before the {row.kind} that is still on {row.source} "
@@ -130,15 +139,17 @@ class Changes:
                 ) from None
             update = "UPDATE shard_changes SET proof = %s WHERE started_at = %s"
             coordinator.rows(update, proof, row.started_at)
-            checked.append(Checked(row.kind, row.shard_id, [s.shard_id for s in shards], proof))
+            checked.append(
+                VerifiedStep(row.kind, row.shard_id, [s.shard_id for s in shards], proof)
+            )
         return checked
 
-    def run(self, step: Step, on_phase: Callable[[str], None]) -> Checked:
+    def run(self, step: Step, on_phase: Callable[[str], None]) -> VerifiedStep:
         coordinator = self._coordinator
         on_phase("Measuring")
         [shard] = self._shards_within(step.low, step.high)
         step = msgspec.structs.replace(step, shard_id=shard.shard_id)
-        measured = self._audit.measure(coordinator, [shard])
+        measured = self._integrity.measure(coordinator, [shard])
         started_at = coordinator.value(
             "INSERT INTO shard_changes (kind, shard_id, low, high, source, target, parts, measured)"
             " VALUES (%s, %s, %s, %s, %s, %s, %s, %s) RETURNING started_at",
@@ -148,7 +159,7 @@ class Changes:
         )
         for tries_left in reversed(range(TRIES)):
             try:
-                self._watch(step, on_phase)
+                self._execute_and_watch(step, on_phase)
                 break
             except (psycopg.errors.LockNotAvailable, psycopg.errors.DeadlockDetected):
                 if not tries_left:
@@ -158,31 +169,31 @@ class Changes:
         coordinator.rows(
             "UPDATE shard_changes SET done_at = now() WHERE started_at = %s", started_at
         )
-        witnessed = None
-        # Citus may have dropped it already.
+        from_old_copy = None
+        # Citus may have dropped the old copy already.
         with suppress(ClusterError):
-            witnessed = self._audit.witness(coordinator, shard, measured)
+            from_old_copy = self._integrity.read_old_copy(coordinator, shard, measured)
         on_phase("Checking")
-        return self.check_unchecked(witnessed)[-1]
+        return self.verify_steps(from_old_copy)[-1]
 
     def _shards_within(self, low: int, high: int) -> list[ShardGroup]:
         return [s for s in self._coordinator.shards() if low <= s.low and s.high <= high]
 
-    def _watch(self, step: Step, on_phase: Callable[[str], None]) -> None:
+    def _execute_and_watch(self, step: Step, on_phase: Callable[[str], None]) -> None:
         coordinator = self._coordinator
         on_phase("Starting")
         with (
             Coordinator.at(coordinator.url, coordinator.table) as watcher,
             ThreadPoolExecutor(1) as thread,
         ):
-            running, looks = thread.submit(self._execute, step), count(1)
+            running, polls = thread.submit(self._execute, step), count(1)
             try:
                 while not wait([running], PROGRESS_SECONDS).done:
-                    # If a node is down, the step's own error says so better.
+                    # If a node is down, the step fails too, and its error is the clearer one.
                     with suppress(psycopg.Error):
-                        for moving in moving_now(watcher):
+                        for moving in running_moves(watcher):
                             on_phase(moving.phase)
-                        if next(looks) % LOOKS_PER_CHECK == 0:
+                        if next(polls) % POLLS_PER_REPLICATION_CHECK == 0:
                             _check_replication(watcher, step.target)
             finally:
                 while not running.done():
@@ -196,7 +207,7 @@ class Changes:
             coordinator.registered_node(parse_node(n)).node_id for n in (step.source, step.target)
         )
         mode = "block_writes" if step.blocks_writes else "auto"
-        with coordinator.connection.transaction(), _past_poolers(coordinator, step.source):
+        with coordinator.connection.transaction(), _bypassing_poolers(coordinator, step.source):
             coordinator.rows("SET LOCAL citus.propagate_set_commands = 'local'")
             coordinator.rows(f"SET LOCAL lock_timeout = {CUTOVER_LOCK_MS}")
             if step.kind == "move":
@@ -211,14 +222,15 @@ class Changes:
 
 
 @contextmanager
-def _past_poolers(coordinator: Coordinator, source: str) -> Iterator[None]:
+def _bypassing_poolers(coordinator: Coordinator, source: str) -> Iterator[None]:
     """A step needs sessions and a replication connection, which a pooler does not give.
 
-    So its transaction alone sees no pooler. Others never miss them, even if we are killed.
+    So the step deletes the rows of pg_dist_poolinfo and inserts them again, in its own
+    transaction. Other sessions always see the rows, even if this process is killed.
     """
     poolers = coordinator.rows("SELECT nodeid, poolinfo FROM pg_dist_poolinfo")
     if poolers:
-        # A slot on the coordinator would wait for good for a transaction that has written.
+        # A slot on the coordinator would wait forever for this transaction once it has written.
         if coordinator.registered_node(parse_node(source)).is_coordinator:
             raise ClusterError(
                 "A shard can't leave the coordinator while its pg_dist_poolinfo has rows. "

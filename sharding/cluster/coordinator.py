@@ -1,4 +1,4 @@
-"""Questions to a cluster. All go through its coordinator, since workers may be out of our reach."""
+"""Queries a cluster through its coordinator, since the workers may not be reachable from here."""
 
 import json
 import re
@@ -17,7 +17,7 @@ NODE_CONNECT_SECONDS = 3
 HASHES = range(-(2**31), 2**31)
 
 
-# With the second, if we are killed, the server stops what we had begun.
+# The second setting makes the server stop our statement if this process is killed.
 _LIMITS = f"""
     SET {{scope}} citus.node_connection_timeout = '{NODE_CONNECT_SECONDS}s';
     SET {{scope}} client_connection_check_interval = '500ms';
@@ -46,10 +46,12 @@ class ClusterError(Exception):
 
 
 class DamageError(ClusterError):
-    """A shard lacks what it had."""
+    """A move or a split lost data."""
 
 
 class RegisteredNode(NamedTuple):
+    """A primary's row of pg_dist_node."""
+
     node: Node
     node_id: int
     is_coordinator: bool
@@ -59,7 +61,7 @@ class RegisteredNode(NamedTuple):
 
 
 class ShardGroup(NamedTuple):
-    """A shard of the leading table. Those of the same hashes in other tables move with it."""
+    """A shard of the main table, and the colocated shards that have the same range of hashes."""
 
     shard_id: int
     low: int
@@ -83,21 +85,21 @@ class Coordinator:
     @classmethod
     @contextmanager
     def at(cls, url: str, table: str) -> Iterator["Coordinator"]:
-        """`table` leads the colocated tables: shards go by the ids of its own."""
+        """`table` is the main table. A group of colocated shards is named by its shard's id."""
         with connect(url, row_factory=namedtuple_row, connect_timeout=10) as connection:
-            # Through a pooler, they could outlive us on a backend that serves others.
+            # Through a pooler, these settings could stay on a backend that serves other clients.
             if is_direct(connection):
                 connection.execute(_LIMITS.format(scope="SESSION"))
             yield cls(connection, url, table)
 
-    def keep_session(self) -> None:
-        """Before a lock or a setting that must outlast a transaction."""
+    def require_session(self) -> None:
+        """Call this before taking a lock or changing a setting that must outlast a transaction."""
         require_session(self.connection, self.url)
         self.rows(_LIMITS.format(scope="SESSION"))
 
     @contextmanager
-    def briefly(self, seconds: int) -> Iterator[None]:
-        """One transaction, in which each statement has this long."""
+    def time_limited_transaction(self, seconds: int) -> Iterator[None]:
+        """Each statement in the transaction may run for `seconds`."""
         with self.connection.transaction():
             self.rows(f"{_LIMITS.format(scope='LOCAL')} SET LOCAL statement_timeout = '{seconds}s'")
             yield
@@ -148,7 +150,7 @@ class Coordinator:
         ]
 
     def colocated(self) -> dict[int, dict[str, int]]:
-        """By a group's lowest hash, the id of each table's shard."""
+        """Maps each shard group's lowest hash to its shard ids, by table name."""
         groups: dict[int, dict[str, int]] = {}
         for shard_id, name, low in self.rows(_COLOCATED, self.table):
             groups.setdefault(low, {})[name] = shard_id
@@ -172,7 +174,7 @@ class Coordinator:
         return result
 
     def ask(self, nodes: Sequence[Node], query: str) -> dict[Node, list[Any] | ClusterError]:
-        """Each node's rows as dicts, or why it gave none."""
+        """Returns each node's rows as dicts, or its error."""
         return {
             node: answer if isinstance(answer, ClusterError) else json.loads(answer)
             for node, answer in self.run_on(nodes, _as_json(query)).items()
@@ -182,16 +184,16 @@ class Coordinator:
         return list(json.loads(self.value(_as_json(query))))
 
     def ask_each(self, query: str) -> dict[str, Any]:
-        """The one row of each node that answers, or of the one plain server."""
+        """Returns one row from each node that answers, or from the plain PostgreSQL server."""
         if not self.is_distributed():
             return {"server": self.ask_here(query)[0]}
         answers = self.ask([member.node for member in self.registered_nodes()], query)
         return {str(node): rows[0] for node, rows in answers.items() if isinstance(rows, list)}
 
     def ask_shard(self, shard: ShardGroup, query: str, **values: str) -> list[Any]:
-        """Only reads. In the query, {name} is one of `values`, or that table's shard."""
+        """Runs a SELECT on the shard's node. {name} stands for a value, or for a table's shard."""
         names = {name: f"{name}_{id_}" for name, id_ in self.colocated()[shard.low].items()}
-        # It differs in an old copy of a shard that has been split.
+        # After a split, the old copy's id is no longer in the catalog.
         names[self.table] = f"{self.table}_{shard.shard_id}"
         literals = {name: psycopg.sql.quote(value) for name, value in values.items()}
         filled = query.format(**names, **literals)

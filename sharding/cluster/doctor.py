@@ -44,7 +44,7 @@ _WITHOUT_KEYS = """
 
 
 def examine(coordinator: Coordinator, roles: Sequence[str]) -> list[Finding]:
-    """`roles` are those that nodes connect to each other as, besides our own."""
+    """Nodes log in to each other as the current user, and as each of `roles`."""
     if not coordinator.is_distributed():
         facts = coordinator.ask_here(SERVER_FACTS)[0]
         return [
@@ -52,14 +52,14 @@ def examine(coordinator: Coordinator, roles: Sequence[str]) -> list[Finding]:
             *_check_own_clock(coordinator, "server"),
         ]
     members = coordinator.registered_nodes()
-    findings, sound = list(_check_own_clock(coordinator, str(members[0].node))), []
+    findings, reachable = list(_check_own_clock(coordinator, str(members[0].node))), []
     for member in members:
         found = examine_node(coordinator, member.node)
         findings += found
         if not any(finding.check in ("reachable", "citus_version") for finding in found):
-            sound.append(member)
-    findings += _check_metadata(coordinator, sound)
-    findings += _check_logins(coordinator, roles, {member.node for member in sound})
+            reachable.append(member)
+    findings += _check_metadata(coordinator, reachable)
+    findings += _check_logins(coordinator, roles, {member.node for member in reachable})
     here = str(members[0].node)
     for (name,) in coordinator.rows(_WITHOUT_KEYS, coordinator.table):
         problem = f"{name} moves with the shards and has no primary key, so no move can be online."
@@ -75,7 +75,7 @@ def examine(coordinator: Coordinator, roles: Sequence[str]) -> list[Finding]:
 
 
 def examine_node(coordinator: Coordinator, node: Node) -> list[Finding]:
-    """Also for one that has yet to join."""
+    """This also works for a node that has not joined the cluster yet."""
     name, facts = str(node), coordinator.ask([node], SERVER_FACTS)[node]
     if isinstance(facts, ClusterError):
         database, user = coordinator.connection.info.dbname, coordinator.connection.info.user
@@ -101,7 +101,7 @@ def examine_node(coordinator: Coordinator, node: Node) -> list[Finding]:
             Finding("citus_version", "error", name, problem, "ALTER EXTENSION citus UPDATE;")
         )
 
-    if skew := _skew(
+    if skew := _clock_skew(
         lambda: coordinator.value(_CLOCK), lambda: coordinator.must_run_on(node, _CLOCK)
     ):
         problem = f"Its clock is {skew} the coordinator's, so one of them stamps events wrongly."
@@ -110,17 +110,17 @@ def examine_node(coordinator: Coordinator, node: Node) -> list[Finding]:
 
 
 def _check_own_clock(coordinator: Coordinator, name: str) -> Iterator[Finding]:
-    """Only a warning, since it may be this machine's that is wrong."""
-    if skew := _skew(time.time, lambda: coordinator.value(_CLOCK)):
+    """This is only a warning, since the wrong clock may be this machine's."""
+    if skew := _clock_skew(time.time, lambda: coordinator.value(_CLOCK)):
         problem = f"Its clock is {skew} this machine's."
         fix = "Run NTP on every node, and wherever Bolso runs."
         yield Finding("clock_skew", "warning", name, problem, fix)
 
 
-def _skew(read_ours: Callable[[], Any], read_theirs: Callable[[], Any]) -> str | None:
+def _clock_skew(read_ours: Callable[[], Any], read_theirs: Callable[[], Any]) -> str | None:
     started, ours = time.monotonic(), float(read_ours())
     ahead = float(read_theirs()) - ours
-    # Theirs was read at some moment of the round trip.
+    # The other clock was read at an unknown moment of the round trip, so allow for all of it.
     seconds = max(-ahead, ahead - (time.monotonic() - started))
     if seconds <= MAX_CLOCK_SKEW_SECONDS:
         return None
@@ -150,12 +150,12 @@ def _check_logins(
     coordinator: Coordinator, roles: Sequence[str], nodes: set[Node]
 ) -> Iterator[Finding]:
     for role in (coordinator.connection.info.user, *roles):
-        # A session of its own, since Citus would reuse connections that it made earlier.
-        with Coordinator.at(coordinator.url, coordinator.table) as fresh:
+        # This needs a new session, since Citus would reuse connections that it made earlier.
+        with Coordinator.at(coordinator.url, coordinator.table) as session:
             try:
-                with fresh.connection.transaction():
-                    fresh.rows(sql.SQL("SET LOCAL ROLE {}").format(sql.Identifier(role)))
-                    links = fresh.rows("SELECT * FROM citus_check_cluster_node_health()")
+                with session.connection.transaction():
+                    session.rows(sql.SQL("SET LOCAL ROLE {}").format(sql.Identifier(role)))
+                    links = session.rows("SELECT * FROM citus_check_cluster_node_health()")
             except psycopg.errors.InsufficientPrivilege:
                 problem = f"The logins of {role} were not checked."
                 fix = f"GRANT {role} TO {coordinator.connection.info.user};"

@@ -1,3 +1,5 @@
+"""A fault that the doctor found, with its fix."""
+
 from typing import Literal
 
 import msgspec

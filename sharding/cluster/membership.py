@@ -23,7 +23,7 @@ def add_node(coordinator: Coordinator, node: Node) -> None:
     if coordinator.value("SELECT has_table_privilege('pg_dist_authinfo', 'SELECT')"):
         for login in coordinator.rows("SELECT * FROM pg_dist_authinfo"):
             coordinator.must_run_on(node, _LOGIN.format(*login).as_string())
-    # Citus would do it in the first move, and the node can't serve the write path before.
+    # Citus would copy these only in the first move, but the write path needs them at once.
     coordinator.rows("SELECT replicate_reference_tables('block_writes')")
     set_takes_shards(coordinator, node, True)
 
@@ -46,7 +46,7 @@ def check_removable(coordinator: Coordinator, node: Node) -> None:
 def remove_node(coordinator: Coordinator, node: Node) -> None:
     check_removable(coordinator, node)
     if isinstance(coordinator.run_on([node], "SELECT 1")[node], ClusterError):
-        # Or Citus would try to tell it too.
+        # The node is down. Unless it is disabled, Citus would try to update its metadata too.
         coordinator.rows("SELECT citus_disable_node(%s, %s::integer, synchronous => true)", *node)
     coordinator.rows("SELECT citus_remove_node(%s, %s::integer)", *node)
 

@@ -1,4 +1,4 @@
-"""What a change would do. Citus's rebalancer picks the moves. Planning changes nothing."""
+"""Plans the steps of a change. Citus's rebalancer picks the moves. Planning changes nothing."""
 
 import json
 from itertools import pairwise
@@ -12,10 +12,10 @@ from sharding.cluster.survey import ShardState, Skew, Survey, skew_of, with_tota
 from sharding.hashing import uuid_hash
 from sharding.shard_map import Node
 
-Measure = Literal["size", "count", "load"]
+BalanceBy = Literal["size", "count", "load"]
 
-# An idle shard costs this share of the mean, so that such shards spread out too.
-IDLE_SHARE = 0.05
+# This fraction of the mean is added to each shard's load, so that idle shards spread out too.
+BASE_LOAD_FRACTION = 0.05
 
 _BY_LOAD = """
     SET LOCAL citus.enable_ddl_propagation = off;
@@ -28,10 +28,10 @@ _BY_LOAD = """
 _STRATEGIES = {"size": "by_disk_size", "count": "by_shard_count", "load": "bolso_by_load"}
 
 
-class Part(msgspec.Struct):
+class SplitPart(msgspec.Struct):
     low: int
     high: int
-    # The node that it should end on.
+    # The node that the part should end up on.
     home: str
 
 
@@ -44,7 +44,7 @@ class Step(msgspec.Struct):
     bytes: int
     source: str
     target: str
-    parts: list[Part] = []
+    parts: list[SplitPart] = []
     blocks_writes: bool = False
 
 
@@ -52,11 +52,11 @@ class Plan(msgspec.Struct):
     steps: list[Step]
     bytes: int
     skew_before: Skew
-    # A projection: it takes a split's parts to be as large and busy as their share of the hashes.
+    # This assumes that a split divides size and load in proportion to the parts' hash ranges.
     skew_after: Skew
 
 
-def plan_rebalance(coordinator: Coordinator, survey: Survey, by: Measure) -> Plan:
+def plan_rebalance(coordinator: Coordinator, survey: Survey, by: BalanceBy) -> Plan:
     with coordinator.connection.transaction(force_rollback=True):
         if by == "load":
             _define_load_strategy(coordinator, survey)
@@ -69,8 +69,8 @@ def plan_drain(coordinator: Coordinator, survey: Survey, node: Node) -> Plan:
         raise ClusterError(f"No node but {node} takes shards. Add one first.")
     with coordinator.connection.transaction(force_rollback=True):
         # Citus's own function for this would lock the list of nodes, and so fail a running move.
-        shut = "UPDATE pg_dist_node SET shouldhaveshards = false WHERE nodeid = %s"
-        coordinator.rows(shut, member.node_id)
+        exclude = "UPDATE pg_dist_node SET shouldhaveshards = false WHERE nodeid = %s"
+        coordinator.rows(exclude, member.node_id)
         moves = _moves(coordinator, survey, _STRATEGIES["size"], drain_only=True)
     return _plan(survey, [move for move in moves if move.source == str(node)], emptied=str(node))
 
@@ -81,17 +81,19 @@ def plan_split(survey: Survey, shard: ShardState, to: str | None) -> Plan:
     return _plan(survey, _split(survey, shard, [(shard.low + shard.high) // 2], 1, to))
 
 
-def plan_isolation(survey: Survey, key: UUID, to: str | None, unsettled: list[Part]) -> Plan:
+def plan_isolation(survey: Survey, key: UUID, to: str | None, pending: list[SplitPart]) -> Plan:
     shard, hashed = shard_of(survey, key), uuid_hash(key)
     if points := [point for point in (hashed - 1, hashed) if shard.low <= point < shard.high]:
         return _plan(survey, _split(survey, shard, points, int(hashed > shard.low), to))
-    return plan_homecoming(survey, [*unsettled, *([Part(hashed, hashed, to)] if to else [])])
+    return plan_remaining_moves(
+        survey, [*pending, *([SplitPart(hashed, hashed, to)] if to else [])]
+    )
 
 
-def plan_homecoming(survey: Survey, parts: list[Part]) -> Plan:
-    """The moves that are left of a split."""
-    takers = {node.node for node in survey.nodes if node.takes_shards}
-    homes = {(part.low, part.high): part.home for part in parts if part.home in takers}
+def plan_remaining_moves(survey: Survey, parts: list[SplitPart]) -> Plan:
+    """Plans the moves that take a split's parts to their final nodes."""
+    open_nodes = {node.node for node in survey.nodes if node.takes_shards}
+    homes = {(part.low, part.high): part.home for part in parts if part.home in open_nodes}
     wanted = [(shard, homes.get((shard.low, shard.high), shard.node)) for shard in survey.shards]
     return _plan(survey, [_step("move", shard, to) for shard, to in wanted if to != shard.node])
 
@@ -102,14 +104,14 @@ def shard_of(survey: Survey, key: UUID) -> ShardState:
 
 
 def _define_load_strategy(coordinator: Coordinator, survey: Survey) -> None:
-    """Only for this transaction."""
+    """The strategy exists only in the current transaction, which the caller rolls back."""
     mean = sum(shard.writes_per_second for shard in survey.shards) / len(survey.shards)
     if not mean:
         raise ClusterError("No writes were seen, so there is no load to balance. Use --by size.")
-    # Citus asks about any one shard of a group.
+    # Citus may ask for the load of any shard in a group, so each gets the group's load.
     colocated = coordinator.colocated()
     loads = {
-        shard_id: shard.writes_per_second + mean * IDLE_SHARE
+        shard_id: shard.writes_per_second + mean * BASE_LOAD_FRACTION
         for shard in survey.shards
         for shard_id in colocated[shard.low].values()
     }
@@ -123,7 +125,7 @@ def _moves(coordinator: Coordinator, survey: Survey, strategy: str, drain_only: 
         "%s::regclass, drain_only => %s, rebalance_strategy => %s)",
         *(coordinator.table, drain_only, strategy),
     )
-    # It may move a shard twice, and only the last target matters.
+    # Citus's plan may move a shard twice, and only the last target matters.
     targets = {shard_id: str(Node(host, port)) for shard_id, host, port in found}
     shards = {shard.shard_id: shard for shard in survey.shards}
     return [
@@ -138,12 +140,12 @@ def _step(kind: Literal["move", "split"], shard: ShardState, target: str) -> Ste
 
 
 def _split(
-    survey: Survey, shard: ShardState, points: list[int], leaving_part: int, to: str | None
+    survey: Survey, shard: ShardState, points: list[int], part_to_move: int, to: str | None
 ) -> list[Step]:
-    """All parts are made on another node, and then moved home.
+    """All parts are made on another node, and then moved to their final nodes.
 
-    On the shard's own node Citus gives a part its key too late, and an update in between stalls
-    the split for good (citusdata/citus issue 6790). With no other node, writes have to wait.
+    On the shard's own node, Citus creates a part's primary key too late. An update before that
+    stalls the split forever (citusdata/citus issue 6790). With no other node, writes have to wait.
     """
     others = [node for node in survey.nodes if node.takes_shards and node.node != shard.node]
     lightest = min(others, key=lambda node: node.bytes).node if others else shard.node
@@ -151,11 +153,17 @@ def _split(
     split.blocks_writes = split.target == shard.node
     ends = [shard.low - 1, *points, shard.high]
     for number, (below, high) in enumerate(pairwise(ends)):
-        home = to if to and number == leaving_part else shard.node
-        split.parts.append(Part(below + 1, high, home))
+        home = to if to and number == part_to_move else shard.node
+        split.parts.append(SplitPart(below + 1, high, home))
     moves = [
         Step(
-            "move", None, p.low, p.high, round(shard.bytes * _share(p, shard)), split.target, p.home
+            "move",
+            None,
+            p.low,
+            p.high,
+            round(shard.bytes * _fraction(p, shard)),
+            split.target,
+            p.home,
         )
         for p in split.parts
         if p.home != split.target
@@ -163,7 +171,7 @@ def _split(
     return [split, *moves]
 
 
-def _share(part: Part, whole: ShardState) -> float:
+def _fraction(part: SplitPart, whole: ShardState) -> float:
     return (part.high - part.low + 1) / (whole.high - whole.low + 1)
 
 
@@ -171,14 +179,14 @@ def _plan(survey: Survey, steps: list[Step], emptied: str | None = None) -> Plan
     shards = {shard.low: shard for shard in survey.shards}
     for step in steps:
         whole = shards[step.low]
-        for part in step.parts or [Part(step.low, step.high, step.target)]:
+        for part in step.parts or [SplitPart(step.low, step.high, step.target)]:
             shards[part.low] = msgspec.structs.replace(
                 whole,
                 node=step.target,
                 low=part.low,
                 high=part.high,
-                bytes=round(whole.bytes * _share(part, whole)),
-                writes_per_second=whole.writes_per_second * _share(part, whole),
+                bytes=round(whole.bytes * _fraction(part, whole)),
+                writes_per_second=whole.writes_per_second * _fraction(part, whole),
             )
     nodes = [node for node in survey.nodes if node.node != emptied]
     after = with_totals(nodes, list(shards.values()))

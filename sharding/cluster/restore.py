@@ -1,4 +1,4 @@
-"""Turns a backup into data folders that are at its restore point and know their new addresses.
+"""Turns a backup into data folders, recovered to its restore point and with new addresses.
 
 All of it runs in PostgreSQL's single-user mode. That listens nowhere and starts no background
 worker, and Citus is not loaded until the old addresses are gone. So no copy can reach its original.
@@ -9,7 +9,6 @@ import re
 import secrets
 import shutil
 import subprocess
-from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
@@ -17,33 +16,40 @@ from psycopg import pq, sql
 from psycopg.conninfo import make_conninfo
 
 from sharding.cluster.backup_folder import (
-    Contents,
+    BackupInfo,
     NodeCopy,
     OnProgress,
+    building_folder,
     check_node,
-    drafting,
     node_folder,
-    read_contents,
+    read_backup_info,
 )
 from sharding.cluster.coordinator import ClusterError, parse_node
-from sharding.local.cluster import DATABASE, Layout
+from sharding.local.cluster import DATABASE, ClusterConfig
 from sharding.local.files import write_private
 from sharding.local.installation import find_installation
 from sharding.local.ports import HOST, free_ports
-from sharding.local.server import CITUS_SETTINGS, SETTINGS, SUPERUSER, as_owner
+from sharding.local.server import (
+    CITUS_SETTINGS,
+    SETTINGS,
+    SUPERUSER,
+    as_owner,
+    format_settings,
+    give_to_owner,
+)
 from sharding.shard_map import Node
 
 AUTO_CONF = "postgresql.auto.conf"
-# These lead to the original's archive and primary.
-CUT_TIES = {
+# The original values of these settings lead to the original's WAL archive and primary.
+DETACHED_SETTINGS = {
     "archive_mode": "off",
     "archive_command": "",
     "restore_command": "",
     "primary_conninfo": "",
 }
-STANDBYS = "synchronous_standby_names"
+STANDBY_NAMES = "synchronous_standby_names"
 
-# A node that is given no address, such as one of another database's cluster, gets a void one.
+# A node with no new address, such as one in another database's cluster, gets an invalid name.
 _READDRESS = sql.SQL("""
     BEGIN
         UPDATE pg_subscription SET subenabled = false, subslotname = NULL, subconninfo = '';
@@ -52,7 +58,7 @@ _READDRESS = sql.SQL("""
             DELETE FROM pg_dist_node WHERE noderole <> 'primary';
             UPDATE pg_dist_node SET nodename = nodename || '.invalid';
             UPDATE pg_dist_node SET nodename = host, nodeport = port
-            FROM (VALUES {}) AS moves (old_host, old_port, host, port)
+            FROM (VALUES {}) AS changes (old_host, old_port, host, port)
             WHERE (nodename, nodeport) = (old_host || '.invalid', old_port);
         END IF;
     END
@@ -60,23 +66,23 @@ _READDRESS = sql.SQL("""
 
 
 class Restore:
-    def __init__(self, backup: Path, moves: list[str], only: str | None) -> None:
-        """`moves` are OLD=NEW, one for each node. With none, the copy is for `bolso dev`."""
+    def __init__(self, backup: Path, addresses: list[str], only: str | None) -> None:
+        """`addresses` are OLD=NEW, one for each node. With none, the copy is for `bolso dev`."""
         self._backup = backup
-        self.contents = read_contents(backup)
-        self._programs = find_installation(self.contents.postgresql).bin
-        self.is_trial = not moves
-        old = [parse_node(copy.node) for copy in self.contents.nodes]
+        self.info = read_backup_info(backup)
+        self._programs = find_installation(self.info.postgresql).bin
+        self.is_for_dev = not addresses
+        old = [parse_node(copy.node) for copy in self.info.nodes]
         ports = free_ports(len(old))
-        trial = {node: Node(HOST, port) for node, port in zip(old, ports, strict=True)}
-        self.addresses = _parse_moves(moves, old) if moves else trial
+        on_loopback = {node: Node(HOST, port) for node, port in zip(old, ports, strict=True)}
+        self.addresses = _parse_addresses(addresses, old) if addresses else on_loopback
         self.numbers = list(range(len(old)))
         if only:
-            if self.is_trial or parse_node(only) not in old:
+            if self.is_for_dev or parse_node(only) not in old:
                 raise ClusterError("--only takes a node of the backup, and goes with --address.")
             self.numbers = [old.index(parse_node(only))]
-        self._layout = Layout(
-            self.contents.postgresql,
+        self._config = ClusterConfig(
+            self.info.postgresql,
             len(old) - 1,
             ports,
             secrets.token_hex(16),
@@ -87,18 +93,18 @@ class Restore:
     def check(self, on_progress: OnProgress) -> None:
         for done, number in enumerate(self.numbers):
             on_progress("Checking the backup", done, len(self.numbers))
-            check_node(self._backup, self.contents, number)
+            check_node(self._backup, self.info, number)
 
     def run(self, folder: Path, on_progress: OnProgress) -> None:
-        with drafting(folder) as draft:
+        with building_folder(folder) as draft:
             for done, number in enumerate(self.numbers):
                 on_progress("Restoring", done, len(self.numbers))
                 self._restore_node(number, node_folder(draft, number))
-            if self.is_trial:
-                write_private(draft / "cluster.json", msgspec.json.encode(self._layout))
+            if self.is_for_dev:
+                write_private(draft / "cluster.json", msgspec.json.encode(self._config))
 
     def _restore_node(self, number: int, data: Path) -> None:
-        copy, source = self.contents.nodes[number], node_folder(self._backup, number)
+        copy, source = self.info.nodes[number], node_folder(self._backup, number)
         shutil.copytree(source / "data", data, symlinks=True)
         shutil.copytree(source / "wal", data / "pg_wal", dirs_exist_ok=True)
         data.chmod(0o700)
@@ -107,38 +113,40 @@ class Restore:
         for name in (AUTO_CONF, "standby.signal", "backup_manifest"):
             (data / name).unlink(missing_ok=True)
         (data / "recovery.signal").touch()
-        _hand_over(data)
+        give_to_owner(data)
 
-        server = _SingleUser(self._programs, data, self.contents, number)
-        moves = sql.SQL(", ").join(
+        server = _SingleUserServer(self._programs, data, self.info, number)
+        changes = sql.SQL(", ").join(
             sql.SQL("({}, {}, {}, {})").format(*old, *new) for old, new in self.addresses.items()
         )
-        readdress = _block(_READDRESS.format(moves))
+        readdress = _do_block(_READDRESS.format(changes))
         for database in copy.databases:
             server.run(database, [readdress])
-        if self.is_trial:
-            self._adopt(server, data, copy)
+        if self.is_for_dev:
+            self._prepare_for_dev(server, data, copy)
         else:
-            own = CUT_TIES | {"port": str(list(self.addresses.values())[number].port)}
-            # Patroni must be able to set this one again, and AUTO_CONF would outrank its file.
-            altered = re.sub(rf"(?im)^\s*{STANDBYS}\b.*".encode(), b"", altered)
-            write_private(data / AUTO_CONF, altered + b"\n" + _as_settings(own))
+            own = DETACHED_SETTINGS | {"port": str(list(self.addresses.values())[number].port)}
+            # Patroni sets the standby names in postgresql.conf, which AUTO_CONF would override.
+            altered = re.sub(rf"(?im)^\s*{STANDBY_NAMES}\b.*".encode(), b"", altered)
+            write_private(data / AUTO_CONF, altered + b"\n" + format_settings(own))
             if (main := data / "postgresql.conf").exists():
-                write_private(main, main.read_bytes() + b"\n" + _as_settings({STANDBYS: ""}))
-        _hand_over(data)
+                write_private(
+                    main, main.read_bytes() + b"\n" + format_settings({STANDBY_NAMES: ""})
+                )
+        give_to_owner(data)
 
-    def _adopt(self, server: "_SingleUser", data: Path, copy: NodeCopy) -> None:
+    def _prepare_for_dev(self, server: "_SingleUserServer", data: Path, copy: NodeCopy) -> None:
         """Gives the copy the names and settings of `bolso dev`, and passwords of its own."""
-        password, database = self._layout.password, self.contents.database
-        owners = sorted({SUPERUSER, *self.contents.owners})
+        password, database = self._config.password, self.info.database
+        owners = sorted({SUPERUSER, *self.info.owners})
         passwords = dict.fromkeys(owners, password)
-        passwords[f"{DATABASE}_api"] = self._layout.service_password
+        passwords[f"{DATABASE}_api"] = self._config.service_password
         statements = []
         for role, secret in passwords.items():
             make = sql.SQL("BEGIN IF to_regrole({}) IS NULL THEN CREATE ROLE {}; END IF; END")
             name = sql.Identifier(role)
             statements += [
-                _block(make.format(name.as_string(), name)),
+                _do_block(make.format(name.as_string(), name)),
                 sql.SQL("ALTER ROLE {} LOGIN PASSWORD {}").format(name, secret),
             ]
         statements.append(sql.SQL("ALTER ROLE {} SUPERUSER").format(sql.Identifier(SUPERUSER)))
@@ -156,20 +164,20 @@ class Restore:
                 " DELETE FROM pg_dist_authinfo;"
                 " INSERT INTO pg_dist_authinfo SELECT 0, unnest({}::name[]), {}; END IF; END"
             ).format(owners, f"password={password}")
-            server.run(DATABASE, [_block(logins)], "citus")
+            server.run(DATABASE, [_do_block(logins)], "citus")
         settings = SETTINGS | (CITUS_SETTINGS if has_citus else {})
         settings |= {"shared_preload_libraries": copy.libraries}
-        write_private(data / "postgresql.conf", _as_settings(settings))
+        write_private(data / "postgresql.conf", format_settings(settings))
         rules = (f"host {to} all {HOST}/32 scram-sha-256\n" for to in ("all", "replication"))
         write_private(data / "pg_hba.conf", "".join(rules).encode())
         write_private(data / "pg_ident.conf", b"")
 
 
-class _SingleUser:
-    """Its first run replays the WAL, and stops at the restore point."""
+class _SingleUserServer:
+    """PostgreSQL in single-user mode. Its first run replays the WAL up to the restore point."""
 
-    def __init__(self, programs: Path, data: Path, contents: Contents, number: int) -> None:
-        self._program, self._data, self._copy = programs / "postgres", data, contents.nodes[number]
+    def __init__(self, programs: Path, data: Path, info: BackupInfo, number: int) -> None:
+        self._program, self._data, self._copy = programs / "postgres", data, info.nodes[number]
         self._settings = {
             "config_file": os.devnull,
             "hot_standby": "off",
@@ -177,14 +185,14 @@ class _SingleUser:
             "max_prepared_transactions": self._copy.max_prepared_transactions,
             # There is no archive: all of the WAL is in pg_wal.
             "restore_command": "false",
-            "recovery_target_name": contents.point.name,
+            "recovery_target_name": info.point.name,
             "recovery_target_timeline": "current",
             "recovery_target_action": "promote",
             "exit_on_error": "on",
             "log_checkpoints": "off",
             "log_min_error_statement": "panic",
             "default_transaction_read_only": "off",
-            # Citus's triggers on its own tables need its library.
+            # This turns off the triggers on Citus's own tables, which need its library.
             "session_replication_role": "replica",
         }
 
@@ -205,12 +213,12 @@ class _SingleUser:
             raise ClusterError(f"{self._copy.node} was not restored. PostgreSQL said:\n{ending}")
 
 
-def _parse_moves(moves: list[str], old: list[Node]) -> dict[Node, Node]:
-    pairs = [move.partition("=") for move in moves]
+def _parse_addresses(addresses: list[str], old: list[Node]) -> dict[Node, Node]:
+    pairs = [address.partition("=") for address in addresses]
     if not all(equals for _, equals, _ in pairs):
         raise ClusterError("Write an address as OLD=NEW, each of them HOST:PORT.")
     given = {parse_node(before): parse_node(after) for before, _, after in pairs}
-    if set(given) != set(old) or not len(moves) == len(set(given.values())) == len(old):
+    if set(given) != set(old) or not len(addresses) == len(set(given.values())) == len(old):
         known = ", ".join(map(str, old))
         raise ClusterError(f"Give each of these nodes one address of its own: {known}.")
     for node in set(given.values()) & set(old):
@@ -223,17 +231,5 @@ def _parse_moves(moves: list[str], old: list[Node]) -> dict[Node, Node]:
     return {node: given[node] for node in old}
 
 
-def _block(body: sql.Composed) -> sql.Composed:
+def _do_block(body: sql.Composed) -> sql.Composed:
     return sql.SQL("DO {}").format(body.as_string())
-
-
-def _as_settings(settings: Mapping[str, object]) -> bytes:
-    lines = (f"{name} = {sql.quote(str(value))}\n" for name, value in settings.items())
-    return "".join(lines).encode()
-
-
-def _hand_over(data: Path) -> None:
-    """PostgreSQL won't run as root."""
-    with as_owner(data) as (_, options):
-        for path in (data, *data.rglob("*")) if "user" in options else ():
-            os.lchown(path, options["user"], options["group"])

@@ -1,4 +1,4 @@
-"""The checks that one server can answer alone."""
+"""The doctor's checks that need only one server's own state."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,8 +7,8 @@ from sharding.cluster.findings import Finding, Severity
 
 IDLE_SECONDS = 3
 PREPARED_SECONDS = 3
-# What a split to two nodes takes at once.
-SPARE = 2
+# A split to two nodes needs this many free slots, senders and worker processes.
+NEEDED_FREE = 2
 
 SERVER_FACTS = f"""
     SELECT
@@ -27,7 +27,7 @@ SERVER_FACTS = f"""
                 || coalesce(' IN DATABASE ' || quote_ident(datname), '')
             FROM pg_db_role_setting LEFT JOIN pg_database ON oid = setdatabase
             WHERE coalesce(datname = current_database(), true)
-                AND setconfig::text ~* 'synchronous_commit=(off|false|no|0)') AS hasty,
+                AND setconfig::text ~* 'synchronous_commit=(off|false|no|0)') AS async_committers,
         ARRAY(SELECT jsonb_build_array(slot_name, active) FROM pg_replication_slots) AS slots,
         ARRAY(
             SELECT gid FROM pg_prepared_xacts
@@ -37,9 +37,9 @@ SERVER_FACTS = f"""
             WHERE state ^@ 'idle in transaction'
                 AND state_change < now() - interval '{IDLE_SECONDS} s'
                 AND (datname = current_database() OR backend_xid IS NOT NULL)
-                -- Those of a move, or of a query whose own session is checked on its node.
+                -- Skip Citus's internal sessions. The client's session is checked on its node.
                 AND application_name !~ '^citus_(internal|rebalancer)'
-                -- One that only holds a shared advisory lock, as `verify` does, stalls nothing.
+                -- A session with only a shared advisory lock, as in `verify`, stalls nothing.
                 AND pid NOT IN (
                     SELECT pid FROM pg_locks WHERE locktype <> 'virtualxid' AND pid IS NOT NULL
                     GROUP BY pid HAVING bool_and(locktype = 'advisory' AND mode = 'ShareLock'))
@@ -50,14 +50,16 @@ SERVER_FACTS = f"""
 def check_server(node: str, facts: dict[str, Any], sharded: bool) -> Iterator[Finding]:
     settings = facts["settings"]
 
-    def wrong(check: str, name: str, wanted: object, why: str, restart: bool = True) -> Finding:
+    def bad_setting(
+        check: str, name: str, wanted: object, why: str, restart: bool = True
+    ) -> Finding:
         then = "Then restart the server." if restart else "SELECT pg_reload_conf();"
         fix = f"ALTER SYSTEM SET {name} = {wanted}; {then}"
         return Finding(check, "error", node, f"{name} is {settings[name]}: {why}.", fix)
 
     for name in ("fsync", "synchronous_commit", "full_page_writes"):
         if settings[name] == "off":
-            yield wrong("durability", name, "on", "a crash can lose commits", restart=False)
+            yield bad_setting("durability", name, "on", "a crash can lose commits", restart=False)
 
     if "*" in settings["synchronous_standby_names"]:
         problem = (
@@ -67,7 +69,7 @@ def check_server(node: str, facts: dict[str, Any], sharded: bool) -> Iterator[Fi
         fix = "Under Patroni, bring a standby of this group back. Otherwise, name the standbys."
         yield Finding("standbys", "warning", node, problem, fix)
 
-    for who in facts["hasty"]:
+    for who in facts["async_committers"]:
         problem = f"synchronous_commit is off for {who}: a crash can lose its commits."
         yield Finding(
             "durability", "error", node, problem, f"ALTER {who} RESET synchronous_commit;"
@@ -75,8 +77,8 @@ def check_server(node: str, facts: dict[str, Any], sharded: bool) -> Iterator[Fi
 
     for name, active in facts["slots"]:
         if not active:
-            ours = name.startswith("citus_shard_")
-            severity: Severity = "error" if ours else "warning"
+            is_of_a_move = name.startswith("citus_shard_")
+            severity: Severity = "error" if is_of_a_move else "warning"
             fix = f"If nothing will read it again: SELECT pg_drop_replication_slot('{name}');"
             problem = f"Nothing reads the slot {name}, and it keeps WAL until the disk is full."
             yield Finding("stuck_slots", severity, node, problem, fix)
@@ -96,14 +98,16 @@ def check_server(node: str, facts: dict[str, Any], sharded: bool) -> Iterator[Fi
         return
 
     if settings["wal_level"] != "logical":
-        yield wrong("wal_level", "wal_level", "logical", "shards can't move online")
+        yield bad_setting("wal_level", "wal_level", "logical", "shards can't move online")
     # Only newer servers have this setting.
     name = "output_plugin_libraries"
     trusted = [plugin.strip(' "') for plugin in settings.get(name, "pgoutput,citus").split(",")]
     for plugin, step in [("pgoutput", "move"), ("citus", "split")]:
         if plugin not in trusted:
             wanted = ", ".join(filter(None, [*trusted, plugin]))
-            finding = wrong("output_plugins", name, wanted, f"no shard can {step}", restart=False)
+            finding = bad_setting(
+                "output_plugins", name, wanted, f"no shard can {step}", restart=False
+            )
             finding.severity = "error" if step == "move" else "warning"
             yield finding
     for check, name, used in [
@@ -113,5 +117,6 @@ def check_server(node: str, facts: dict[str, Any], sharded: bool) -> Iterator[Fi
         ("worker_processes", "max_logical_replication_workers", 0),
         ("prepared_transactions", "max_prepared_transactions", 0),
     ]:
-        if int(settings[name]) < used + SPARE:
-            yield wrong(check, name, used + 32, f"{used} in use, and a move needs {SPARE} more")
+        if int(settings[name]) < used + NEEDED_FREE:
+            why = f"{used} in use, and a move needs {NEEDED_FREE} more"
+            yield bad_setting(check, name, used + 32, why)

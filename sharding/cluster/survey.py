@@ -1,4 +1,7 @@
-"""Where the shards are, how large and how busy, and what is moving. It reads no table's rows."""
+"""Reads where the shards are, their sizes and write rates, and what is moving.
+
+It uses only catalogs and statistics, and reads no table's rows.
+"""
 
 import time
 from collections.abc import Iterable
@@ -36,7 +39,7 @@ class NodeState(msgspec.Struct):
     writes_per_second: float = 0
 
 
-class Moving(msgspec.Struct):
+class RunningMove(msgspec.Struct):
     shard_id: int
     kind: str
     source: str
@@ -45,7 +48,7 @@ class Moving(msgspec.Struct):
 
 
 class Skew(msgspec.Struct):
-    """The fullest node over the mean of those that have or take shards. 1 is even."""
+    """The largest value divided by the mean, over nodes that have or take shards. 1 is even."""
 
     shards: float
     bytes: float
@@ -58,12 +61,12 @@ class Survey(msgspec.Struct):
     citus: str | None
     nodes: list[NodeState]
     shards: list[ShardState]
-    moving: list[Moving]
+    moving: list[RunningMove]
     skew: Skew
 
 
 def take_survey(coordinator: Coordinator, counted: str, earlier: Survey | None = None) -> Survey:
-    """A write is a row inserted in `counted` or its partitions. Rates are since `earlier`."""
+    """A write is a row inserted in the table `counted`. Rates are measured since `earlier`."""
     if not coordinator.is_distributed():
         return Survey(time.time(), None, [], [], [], Skew(1, 1, 1))
     members, groups, colocated = (
@@ -96,8 +99,8 @@ def take_survey(coordinator: Coordinator, counted: str, earlier: Survey | None =
         role, answer = "coordinator" if member.is_coordinator else "worker", answers[member.node]
         error = str(answer) if isinstance(answer, ClusterError) else None
         nodes.append(NodeState(str(member.node), role, member.takes_shards, error))
-    # Citus asks the nodes about a move, and fails if one is down.
-    moving = [] if any(node.error for node in nodes) else moving_now(coordinator)
+    # Citus's progress query asks every node, and fails if one is down.
+    moving = [] if any(node.error for node in nodes) else running_moves(coordinator)
     citus = coordinator.value("SHOW citus.version")
     nodes = with_totals(nodes, shards)
     return Survey(now, citus, nodes, shards, moving, skew_of(nodes))
@@ -111,8 +114,8 @@ def survey_over(coordinator: Coordinator, counted: str, seconds: float) -> Surve
     return take_survey(coordinator, counted, first)
 
 
-def moving_now(coordinator: Coordinator) -> list[Moving]:
-    return [Moving(*row) for row in coordinator.rows("SELECT * FROM moving_shards()")]
+def running_moves(coordinator: Coordinator) -> list[RunningMove]:
+    return [RunningMove(*row) for row in coordinator.rows("SELECT * FROM moving_shards()")]
 
 
 def with_totals(nodes: Iterable[NodeState], shards: list[ShardState]) -> list[NodeState]:
@@ -129,8 +132,8 @@ def with_totals(nodes: Iterable[NodeState], shards: list[ShardState]) -> list[No
 
 
 def skew_of(nodes: list[NodeState]) -> Skew:
-    def skew(measure: str) -> float:
-        values = [getattr(node, measure) for node in nodes if node.shards or node.takes_shards]
+    def skew(field: str) -> float:
+        values = [getattr(node, field) for node in nodes if node.shards or node.takes_shards]
         return float(round(max(values) * len(values) / sum(values), 2)) if any(values) else 1
 
     return Skew(skew("shards"), skew("bytes"), skew("writes_per_second"))

@@ -1,4 +1,4 @@
-"""Finds connections that leave the machine without checking whom they reach."""
+"""Finds connections that leave the machine without verifying the server's certificate."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -15,7 +15,7 @@ _FACTS = "SELECT current_setting('citus.node_conninfo', true) AS conninfo"
 
 
 def check_tls(coordinator: Coordinator, urls: Mapping[str, str]) -> Iterator[Finding]:
-    """`urls` are the clients', by the name of their setting. They also lead to each worker."""
+    """`urls` maps a setting's name to its URL. Clients use the same URL for each worker."""
     members = coordinator.registered_nodes() if coordinator.is_distributed() else []
     remote = [member for member in members if not _is_local(member.node.host)]
     for name, url in urls.items():

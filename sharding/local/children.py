@@ -1,11 +1,10 @@
-"""Child processes that are written down, so that the next run can end what a `kill -9` left."""
+"""Records child processes in a file, so that the next run can stop those that a `kill -9` left."""
 
 import fcntl
 import os
 import re
 import signal
 import subprocess
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,10 +13,11 @@ from typing import Any
 import psutil
 
 from sharding.local.installation import LocalClusterError
+from sharding.polling import poll
 
 STOP_SECONDS = 30
-# A child's id, when it started, and the signal that stops it.
-_ENTRY = re.compile(r"^(\d+) ([\d.]+) (\d+)\n", re.MULTILINE)
+# Each line has a child's id, its start time, and the signal that stops it.
+_RECORD_LINE = re.compile(r"^(\d+) ([\d.]+) (\d+)\n", re.MULTILINE)
 
 
 class Children:
@@ -28,7 +28,7 @@ class Children:
 
     @contextmanager
     def owned(self) -> Iterator[None]:
-        """Holds the folder for this process alone. Stops the children at the end, last first."""
+        """Locks the folder for this process. At the end, stops the children, newest first."""
         self._folder.mkdir(parents=True, exist_ok=True)
         with self._record.open("a+") as record:
             try:
@@ -37,18 +37,18 @@ class Children:
                 raise LocalClusterError(
                     f"Another process is already running {self._folder}."
                 ) from None
-            self._end_recorded()
+            self._stop_recorded()
             try:
                 yield
             finally:
-                self._end_recorded()
+                self._stop_recorded()
                 for child in self._started:
                     child.wait()
 
     def start(
         self, command: Sequence[str | Path], stop_signal: int = signal.SIGTERM, **options: Any
     ) -> subprocess.Popen[bytes]:
-        # In a session of its own, so that Ctrl-C reaches only us and we choose the order.
+        # The child gets its own session, so that Ctrl-C reaches only us and we choose the order.
         child = subprocess.Popen(
             command,
             stdin=subprocess.DEVNULL,
@@ -60,12 +60,12 @@ class Children:
             record.write(f"{child.pid} {psutil.Process(child.pid).create_time()} {stop_signal:d}\n")
         return child
 
-    def _end_recorded(self) -> None:
-        for pid, started, stop_signal in reversed(_ENTRY.findall(self._record.read_text())):
+    def _stop_recorded(self) -> None:
+        for pid, started, stop_signal in reversed(_RECORD_LINE.findall(self._record.read_text())):
             with suppress(psutil.NoSuchProcess):
                 leader = psutil.Process(int(pid))
                 if abs(leader.create_time() - float(started)) > 2:
-                    # The id has passed to a stranger.
+                    # An unrelated process now has this id.
                     continue
                 stop_processes([leader], int(stop_signal))
             orphans = [p for p in psutil.process_iter() if self._is_orphan(p, int(pid))]
@@ -80,14 +80,18 @@ class Children:
 
 
 def stop_processes(processes: list[psutil.Process], stop_signal: int = signal.SIGINT) -> None:
-    """Asks first, and kills what is still there after a while."""
+    """Sends `stop_signal`, and kills the processes that still run after a while."""
     for number in (stop_signal, signal.SIGKILL):
-        for process in processes:
-            with suppress(psutil.NoSuchProcess):
-                process.send_signal(number)
-        deadline = time.monotonic() + STOP_SECONDS
-        while (processes := list(filter(is_running, processes))) and time.monotonic() < deadline:
-            time.sleep(0.02)
+        send_signal(processes, number)
+        # psutil.wait_procs would wait for zombies, and would take a Popen's exit status.
+        if poll(lambda: not any(map(is_running, processes)), STOP_SECONDS, 0.02):
+            return
+
+
+def send_signal(processes: list[psutil.Process], number: int) -> None:
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.send_signal(number)
 
 
 def is_running(process: psutil.Process) -> bool:

@@ -20,12 +20,12 @@ DATABASE = "bolso"
 DEFAULT_WORKERS = 2
 
 
-class Layout(msgspec.Struct):
-    """Kept, because Citus stores its nodes' ports."""
+class ClusterConfig(msgspec.Struct):
+    """The content of `cluster.json`. It is saved, because Citus remembers its nodes' ports."""
 
     major: int
     workers: int
-    # The coordinator's, then the workers', then the spares'.
+    # The coordinator's port is first, then the workers', then the spare nodes'.
     ports: list[int]
     password: str
     service_password: str
@@ -53,17 +53,17 @@ class LocalCluster:
             yield
 
     def start(self) -> None:
-        """Within `children.owned()`, which stops the servers."""
-        self.layout = self._plan(*self._wanted)
-        installation = find_installation(self.layout.major)
-        citus = self.layout.workers > 0 or (self._may_grow and installation.has_citus)
+        """Call this inside `children.owned()`, which stops the servers at its end."""
+        self.config = self._load_config(*self._wanted)
+        installation = find_installation(self.config.major)
+        citus = self.config.workers > 0 or (self._may_grow and installation.has_citus)
         self.servers = [
-            Server(installation, self.folder / f"node-{n}", port, self.layout.password, citus)
-            for n, port in enumerate(self.layout.ports)
+            Server(installation, self.folder / f"node-{n}", port, self.config.password, citus)
+            for n, port in enumerate(self.config.ports)
         ]
         with ThreadPoolExecutor() as threads:
-            list(threads.map(self._bring_up, self.servers))
-        if self.layout.workers and not self.layout.joined:
+            list(threads.map(self._start_server, self.servers))
+        if self.config.workers and not self.config.joined:
             self._join()
 
     @property
@@ -73,45 +73,45 @@ class LocalCluster:
     @property
     def service_url(self) -> str:
         address = f"{HOST}:{self.servers[0].port}"
-        return f"postgresql://{DATABASE}_api:{self.layout.service_password}@{address}/{DATABASE}"
+        return f"postgresql://{DATABASE}_api:{self.config.service_password}@{address}/{DATABASE}"
 
     def spare_nodes(self) -> list[str]:
         joined = set()
         with psycopg.connect(self.admin_url) as connection, suppress(psycopg.errors.UndefinedTable):
             joined = {port for (port,) in connection.execute("SELECT nodeport FROM pg_dist_node")}
-        return [f"{HOST}:{port}" for port in self.layout.ports[1:] if port not in joined]
+        return [f"{HOST}:{port}" for port in self.config.ports[1:] if port not in joined]
 
-    def _plan(self, workers: int | None, spare: int) -> Layout:
+    def _load_config(self, workers: int | None, spare: int) -> ClusterConfig:
         path = self.folder / "cluster.json"
         if path.exists():
-            layout = msgspec.json.decode(path.read_bytes(), type=Layout)
-            if workers not in (None, layout.workers):
+            config = msgspec.json.decode(path.read_bytes(), type=ClusterConfig)
+            if workers not in (None, config.workers):
                 raise LocalClusterError(
-                    f"{self.folder} was made with --workers {layout.workers}. "
+                    f"{self.folder} was made with --workers {config.workers}. "
                     "Leave that option out, or choose another --dir."
                 )
         else:
             installation = find_installation()
             if workers is None:
                 workers = DEFAULT_WORKERS if installation.has_citus else 0
-            layout = Layout(
+            config = ClusterConfig(
                 installation.major, workers, [], secrets.token_hex(16), secrets.token_hex(16)
             )
-        if (layout.workers or spare) and not find_installation(layout.major).has_citus:
+        if (config.workers or spare) and not find_installation(config.major).has_citus:
             raise LocalClusterError(
-                f"Citus is not installed for PostgreSQL {layout.major}. "
+                f"Citus is not installed for PostgreSQL {config.major}. "
                 "Install it, or use --workers 0 and no --spare for one plain PostgreSQL."
             )
-        while len(layout.ports) < 1 + layout.workers + spare:
-            if (port := free_port()) not in layout.ports:
-                layout.ports.append(port)
-        self._save(layout)
-        return layout
+        while len(config.ports) < 1 + config.workers + spare:
+            if (port := free_port()) not in config.ports:
+                config.ports.append(port)
+        self._save(config)
+        return config
 
-    def _save(self, layout: Layout) -> None:
-        write_private(self.folder / "cluster.json", msgspec.json.encode(layout))
+    def _save(self, config: ClusterConfig) -> None:
+        write_private(self.folder / "cluster.json", msgspec.json.encode(config))
 
-    def _bring_up(self, server: Server) -> None:
+    def _start_server(self, server: Server) -> None:
         server.start(self.children)
         server.wait_until_ready()
         with psycopg.connect(server.url("postgres"), autocommit=True) as connection:
@@ -125,7 +125,7 @@ class LocalCluster:
             if server.citus and plugins is not None and "citus" not in plugins:
                 connection.execute("ALTER SYSTEM SET output_plugin_libraries = pgoutput, citus")
                 connection.execute("SELECT pg_reload_conf()")
-        if self.layout.workers:
+        if self.config.workers:
             with psycopg.connect(server.url(DATABASE)) as connection:
                 if connection.execute("SELECT FROM pg_extension WHERE extname = 'citus'").rowcount:
                     return
@@ -136,10 +136,10 @@ class LocalCluster:
                 )
 
     def _join(self) -> None:
-        coordinator, *others = self.layout.ports
+        coordinator, *others = self.config.ports
         with psycopg.connect(self.admin_url, autocommit=True) as connection:
             connection.execute("SELECT citus_set_coordinator_host(%s, %s)", [HOST, coordinator])
-            for port in others[: self.layout.workers]:
+            for port in others[: self.config.workers]:
                 connection.execute("SELECT citus_add_node(%s, %s::integer)", [HOST, port])
-        self.layout.joined = True
-        self._save(self.layout)
+        self.config.joined = True
+        self._save(self.config)

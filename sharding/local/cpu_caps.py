@@ -1,4 +1,4 @@
-"""Holds servers to a share of a core each, with Linux's control groups of either version."""
+"""Caps each server's CPU time, with Linux's control groups of version 1 or 2."""
 
 import errno
 import os
@@ -12,7 +12,7 @@ import psutil
 from sharding.local.installation import LocalClusterError
 
 MOUNT = Path("/sys/fs/cgroup")
-# A group that has used its share waits for the next period. The usual 100 ms would show in p99.
+# A group that has used its quota waits for the next period. The usual 100 ms would show in p99.
 PERIOD_MICROSECONDS = 20_000
 REMOVE_SECONDS = 10
 
@@ -24,9 +24,10 @@ _NO_GROUP = (
 
 
 def read_cap(read: Callable[[str], str], mount: Path = MOUNT) -> float | None:
-    """The cores that a process may use, from the files that it sees. A missing one reads as ""."""
+    """The cores that a process may use, from its own files. `read` gives "" for a missing one."""
     version, group = _cpu_group(read("/proc/self/cgroup"), mount)
-    # A container of version 1 sees its group at the top, and under the host's name for it.
+    # Parents are tried too: with version 1, a container's group is mounted at the top, but
+    # /proc/self/cgroup gives the host's path for it.
     for folder in (group, *(parent for parent in group.parents if parent.is_relative_to(mount))):
         names = ["cpu.max"] if version == 2 else ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
         match " ".join(read(str(folder / name)) for name in names).split():
@@ -51,14 +52,14 @@ class CpuCaps:
         self._version, self._home = version, home
         self._rest = undo.enter_context(self._group("rest", home))
         if version == 2 and "cpu" not in (home / "cgroup.subtree_control").read_text().split():
-            # In version 2, a group that shares out a controller may hold no process itself.
+            # In version 2, a group that enables a controller for its children must be empty.
             _move_tree(psutil.Process(), self._rest)
             (home / "cgroup.subtree_control").write_text("+cpu")
             undo.callback((home / "cgroup.subtree_control").write_text, "-cpu")
 
     @contextmanager
     def capped(self, pid: int, cores: float) -> Iterator[None]:
-        """For the process and all its children together."""
+        """The cap is for the process and all its children together."""
         quota = round(cores * PERIOD_MICROSECONDS)
         with self._group(str(pid), self._rest) as group:
             if self._version == 2:
@@ -70,13 +71,13 @@ class CpuCaps:
             yield
 
     @contextmanager
-    def _group(self, name: str, heir: Path) -> Iterator[Path]:
+    def _group(self, name: str, destination: Path) -> Iterator[Path]:
         group = self._home / f"bolso-{os.getpid()}-{name}"
         group.mkdir()
         try:
             yield group
         finally:
-            _remove(group, heir)
+            _remove(group, destination)
 
 
 @contextmanager
@@ -96,18 +97,18 @@ def _move(pid: int | str, group: Path) -> None:
 
 
 def _move_tree(leader: psutil.Process, group: Path) -> None:
-    # The leader first, so that a child born meanwhile starts in the group.
+    # The leader moves first, so that a child forked meanwhile starts in the group.
     _move(leader.pid, group)
     for child in leader.children(recursive=True):
         _move(child.pid, group)
 
 
-def _remove(group: Path, heir: Path) -> None:
-    """A process may be born meanwhile, and one that is ending can't be moved."""
+def _remove(group: Path, destination: Path) -> None:
+    """Retries, since a process may start meanwhile, and one that is exiting can't be moved."""
     deadline = time.monotonic() + REMOVE_SECONDS
     while True:
         for pid in (group / "cgroup.procs").read_text().split():
-            _move(pid, heir)
+            _move(pid, destination)
         try:
             return group.rmdir()
         except OSError as error:

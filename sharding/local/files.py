@@ -1,9 +1,11 @@
+"""Writes files that must be private, or must survive a crash."""
+
 import os
 from pathlib import Path
 
 
 def write_private(path: Path, content: bytes) -> None:
-    """For a secret: only its owner can read the file, and nobody sees it half written."""
+    """Writes a secret. Only its owner can read the file, and nobody sees it half written."""
     draft = path.with_suffix(".new")
     draft.touch(mode=0o600)
     draft.write_bytes(content)

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 # Where `make install` puts conda-forge's build.
@@ -24,7 +25,7 @@ class Installation:
 
 
 def find_installations() -> list[Installation]:
-    """Those of PostgreSQL 15 or later: with Citus first, then the newest."""
+    """Lists those of PostgreSQL 15 or later. Those with Citus come first, then the newest."""
     if chosen := os.environ.get("BOLSO_POSTGRES_BIN"):
         folders = [Path(chosen)]
     else:
@@ -49,6 +50,7 @@ def find_installation(major: int | None = None) -> Installation:
     )
 
 
+@cache
 def _inspect(folder: Path) -> Installation:
     def ask(program: str, option: str) -> str:
         return subprocess.check_output([folder / program, option], text=True).strip()

@@ -17,10 +17,10 @@ from typing import Any
 import httpx
 import psutil
 
-from sharding.local.children import Children, stop_processes
+from sharding.local.children import Children, send_signal, stop_processes
 from sharding.local.installation import LocalClusterError
 from sharding.local.ports import HOST
-from sharding.local.server import as_owner, processes_in
+from sharding.local.server import as_owner, give_to_owner, processes_in
 
 SHARED_SETTINGS = Path(__file__).parents[1] / "patroni.yml"
 REST_USER = "patroni"
@@ -28,7 +28,7 @@ REST_USER = "patroni"
 
 @cache
 def patroni_command() -> list[str]:
-    """PostgreSQL's account runs it, and can't read a Python that root keeps to itself."""
+    """Finds a Python that PostgreSQL's account can run. Ours may be private to root."""
     if not find_spec("patroni"):
         raise LocalClusterError("This needs Patroni: pip install 'bolso[ha]'")
     system = f"/usr/bin/python{sys.version_info.major}.{sys.version_info.minor}"
@@ -46,7 +46,7 @@ def patroni_command() -> list[str]:
 
 
 def _environment() -> dict[str, str]:
-    """Not ours, since a PATRONI_* or PG* variable could lead it to a real cluster."""
+    """A clean environment, since a PATRONI_* or PG* variable could lead to a real cluster."""
     return {"PATH": os.defpath, "PYTHONPATH": sysconfig.get_path("purelib")}
 
 
@@ -67,15 +67,13 @@ class Member:
         return self.folder.with_suffix(".log")
 
     def configure(self, settings: dict[str, Any]) -> None:
-        """`settings` are this node's own, which go on top of those that all nodes share."""
+        """`settings` are this node's own. They override those that all nodes share."""
         folder = self.folder / "settings"
         self.folder.mkdir(mode=0o700)
         folder.mkdir()
         shutil.copy(SHARED_SETTINGS, folder / "1-bolso.yml")
         (folder / "2-node.yml").write_text(json.dumps(settings))
-        with as_owner(self.folder) as (_, options):
-            for path in (self.folder, *self.folder.rglob("*")) if "user" in options else ():
-                os.chown(path, options["user"], options["group"])
+        give_to_owner(self.folder)
 
     def start(self, children: Children) -> None:
         with as_owner(self.folder) as (path, options), self.log.open("ab") as log:
@@ -91,12 +89,12 @@ class Member:
             auth=(REST_USER, self.password),
             timeout=1 if method == "GET" else 120,
             trust_env=False,
-            # Plain HTTP, so there are no certificates to load.
+            # This is plain HTTP, so there are no certificates to load.
             verify=False,
         )
 
     def answers(self, check: str) -> bool:
-        """One of Patroni's health checks, such as /primary."""
+        """Whether one of Patroni's health checks passes, such as /primary."""
         try:
             return self.ask("GET", check).is_success
         except httpx.TransportError:
@@ -106,23 +104,17 @@ class Member:
         return [*filter(None, [self._patroni]), *processes_in(self.folder / "data")]
 
     def crash_postgresql(self) -> None:
-        _send(processes_in(self.folder / "data"), signal.SIGKILL)
+        send_signal(processes_in(self.folder / "data"), signal.SIGKILL)
 
     def switch_off(self) -> None:
-        """With no checkpoint and no goodbye. SIGQUIT only lets PostgreSQL free shared memory."""
+        """Stops at once, with no checkpoint. SIGQUIT only lets PostgreSQL free shared memory."""
         if self._patroni:
             stop_processes([self._patroni], signal.SIGKILL)
         self._patroni, server = None, processes_in(self.folder / "data")
-        _send(server, signal.SIGQUIT)
+        send_signal(server, signal.SIGQUIT)
         stop_processes(server, signal.SIGCONT)
 
 
 def freeze(processes: list[psutil.Process]) -> None:
-    """As a machine that loses power or its network: nothing answers, and no socket closes."""
-    _send(processes, signal.SIGSTOP)
-
-
-def _send(processes: list[psutil.Process], number: int) -> None:
-    for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            process.send_signal(number)
+    """Acts like a loss of power or network: nothing answers, and no socket closes."""
+    send_signal(processes, signal.SIGSTOP)

@@ -1,3 +1,5 @@
+"""Finds free ports on loopback."""
+
 import random
 import socket
 
@@ -5,7 +7,7 @@ HOST = "127.0.0.1"
 
 
 def free_port() -> int:
-    """Below the range that outgoing connections use, so that it is still free at the next start."""
+    """Picks one below the range of outgoing connections, so it is still free at the next start."""
     while True:
         if port_is_free(port := random.SystemRandom().randrange(20_000, 32_000)):
             return port

@@ -3,7 +3,6 @@
 import secrets
 import shutil
 import signal
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -20,10 +19,11 @@ from sharding.local.installation import LocalClusterError, find_installation
 from sharding.local.member import REST_USER, Member, patroni_command
 from sharding.local.ports import HOST, free_ports
 from sharding.local.server import SUPERUSER
+from sharding.polling import poll
 
-PATIENCE_SECONDS = 240
+MAX_WAIT_SECONDS = 240
 COORDINATOR = 0
-# Keeps the WAL that the other region has not received.
+# This slot keeps the WAL that the other region has not received.
 STANDBY_SLOT = "standby_region"
 
 Found = TypeVar("Found")
@@ -83,7 +83,7 @@ class Region:
         return self.url(*self.groups[COORDINATOR], login=login)
 
     def url(self, *members: Member, login: str | None = None) -> str:
-        """Leads to whichever of them is the primary."""
+        """The URL leads to whichever of the members is the primary."""
         hosts = ",".join(f"{HOST}:{member.port}" for member in members)
         login = login or f"{SUPERUSER}:{self._password}"
         return f"postgresql://{login}@{hosts}/{DATABASE}?target_session_attrs=primary"
@@ -110,7 +110,7 @@ class Region:
         )
 
     def wait_until_whole(self) -> None:
-        """Until every standby could take over, and every node knows where the others are."""
+        """Waits until every standby could take over, and every node knows the others' addresses."""
         for number, group in enumerate(self.groups):
             leader = self.leader(number)
             for member in (member for member in group if member is not leader):
@@ -140,18 +140,19 @@ class Region:
             self._change(number, {"slots": {STANDBY_SLOT: {"type": "physical"}}})
 
     def promote(self) -> None:
-        """The workers first, so that the coordinator finds them when it takes over."""
+        """Promotes the workers first, so that the coordinator finds them when it takes over."""
         for number in reversed(range(len(self.groups))):
             self._change(number, {"standby_cluster": None})
         self.wait_until_routed()
 
     def wait_for(self, what: str, look: Callable[[], Found | None]) -> Found:
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        while time.monotonic() < deadline:
+        def look_or_none() -> Found | None:
             with suppress(psycopg.Error, httpx.TransportError):
-                if found := look():
-                    return found
-            time.sleep(0.25)
+                return look()
+            return None
+
+        if found := poll(look_or_none, MAX_WAIT_SECONDS, 0.25):
+            return found
         endings = (
             f"{log.stem}: {line}"
             for log in sorted(self.folder.glob("*.log"))
@@ -178,7 +179,7 @@ class Region:
             self.children.start(command, signal.SIGKILL, stdout=log, stderr=log, env={})
         with httpx.Client(base_url=client, trust_env=False, timeout=30) as etcd:
             self.wait_for("etcd", lambda: etcd.get("/health").is_success)
-            # Whoever can write there can make Patroni run commands.
+            # etcd needs a password, since anyone who can write to it can make Patroni run commands.
             for step, body in (
                 ("user/add", {"name": "root", "password": self._password}),
                 ("role/add", {"name": "root"}),
@@ -201,7 +202,7 @@ class Region:
                 **at(member.rest_port),
                 "authentication": {"username": REST_USER, **password},
             },
-            # This machine is not the node's to restart.
+            # A watchdog would restart this machine, which the nodes share.
             "watchdog": {"mode": "off"},
             "postgresql": {
                 **at(member.port),

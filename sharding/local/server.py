@@ -5,8 +5,7 @@ import pwd
 import shutil
 import signal
 import subprocess
-import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,15 +13,17 @@ from typing import Any
 
 import psutil
 import psycopg
+from psycopg import sql
 
 from sharding.local.children import Children, stop_processes
 from sharding.local.installation import Installation, LocalClusterError
 from sharding.local.ports import HOST, port_is_free
+from sharding.polling import poll
 
 SUPERUSER = "postgres"
 START_SECONDS = 120
 
-# Durability is PostgreSQL's default. `wal_level` and the slots are for moving shards online.
+# Durability keeps its defaults. `wal_level` and the slots are for moving shards online.
 SETTINGS = {
     "listen_addresses": HOST,
     "unix_socket_directories": "",
@@ -42,7 +43,7 @@ CITUS_SETTINGS = {
     # These nodes have no certificates, and no traffic of theirs leaves the machine.
     "citus.node_conninfo": "sslmode=disable",
     # By default, a query of all shards opens one more connection for each 10 ms that it lasts. On
-    # a busy worker every poll then does, and the logins cost far more than the query.
+    # a busy worker that happens for every poll, and the logins cost far more than the query.
     "citus.executor_slow_start_interval": "1s",
     "citus.enable_statistics_collection": "off",
 }
@@ -68,7 +69,7 @@ class Server:
         self.log.touch(mode=0o600)
         if not self.folder.exists():
             self._initialize(children)
-        self._end_remains()
+        self._clear_remains()
         if not port_is_free(self.port):
             raise LocalClusterError(
                 f"Port {self.port} is in use, and {self.folder} was made for it. "
@@ -81,28 +82,31 @@ class Server:
 
     def wait_until_ready(self) -> None:
         assert self.process
-        deadline = time.monotonic() + START_SECONDS
-        while self.process.poll() is None and time.monotonic() < deadline:
+        process = self.process
+
+        def accepts_logins() -> bool:
             with suppress(psycopg.OperationalError):
                 psycopg.connect(self.url("postgres"), connect_timeout=2).close()
-                return
-            time.sleep(0.05)
-        raise self._failure("PostgreSQL did not start")
+                return True
+            if process.poll() is not None:
+                raise self._failure("PostgreSQL did not start")
+            return False
+
+        if not poll(accepts_logins, START_SECONDS, 0.05):
+            raise self._failure("PostgreSQL did not start")
 
     def _failure(self, what: str) -> LocalClusterError:
         ending = "\n".join(self.log.read_text(errors="replace").splitlines()[-5:])
         return LocalClusterError(f"{what}. {self.log} ends with:\n{ending}")
 
     def _initialize(self, children: Children) -> None:
-        # Made under another name, so that an interrupted run leaves no half-made server.
+        # It is made under another name, so that an interrupted run leaves no half-made server.
         draft = self.folder.with_suffix(".new")
         shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir(mode=0o700)
         (draft / "password").write_text(self.password)
+        give_to_owner(draft)
         with as_owner(draft) as (path, options), self.log.open("ab") as log:
-            if "user" in options:
-                for entry in (draft, draft / "password"):
-                    os.chown(entry, options["user"], options["group"])
             command = [
                 *(str(self.installation.bin / "initdb"), "-D", f"{path}/data", "-U", SUPERUSER),
                 *("--auth=scram-sha-256", f"--pwfile={path}/password"),
@@ -110,24 +114,29 @@ class Server:
             ]
             if children.start(command, stdout=log, stderr=log, **options).wait():
                 raise self._failure("initdb failed")
-        with (draft / "data/postgresql.conf").open("a") as configuration:
-            for name, value in (SETTINGS | (CITUS_SETTINGS if self.citus else {})).items():
-                print(f"{name} = '{value}'", file=configuration)
+        with (draft / "data/postgresql.conf").open("ab") as configuration:
+            configuration.write(format_settings(SETTINGS | (CITUS_SETTINGS if self.citus else {})))
         (draft / "data").rename(self.folder)
         shutil.rmtree(draft)
 
-    def _end_remains(self) -> None:
+    def _clear_remains(self) -> None:
         """Clears what a killed server left, since PostgreSQL would not start beside it."""
         lock = self.folder / "postmaster.pid"
         if not lock.exists():
             return
         stop_processes(processes_in(self.folder), signal.SIGQUIT)
-        # It may name a process that nobody has reaped, or after a reboot a stranger.
+        # The file may name a zombie, or after a reboot an unrelated process.
         lock.unlink(missing_ok=True)
 
 
+def format_settings(settings: Mapping[str, object]) -> bytes:
+    """Returns lines for postgresql.conf."""
+    lines = (f"{name} = {sql.quote(str(value))}\n" for name, value in settings.items())
+    return "".join(lines).encode()
+
+
 def processes_in(folder: Path) -> list[psutil.Process]:
-    """Every process of a server works in its data folder. A busy backend outlives the rest."""
+    """Finds a server's processes by working directory, since a backend can outlive its parent."""
     return [
         process
         for process in psutil.process_iter(["name", "cwd"])
@@ -137,7 +146,7 @@ def processes_in(folder: Path) -> list[psutil.Process]:
 
 @contextmanager
 def as_owner(folder: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    """The folder's path for a PostgreSQL program, and how to run that: never as root."""
+    """Yields the path and the Popen options for a PostgreSQL program, which can't run as root."""
     if os.geteuid():
         yield str(folder), {}
         return
@@ -147,9 +156,17 @@ def as_owner(folder: Path) -> Iterator[tuple[str, dict[str, Any]]]:
     if all(parent.stat().st_mode & 0o001 for parent in folder.parents):
         yield str(folder), options
         return
-    # Under /root, say. Handing over the open folder leaves its parents as private as they are.
+    # The account can't enter a parent, such as /root. An open descriptor leaves that private.
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         yield f"/proc/self/fd/{descriptor}", {**options, "pass_fds": [descriptor]}
     finally:
         os.close(descriptor)
+
+
+def give_to_owner(folder: Path) -> None:
+    """When we are root, gives the folder and its content to the account that runs PostgreSQL."""
+    with as_owner(folder) as (_, options):
+        if "user" in options:
+            for path in (folder, *folder.rglob("*")):
+                os.lchown(path, options["user"], options["group"])

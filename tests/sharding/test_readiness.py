@@ -58,7 +58,7 @@ async def test_a_batch_with_no_direct_route_is_counted(cluster, monkeypatch):
         return REGISTRY.get_sample_value("bolso_misrouted_batches_total", labels)
 
     # A dead worker would not do: once it counts as silent, no batch is sent to it at all.
-    monkeypatch.setattr("sharding.router.Router._way_to", hidden)
+    monkeypatch.setattr("sharding.router.Router._find_worker_url", hidden)
     async with services_of(cluster.database) as services:
         before = misrouted()
         await add(services, new_keys(services, 1)[0])

@@ -1,68 +1,17 @@
-"""The ledger as a cluster: its leading table, its own checks, and its hottest wallets."""
+"""Gives the cluster's tools the ledger's own tables, roles and lock."""
 
-from collections.abc import Iterator
 from contextlib import AbstractContextManager
 
-import msgspec
-
-from app.platform.ids import EMPLOYER, WALLET
-from schema import NAMESPACE, REVISION
 from sharding.cluster.coordinator import Coordinator
-from sharding.cluster.doctor import examine
-from sharding.cluster.findings import Finding
 
-# A write is a row of this table.
+# Write rates count the rows inserted in this table.
 EVENTS = "ledger_events"
-HOTTEST = 5
-# With fewer months made ahead, the worker has been stopped for long.
-MONTHS_AHEAD = 2
 
-_COLOCATED = (
-    *("ledger_events", "requests", "outbox", "funding_orders", "funding_pages"),
-    *("balance_snapshots", "card_directory", "card_copies", "employee_directory"),
-)
-_APART = """
-    WITH home AS (
-        SELECT colocationid FROM pg_dist_partition WHERE logicalrelid = 'wallets'::regclass)
-    SELECT name, true AS is_table FROM unnest(%s::text[]) AS name
-    WHERE name::regclass NOT IN (SELECT logicalrelid FROM pg_dist_partition NATURAL JOIN home)
-    UNION ALL
-    SELECT proname, false FROM pg_proc
-    WHERE pronamespace = to_regnamespace(%s) AND proargnames[1] = 'route' AND oid NOT IN (
-        SELECT objid FROM pg_dist_object NATURAL JOIN home WHERE classid = 'pg_proc'::regclass)
-"""
-_FIRST_MISSING_MONTH = f"""
-    SELECT ahead, name
-    FROM ledger, generate_series(0, {MONTHS_AHEAD}) AS ahead, concat('ledger_events_',
-        to_char(now() AT TIME ZONE time_zone + ahead * interval '1 month', 'YYYY_MM')) AS name
-    WHERE NOT EXISTS (SELECT FROM pg_inherits WHERE inhrelid = to_regclass(name))
-    ORDER BY ahead LIMIT 1
-"""
-_SEALED_AHEAD = "SELECT sealed_before FROM seal WHERE sealed_before > %s"
-_WALLETS_AHEAD = "SELECT count(*), max(updated_at) FROM wallets WHERE updated_at > %s"
 _ROLES = """
     SELECT rolname FROM pg_roles, ledger
     WHERE rolname = reader_role OR rolcanlogin AND oid IN (
         SELECT member FROM pg_auth_members WHERE roleid = quote_ident(writer_role)::regrole)
 """
-_LOCKED_BY_ANOTHER = """
-    SELECT true FROM pg_locks JOIN pg_database ON oid = database AND datname = current_database()
-    WHERE locktype = 'advisory' AND objid::bigint = %s AND objsubid = 1 AND pid <> pg_backend_pid()
-"""
-# Walks back from each recent wallet's newest event, so it reads little history.
-_HOTTEST = """
-    SELECT wallet_id, kind = 'employer' AS is_employer, version - coalesce((
-        SELECT sequence FROM ledger_events AS older
-        WHERE older.wallet_id = wallets.wallet_id AND created_at < %(since)s
-        ORDER BY sequence DESC LIMIT 1), 0) AS writes
-    FROM wallets WHERE updated_at >= %(since)s
-    ORDER BY writes DESC LIMIT %(count)s
-"""
-
-
-class HotWallet(msgspec.Struct):
-    wallet: str
-    writes_per_second: float
 
 
 def connect_to_coordinator(url: str) -> AbstractContextManager[Coordinator]:
@@ -70,73 +19,11 @@ def connect_to_coordinator(url: str) -> AbstractContextManager[Coordinator]:
 
 
 def change_lock(coordinator: Coordinator) -> int:
-    """The one that `make_next_partition` takes, since a new partition would stall a move."""
+    """The key of an advisory lock. `make_next_partition` takes it too, since a new partition
+    would stall a move.
+    """
     return int(coordinator.value("SELECT %s::regclass::oid::bigint", EVENTS))
 
 
 def service_roles(coordinator: Coordinator) -> list[str]:
     return [role for (role,) in coordinator.rows(_ROLES)]
-
-
-def diagnose(coordinator: Coordinator) -> list[Finding]:
-    findings = [*examine(coordinator, service_roles(coordinator)), *_check_schema(coordinator)]
-    # It needs every node.
-    if not any(finding.severity == "error" for finding in findings):
-        findings += _check_stamps(coordinator)
-    if not coordinator.value(_LOCKED_BY_ANOTHER, change_lock(coordinator)):
-        return findings
-    # Its slot and its half-made tables look like leftovers.
-    problem = "A change is running, so slots and orphaned shards were not checked."
-    running = Finding("stuck_slots", "warning", "all", problem, "Check again when it ends.")
-    return [running, *(f for f in findings if f.check not in ("stuck_slots", "orphaned_shards"))]
-
-
-def _check_stamps(coordinator: Coordinator) -> Iterator[Finding]:
-    soon = coordinator.value("SELECT now() + interval '1 minute'")
-    [(wallets, latest)] = coordinator.rows(_WALLETS_AHEAD, soon)
-    fix = "If the clocks are right now, nothing needs doing."
-    if sealed := coordinator.value(_SEALED_AHEAD, soon):
-        problem = f"History is sealed until {sealed}, so each new event is stamped then."
-        yield Finding("future_stamps", "warning", "all", problem, fix)
-    if wallets:
-        problem = (
-            f"A clock was ahead, and the events of {wallets:,} wallets are stamped as late as "
-            f"{latest}. Their merchants are paid once that time has passed."
-        )
-        yield Finding("future_stamps", "warning", "all", problem, fix)
-
-
-def _check_schema(coordinator: Coordinator) -> Iterator[Finding]:
-    if not coordinator.value("SELECT to_regnamespace(%s)", NAMESPACE):
-        problem = f"The database is not at schema {REVISION}, which is this release's."
-        fix = "Run `bolso migrate` if it is older, and upgrade Bolso if it is newer."
-        yield Finding("schema", "error", "all", problem, fix)
-    for ahead, name in coordinator.rows(_FIRST_MISSING_MONTH):
-        problem = f"There is no partition {name}, so every write of that month will fail."
-        fix = "Run `bolso migrate`, and keep a `bolso worker` running."
-        yield Finding("partitions", "error" if ahead < 2 else "warning", "all", problem, fix)
-    if not coordinator.is_distributed():
-        return
-    for name, is_table in coordinator.rows(_APART, list(_COLOCATED), NAMESPACE):
-        problem = f"{name} is not colocated with wallets, so a write can span nodes."
-        alter = f"SELECT alter_distributed_table('{name}', colocate_with => 'wallets');"
-        fix = "Run `bolso migrate`." + (
-            f" If it is distributed already: {alter}" if is_table else ""
-        )
-        yield Finding("colocation", "error", "all", problem, fix)
-    if coordinator.value(
-        "SELECT plans_may_leak(current_setting('citus.version'))"
-        " AND current_setting('bolso.cache_plans', true) IS DISTINCT FROM 'on'"
-    ):
-        problem = "This release of Citus may leak cached plans, so Bolso caches none and is slower."
-        fix = "Use Citus 13.2.0, or set bolso.cache_plans = on if yours has the fix."
-        yield Finding("citus_version", "warning", "all", problem, fix)
-
-
-def hottest_wallets(coordinator: Coordinator, seconds: float) -> list[HotWallet]:
-    since = coordinator.value("SELECT now() - make_interval(secs => %s)", seconds)
-    found = coordinator.connection.execute(_HOTTEST, {"since": since, "count": HOTTEST})
-    return [
-        HotWallet((EMPLOYER if is_employer else WALLET).format(id_), round(writes / seconds, 1))
-        for id_, is_employer, writes in found
-    ]

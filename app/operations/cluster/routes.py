@@ -1,3 +1,5 @@
+"""GET /v1/cluster: the nodes, shards and moves that the console draws."""
+
 import asyncio
 import time
 from collections import deque
@@ -13,28 +15,28 @@ from sharding.cluster.survey import Survey, take_survey
 
 # However many consoles are open, a process asks the cluster no more often than this.
 FRESH_SECONDS = 1.5
-# Rates are over at most this long. PostgreSQL updates its counters about once a second.
+# Rates are averaged over at most this long. PostgreSQL updates its counters about once a second.
 WINDOW_SECONDS = 10
 
 router = APIRouter(prefix="/v1", tags=["Cluster"])
 
-_turn = asyncio.Lock()
+_survey_lock = asyncio.Lock()
 _recent: deque[Survey] = deque(maxlen=8)
 
 
-class Load(BaseModel):
+class SizeAndRate(BaseModel):
     node: str = Field(examples=["worker-1:5432"])
     bytes: int = Field(examples=[48_000_000])
     writes_per_second: float = Field(examples=[61.5])
 
 
-class ClusterNode(Load):
+class ClusterNode(SizeAndRate):
     role: str = Field(examples=["worker"])
     takes_shards: bool
     error: str | None = Field(description="Why it did not answer.", examples=[None])
 
 
-class ClusterShard(Load):
+class ClusterShard(SizeAndRate):
     shard_id: int = Field(examples=[102012])
 
 
@@ -56,7 +58,7 @@ class Cluster(BaseModel):
 @router.get("/cluster")
 async def get_cluster(_: AsAuditor) -> Cluster:
     """For auditors. What the console draws. Rates need a second call within 10 seconds."""
-    async with _turn:
+    async with _survey_lock:
         if not _recent or time.time() - _recent[-1].taken_at > FRESH_SECONDS:
             earlier = next((s for s in _recent if time.time() - s.taken_at < WINDOW_SECONDS), None)
             _recent.append(await asyncio.to_thread(_survey, earlier))
@@ -65,5 +67,8 @@ async def get_cluster(_: AsAuditor) -> Cluster:
 
 def _survey(earlier: Survey | None) -> Survey:
     url = DatabaseSettings().database_url.get_secret_value()
-    with connect_to_coordinator(url) as coordinator, coordinator.briefly(seconds=10):
+    with (
+        connect_to_coordinator(url) as coordinator,
+        coordinator.time_limited_transaction(seconds=10),
+    ):
         return take_survey(coordinator, EVENTS, earlier)

@@ -7,7 +7,7 @@
 {{- dict "matchLabels" $labels | toJson }}
 {{- end }}
 
-{{/* A tier's pods and addresses, as a rule's peers. Never empty, which would mean everyone. */}}
+{{/* A tier's pods and addresses, as a rule's peers. It is never empty, since that would allow everyone. */}}
 {{- define "bolso.peers" -}}
 {{- $peers := list }}
 {{- if .namespace }}
@@ -18,7 +18,7 @@
 {{- toJson $peers }}
 {{- end }}
 
-{{/* Takes the root and some parts, and gives their pods as a peer of another namespace's. */}}
+{{/* Takes the root and some parts. Gives their pods as a peer for a policy in another namespace. */}}
 {{- define "bolso.ownPeer" -}}
 namespaceSelector:
   matchLabels: {kubernetes.io/metadata.name: {{ (first .).Release.Namespace | quote }}}

@@ -15,7 +15,7 @@ labels:
   app.kubernetes.io/managed-by: {{ $root.Release.Service }}
 {{- end }}
 
-{{/* The settings, secrets and files of one part. Its own win over those of every pod. */}}
+{{/* The settings, secrets and files of one part. They override those that all pods share. */}}
 {{- define "bolso.variables" -}}
 {{- $values := (first .).Values }}
 {{- $part := last . }}
@@ -63,7 +63,7 @@ labels:
 {{- $variables := include "bolso.variables" . | fromJson -}}
 serviceAccountName: {{ $values.serviceAccountName | quote }}
 automountServiceAccountToken: false
-# They would put a BOLSO_* variable in the pod for each Service whose name begins so.
+# Service links would add BOLSO_* variables for each Service whose name begins with "bolso".
 enableServiceLinks: false
 {{- range $field := list "priorityClassName" "nodeSelector" "tolerations" }}
 {{- with get $values $field }}
@@ -95,7 +95,7 @@ volumes:
   {{- if $files }}
   - name: files
     projected:
-      # 0440, since libpq refuses a key that everyone can read.
+      # The mode is 0440, since libpq refuses a key that everyone can read.
       defaultMode: 288
       sources: {{- toYaml $files | nindent 8 }}
   {{- end }}
@@ -113,7 +113,7 @@ containers:
     volumeMounts:
       - {name: tmp, mountPath: /tmp}
       {{- if $files }}
-      # With no subPath, so that a renewed key or certificate reaches a running pod.
+      # There is no subPath, so that a renewed key or certificate reaches a running pod.
       - {name: files, mountPath: /etc/bolso, readOnly: true}
       {{- end }}
     env:
@@ -152,7 +152,7 @@ selector:
 minReadySeconds: 10
 strategy:
   type: RollingUpdate
-  # One at a time, since each further pod opens connections to every node.
+  # Pods are replaced one at a time, since each further pod opens connections to every node.
   rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
 {{- end }}
 

@@ -4,7 +4,7 @@ apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "bolso.metadata" $api | nindent 2 }}
 spec:
-  {{- /* Or each upgrade would undo the autoscaler's work. */}}
+  {{- /* With `replicas` set, each upgrade would undo the autoscaler's work. */}}
   {{- if not .Values.autoscaling.enabled }}
   replicas: {{ .Values.api.replicas }}
   {{- end }}
@@ -52,7 +52,7 @@ metadata:
 spec:
   type: {{ .Values.api.service.type }}
   {{- if ne .Values.api.service.type "ClusterIP" }}
-  # Keeps the caller's address, which the network policy goes by.
+  # This keeps the caller's address, which the network policy checks.
   externalTrafficPolicy: Local
   {{- end }}
   selector: {{- include "bolso.selector" $api | nindent 4 }}

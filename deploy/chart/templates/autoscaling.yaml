@@ -1,7 +1,7 @@
 {{- with .Values.autoscaling }}
 {{- if .enabled }}
 {{- $pods := printf `namespace="%s", pod=~"%s-api-[a-z0-9]+-[a-z0-9]+"` $.Release.Namespace $.Release.Name }}
-# KEDA makes one HorizontalPodAutoscaler of both triggers, and that follows the higher.
+# KEDA makes one HorizontalPodAutoscaler of both triggers, which follows the higher one.
 apiVersion: keda.sh/v1alpha1
 kind: ScaledObject
 metadata: {{- include "bolso.metadata" (list $ "api") | nindent 2 }}
@@ -18,7 +18,7 @@ spec:
   advanced:
     horizontalPodAutoscalerConfig:
       behavior:
-        # Slowly, since a pod's card cache goes with it.
+        # Scale down slowly, since a pod's card cache is lost with it.
         scaleDown:
           stabilizationWindowSeconds: 600
           policies:

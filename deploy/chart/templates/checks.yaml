@@ -1,4 +1,4 @@
-{{- /* What values.schema.json can't check, or can't put into words. All faults are told at once. */}}
+{{- /* Checks that values.schema.json can't make or can't explain. All faults are reported together. */}}
 {{- $faults := list }}
 {{- $values := .Values }}
 {{- $scaling := $values.autoscaling }}
@@ -6,7 +6,7 @@
 {{- $policy := $values.networkPolicy }}
 {{- $mutual := $values.api.mutualTls }}
 {{- $api := include "bolso.variables" (list . "api") | fromJson }}
-{{- /* `dateInZone` takes a zone that it lacks for UTC, and Helm's machine may lack them all. */}}
+{{- /* `dateInZone` treats an unknown zone as UTC, and Helm's machine may have no zone data. */}}
 {{- $unknownZone := and
   (ne (dateInZone "MST" now "America/Sao_Paulo") "UTC")
   (eq (dateInZone "MST" now $values.timeZone) "UTC")

@@ -5,7 +5,7 @@ kind: PodDisruptionBudget
 metadata: {{- include "bolso.metadata" (list $ $part) | nindent 2 }}
 spec:
   maxUnavailable: 1
-  # Or a pod that can't start would block its node's drain.
+  # Without this, a pod that can't start would block its node's drain.
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels: {{- include "bolso.selector" (list $ $part) | nindent 6 }}

@@ -5,9 +5,9 @@ kind: Job
 metadata:
   {{- include "bolso.metadata" $migration | nindent 2 }}
   annotations:
-    # Not before a rollback, since no migration goes backwards.
+    # It does not run before a rollback, since no migration goes backwards.
     helm.sh/hook: pre-install,pre-upgrade
-    # One that failed stays, for its log.
+    # A failed job is kept, so that its log can be read.
     helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 spec:
   # It gives up on a lock that it can't get quickly, and is safe to repeat.

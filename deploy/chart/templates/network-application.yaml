@@ -8,7 +8,7 @@ metadata:
   {{- include "bolso.metadata" (list $ $part) | nindent 2 }}
   {{- if eq $part "migration" }}
   annotations:
-    # Before the job, which runs before all that is not a hook.
+    # The policy must exist before the migration job, which runs before everything but hooks.
     helm.sh/hook: pre-install,pre-upgrade
     helm.sh/hook-weight: "-1"
     helm.sh/hook-delete-policy: before-hook-creation

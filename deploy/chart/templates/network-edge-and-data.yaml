@@ -5,7 +5,7 @@
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
-  {{- /* Releases of one name in two namespaces may share a tier. */}}
+  {{- /* Two releases with the same name, in different namespaces, may share a tier. */}}
   {{- $place := dict "namespace" $tier.namespace "name" (printf "%s.%s-%s" $.Release.Namespace $.Release.Name $name) }}
   {{- include "bolso.metadata" (list $ $name) | fromYaml | merge $place | toYaml | nindent 2 }}
 spec:
@@ -16,7 +16,7 @@ spec:
     {{- if eq $name "data" }}
       from:
         - {{- include "bolso.ownPeer" (list $ "api" "worker" "migration" "verify") | nindent 10 }}
-    # On any port: nodes replicate, move shards and elect leaders among themselves.
+    # Any port is allowed, since nodes replicate, move shards and elect leaders among themselves.
     - from: {{ include "bolso.peers" $tier }}
     {{- end }}
     {{- include "bolso.moreRules" $tier.ingress | nindent 4 }}

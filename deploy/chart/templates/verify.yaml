@@ -10,7 +10,7 @@ spec:
   jobTemplate:
     spec:
       backoffLimit: 1
-      # So that one that hangs does not keep the next day's from starting.
+      # Without a deadline, a job that hangs would keep the next day's job from starting.
       activeDeadlineSeconds: 82800
       template:
         metadata:

@@ -111,8 +111,8 @@ def test_no_log_gets_personal_data_or_a_password(dba, api, holders):
         assert dba.deployment.run("migrate").returncode == 0
     logs = "".join(server.log.read_text() for server in dba.local.servers)
     audited = "\n".join(line for line in logs.splitlines() if "AUDIT:" in line)
-    layout = dba.local.layout
-    for secret in (cpf, holders[0].cpf, "Titular", layout.password, layout.service_password):
+    config = dba.local.config
+    for secret in (cpf, holders[0].cpf, "Titular", config.password, config.service_password):
         assert secret not in audited
 
 

@@ -91,7 +91,7 @@ def test_a_backup_under_load_is_restored_at_one_instant(any_dba, api, holders, t
         assert sum(served.balances(holder).get("food", 0) for holder in holders) == ordered
         assert copy.run("cluster", "doctor").returncode == 0
         with pytest.raises(psycopg.OperationalError, match="password"):
-            rows(make_conninfo(copy.database.admin_url, password=any_dba.local.layout.password), "")
+            rows(make_conninfo(copy.database.admin_url, password=any_dba.local.config.password), "")
     assert not api.database.rows("SELECT FROM requests WHERE external_id = 'only-in-the-copy'")
 
 
@@ -110,7 +110,7 @@ def test_a_ledger_of_another_name_is_restored_for_bolso_dev(any_dba, deploy, tmp
 def test_a_backup_is_private_and_its_list_of_contents_holds_no_secret(any_dba, taken):
     folder = taken[0]
     assert [path for path in (folder, *folder.rglob("*")) if path.stat().st_mode & 0o077] == []
-    assert any_dba.local.layout.password not in (folder / "backup.json").read_text()
+    assert any_dba.local.config.password not in (folder / "backup.json").read_text()
 
 
 @only_citus
@@ -200,7 +200,7 @@ def test_a_backup_that_is_cut_short_leaves_nothing_that_passes_for_one(any_dba, 
     eventually(lambda: all(dba.on(number, COPYING) for number in range(3)))
     copiers = psutil.Process(backup.pid).children()
     assert len(copiers) == 3
-    assert dba.local.layout.password not in str([copier.cmdline() for copier in copiers])
+    assert dba.local.config.password not in str([copier.cmdline() for copier in copiers])
     if victim == "node":
         with dba.killed(dba.local.servers[2].port):
             backup.wait(120)

@@ -10,7 +10,7 @@ import psycopg
 import pytest
 
 from app.ledger.pseudonyms import read_pseudonyms
-from app.operations.cluster.audit import LedgerAudit
+from app.operations.cluster.integrity import LedgerIntegrityCheck
 from app.operations.cluster.ledger import connect_to_coordinator
 from sharding.cluster.coordinator import DamageError
 from tests.support.client import Client, expect, new_id
@@ -201,7 +201,7 @@ def test_a_shard_is_split_while_its_wallet_is_updated_all_the_time(dba, api):
 
 
 def test_the_check_sees_a_last_write_that_only_the_old_copy_has(dba, api):
-    audit = LedgerAudit()
+    audit = LedgerIntegrityCheck()
     with connect_to_coordinator(dba.database.admin_url) as coordinator:
         place = dba.place_of(wallet_of(api, "load-12").removeprefix("wal_"))[0]
         shards = [shard for shard in coordinator.shards() if shard.shard_id == place]

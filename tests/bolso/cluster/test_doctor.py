@@ -7,7 +7,8 @@ from unittest.mock import patch
 import psycopg
 import pytest
 
-from app.operations.cluster.ledger import connect_to_coordinator, diagnose
+from app.operations.cluster.doctor import diagnose
+from app.operations.cluster.ledger import connect_to_coordinator
 from tests.schema.statements import partitions
 from tests.support.clock import FAKETIME
 from tests.support.deployment import eventually

@@ -1,8 +1,8 @@
-"""The cluster's state and plans, for people."""
+"""Prints the cluster's status, findings and plans as text."""
 
 from rich.filesize import decimal as size
 
-from bolso.cluster.tasks import Status
+from bolso.cluster.inspection import Status
 from bolso.reporting import show_table
 from sharding.cluster.coordinator import HASHES
 from sharding.cluster.findings import Finding

@@ -1,4 +1,4 @@
-"""The course of `bolso archive`: plan, ask, check the closed days, and move months."""
+"""`bolso archive`: shows the plan, asks, checks the closed days, and moves the months."""
 
 from datetime import date
 from importlib.util import find_spec
@@ -9,7 +9,7 @@ from app.ledger.calendar import next_month
 from app.ledger.days.cutoff import BooksError
 from app.ledger.services import Services
 from app.platform.settings import AdminSettings
-from bolso.books.tasks import with_services
+from bolso.books.services import with_services
 from bolso.reporting import confirm, progress, report, say
 from sharding.connections import connect
 from sharding.sessions import require_session
@@ -32,8 +32,8 @@ def run(
         else:
             months = archive.closed(keep)
         for month in months:
-            way = "from" if restore else "to"
-            say(f"{month.month:%Y-%m}: {month.events:,} events, {way} {folder / month.file}")
+            direction = "from" if restore else "to"
+            say(f"{month.month:%Y-%m}: {month.events:,} events, {direction} {folder / month.file}")
         if months and not dry_run:
             if not yes:
                 confirm()

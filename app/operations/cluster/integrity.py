@@ -1,4 +1,4 @@
-"""Shows that shards have all that they had before a change, while writes go on."""
+"""Verifies that a move or a split lost no data, while writes go on."""
 
 import json
 from collections import Counter
@@ -6,21 +6,22 @@ from typing import Any
 
 from sharding.cluster.coordinator import Coordinator, DamageError, ShardGroup
 
-# A commit refuses an event older than 5 seconds, so nothing can still appear behind this.
-SETTLED_SECONDS = 10
+# A commit refuses an event older than 5 seconds, so no new event can be older than this.
+CUT_OFF_SECONDS = 10
 
-# Those that only grow.
+# Rows are never deleted from these tables.
 _TABLES = (
     *("wallets", "ledger_events", "requests", "funding_orders", "funding_pages"),
     *("card_directory", "card_copies", "employee_directory"),
 )
 _COUNTS = ", ".join(f"(SELECT count(*) FROM {{{name}}}) AS {name}" for name in _TABLES)
-# One statement, so one snapshot of the shard.
+# This is one statement, so that it sees one snapshot of the shard.
 _MEASURE = f"""
     SELECT {_COUNTS}, count(*) AS settled, coalesce(sum(hash_record_extended(e, 0)), 0) AS digest
     FROM {{ledger_events}} AS e WHERE created_at < {{cut_off}}
 """
-# Events up to a snapshot that has a turnover may be archived.
+# Finds a wallet that does not match its events. Its events may have been archived up to a
+# balance snapshot that has a turnover.
 _BROKEN = """
     SELECT wallet_id FROM {wallets} FULL JOIN (
         SELECT wallet_id, count(*) AS events, max(sequence) AS newest
@@ -38,7 +39,7 @@ _BROKEN = """
 """
 
 _LATEST = "SELECT wallet_id, version, last_hash FROM {wallets} WHERE updated_at >= {cut_off}"
-# With the chain of hashes, a wallet's latest event vouches for those before it.
+# Events form a hash chain, so if a wallet's latest event matches, the earlier ones match too.
 _ARRIVED = """
     SELECT count(*) FROM json_to_recordset({latest}) AS old (
         wallet_id uuid, version bigint, last_hash bytea)
@@ -47,12 +48,12 @@ _ARRIVED = """
 """
 
 
-class LedgerAudit:
+class LedgerIntegrityCheck:
     def measure(self, coordinator: Coordinator, shards: list[ShardGroup]) -> dict[str, Any]:
-        cut_off = coordinator.value(f"SELECT now() - interval '{SETTLED_SECONDS} s'").isoformat()
+        cut_off = coordinator.value(f"SELECT now() - interval '{CUT_OFF_SECONDS} s'").isoformat()
         return {"cut_off": cut_off, **_measure(coordinator, shards, cut_off)}
 
-    def witness(
+    def read_old_copy(
         self, coordinator: Coordinator, old_copy: ShardGroup, before: dict[str, Any]
     ) -> dict[str, Any]:
         return {"latest": coordinator.ask_shard(old_copy, _LATEST, cut_off=before["cut_off"])}
@@ -64,7 +65,7 @@ class LedgerAudit:
         faults = [
             f"{name} had {before[name]} rows and has {after[name]}"
             for name in _TABLES
-            # An earlier release may have measured it, which had fewer tables.
+            # `before` may come from an earlier release, which measured fewer tables.
             if after[name] < before.get(name, 0)
         ]
         if (after["settled"], after["digest"]) != (before["settled"], before["digest"]):

@@ -1,7 +1,7 @@
-"""The course of every change: clean up, check, show the plan, ask, run, and prove."""
+"""Runs any change of the cluster: clean up, check, show the plan, ask, run, and verify."""
 
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from functools import partial
 
 import msgspec
@@ -9,23 +9,24 @@ import psycopg
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-from app.operations.cluster.audit import LedgerAudit
-from app.operations.cluster.ledger import change_lock, diagnose
-from bolso.cluster.tables import describe_findings, describe_plan, describe_step
-from bolso.cluster.tasks import Proposal, as_admin
-from bolso.reporting import confirm, report, say
-from sharding.cluster.changes import Changes, Checked
+from app.operations.cluster.doctor import diagnose
+from app.operations.cluster.integrity import LedgerIntegrityCheck
+from bolso.cluster.admin import connect_as_admin, holding_change_lock
+from bolso.cluster.output import describe_findings, describe_plan, describe_step
+from bolso.cluster.proposals import Proposal
+from bolso.reporting import announce, confirm, report, say
+from sharding.cluster.changes import StepRunner, VerifiedStep
 from sharding.cluster.coordinator import ClusterError, Coordinator, DamageError
 from sharding.cluster.findings import Finding
 from sharding.cluster.plans import Plan, Step
 
 
-class Outcome(msgspec.Struct):
+class ChangeReport(msgspec.Struct):
     dry_run: bool
     summary: str
     plan: Plan | None
     findings: list[Finding]
-    checked: list[Checked] = []
+    checked: list[VerifiedStep] = []
     result: str = "Nothing was changed."
 
 
@@ -36,30 +37,33 @@ def run_change(
     ignore: list[str] | None,
     as_json: bool,
 ) -> None:
-    tell = say if as_json else partial(print, flush=True)
-    with as_admin() as coordinator:
-        changes, sharded = Changes(coordinator, LedgerAudit()), coordinator.is_distributed()
-        with nullcontext() if dry_run else changes.alone(change_lock(coordinator)):
+    show = partial(announce, as_json=as_json)
+    with connect_as_admin() as coordinator:
+        runner, sharded = (
+            StepRunner(coordinator, LedgerIntegrityCheck()),
+            coordinator.is_distributed(),
+        )
+        with holding_change_lock(coordinator, dry_run):
             if sharded and not dry_run:
-                changes.clean_up()
+                runner.clean_up()
             findings = diagnose(coordinator)
             try:
                 proposal = propose(coordinator)
             except psycopg.Error:
-                # A finding explains it better.
+                # If the doctor found an error, its message explains the failure better.
                 _stop_on_errors(findings, ignore)
                 raise
-            findings = [f for f in findings if not proposal.waives(f)] + proposal.findings
+            findings = [f for f in findings if not proposal.excuses(f)] + proposal.findings
             _stop_on_errors(findings, ignore)
             if findings:
-                tell(describe_findings(findings))
-            outcome = Outcome(dry_run, proposal.summary, proposal.plan, findings)
-            tell(describe_plan(proposal.summary, proposal.plan))
+                show(describe_findings(findings))
+            change = ChangeReport(dry_run, proposal.summary, proposal.plan, findings)
+            show(describe_plan(proposal.summary, proposal.plan))
             if not dry_run:
                 if (proposal.finish or (proposal.plan and proposal.plan.steps)) and not yes:
                     confirm()
-                _carry_out(changes, proposal, outcome, sharded, tell)
-    report(outcome, as_json, lambda done: print(done.result))
+                _run_proposal(runner, proposal, change, sharded, show)
+    report(change, as_json, lambda done: print(done.result))
 
 
 def _stop_on_errors(findings: list[Finding], ignore: list[str] | None) -> None:
@@ -67,17 +71,17 @@ def _stop_on_errors(findings: list[Finding], ignore: list[str] | None) -> None:
         raise ClusterError(f"Nothing was changed. Fix this first:\n{describe_findings(errors)}")
 
 
-def _carry_out(
-    changes: Changes,
+def _run_proposal(
+    runner: StepRunner,
     proposal: Proposal,
-    outcome: Outcome,
+    change: ChangeReport,
     sharded: bool,
-    tell: Callable[[str], None],
+    show: Callable[[str], None],
 ) -> None:
     steps = proposal.plan.steps if proposal.plan else []
-    for checked in changes.check_unchecked() if sharded else []:
-        outcome.checked.append(checked)
-        tell(
+    for checked in runner.verify_steps() if sharded else []:
+        change.checked.append(checked)
+        show(
             f"An earlier {checked.kind} of shard {checked.shard_id} lost nothing: {checked.proof}."
         )
     console = Console(stderr=True, markup=False)
@@ -99,33 +103,35 @@ def _carry_out(
                     say(described)
                 bar.update(task, description=described)
 
-            checked = _run_step(changes, step, on_phase, f"{number - 1} of {len(steps)}")
-            outcome.checked.append(checked)
+            checked = _run_step(runner, step, on_phase, f"{number - 1} of {len(steps)}")
+            change.checked.append(checked)
             bar.advance(task)
             shards = ", ".join(map(str, checked.shards))
-            tell(f"{number}/{len(steps)} {name}. In shard {shards}, {checked.proof}.")
-    results = (
+            show(f"{number}/{len(steps)} {name}. In shard {shards}, {checked.proof}.")
+    sentences = (
         [f"Done, and nothing was lost, in {len(steps)} step{'s' * (len(steps) > 1)}."]
         if steps
         else []
     )
     if proposal.plan:
-        changes.settle()
-    if steps and not changes.clean_up():
-        results.append("Old copies of shards are left. Citus drops them when they are free.")
+        runner.clear_pending_parts()
+    if steps and not runner.clean_up():
+        sentences.append("Old copies of shards are left. Citus drops them when they are free.")
     if proposal.finish:
-        results.append(proposal.finish())
-    outcome.result = " ".join(results) or outcome.result
+        sentences.append(proposal.finish())
+    change.result = " ".join(sentences) or change.result
 
 
-def _run_step(changes: Changes, step: Step, on_phase: Callable[[str], None], done: str) -> Checked:
+def _run_step(
+    runner: StepRunner, step: Step, on_phase: Callable[[str], None], done: str
+) -> VerifiedStep:
     try:
-        return changes.run(step, on_phase)
+        return runner.run(step, on_phase)
     except DamageError:
         raise
     except (psycopg.Error, ClusterError, KeyboardInterrupt) as error:
         with suppress(psycopg.Error):
-            changes.clean_up()
+            runner.clean_up()
         why = f"failed: {str(error).strip()}" if isinstance(error, Exception) else "was stopped."
         raise ClusterError(
             f"{describe_step(step)} {why}\n"

@@ -1,0 +1,50 @@
+"""Prints sinks, parked events and replays as text."""
+
+from typing import TYPE_CHECKING
+
+from bolso.reporting import show_table
+
+if TYPE_CHECKING:
+    from app.events.backlog import Parked, SinkStatus
+    from app.events.replay import ReplayResult
+
+
+def show_status(sinks: list["SinkStatus"]) -> None:
+    if not sinks:
+        return print("No sink is registered, so workers empty the outbox.")
+    show_table(
+        ["Sink", "Target", "Relays", "Waiting", "Oldest", "Parked"],
+        (
+            [
+                s.name,
+                s.target,
+                str(s.relays),
+                f"{s.waiting:,}",
+                f"{s.oldest_seconds:,} s",
+                f"{s.parked:,}",
+            ]
+            for s in sinks
+        ),
+    )
+    for sink in sinks:
+        if sink.trouble:
+            print(f"{sink.name}: {sink.trouble}")
+
+
+def show_parked(found: list["Parked"]) -> None:
+    # Not a table, which would cut the ids short.
+    for event in found:
+        when = f"{event.created_at:%Y-%m-%dT%H:%M:%SZ}"
+        print(f"{event.sink} {event.id}  {when}  {event.attempts} attempts  {event.refusal}")
+    if not found:
+        print("No event is parked.")
+
+
+def show_replayed(done: "ReplayResult") -> None:
+    print(f"Sent {done.events:,} events of {done.wallets:,} wallets to {done.sink}.")
+    if done.incomplete_wallets:
+        print(f"Archived events were not sent, for {done.incomplete_wallets:,} wallets:")
+    for late in done.late_starts:
+        print(f"  {late.wallet_id} starts at sequence {late.sequence}")
+    if more := done.incomplete_wallets - len(done.late_starts):
+        print(f"  and {more:,} more")
