@@ -5,7 +5,7 @@ from uuid import UUID
 from app.books.verify.rebuild import rebuild_totals, rebuild_wallets
 from app.books.verify.replay import BEYOND_REPAIR
 from app.platform.settings import AdminSettings
-from bolso.books.tasks import damage_as_json, fail_on_damage, run_verification, show_damage
+from bolso.books.verify import damage_as_json, fail_on_damage, run_verification, show_damage
 from bolso.reporting import progress, report
 from sharding.connections import connect
 from sharding.sessions import require_session
