@@ -18,7 +18,8 @@ SCHEMA = """
     CREATE TABLE IF NOT EXISTS events (
         wallet_id text, sequence integer, time text, type text, event text,
         PRIMARY KEY (wallet_id, sequence));
-    -- A known event with another hash: the ledger was restored, and lost it and all later ones.
+    -- If a known event comes with another hash, the ledger was restored from a backup. It has
+    -- lost the event that we stored and all later ones, so those move to void_events.
     CREATE TABLE IF NOT EXISTS void_events AS SELECT * FROM events WHERE false;
     CREATE TRIGGER IF NOT EXISTS voiding BEFORE INSERT ON events
     WHEN json_extract(new.event, '$.data.hash') <> (
@@ -34,11 +35,11 @@ SCHEMA = """
             json_extract(value, '$.account') AS account, json_extract(value, '$.side') AS side,
             json_extract(value, '$.amount') AS amount
         FROM events, json_each(event, '$.data.legs');
-    -- By the days of São Paulo.
+    -- Days are in São Paulo's time zone.
     CREATE VIEW IF NOT EXISTS daily_totals AS
         SELECT date(time, '-3 hours') AS day, type, account, side, sum(amount) AS centavos
         FROM legs GROUP BY 1, 2, 3, 4;
-    -- The wallets that need a replay.
+    -- These wallets have missing events, and need `bolso events replay`.
     CREATE VIEW IF NOT EXISTS gaps AS
         SELECT wallet_id, max(sequence) - count(*) AS missing
         FROM events GROUP BY wallet_id HAVING missing > 0;
@@ -81,7 +82,8 @@ def main(
                     typer.echo(record.error(), err=True)
                 else:
                     records.append(record)
-            # The key drops duplicates. Offsets follow the commit, so a crash only repeats some.
+            # The primary key drops duplicates. Offsets are stored after the commit, so a crash can
+            # repeat events but never lose one.
             with database:
                 database.executemany(INSERT, [as_row(record.value() or b"") for record in records])
             for record in {record.partition(): record for record in records}.values():

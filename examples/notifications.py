@@ -31,7 +31,7 @@ def reais(centavos: int) -> str:
 
 def text_for(event: dict[str, Any]) -> str | None:
     data = event["data"]
-    # An employer's wallet has declines too, and so has a card that nobody registered.
+    # Only employees are notified. Employers' wallets and unregistered cards have declines too.
     if event["type"] not in TEXTS or data["employer_id"] in (None, data["wallet_id"]):
         return None
     # After a partial approval, less moved than was asked for.
@@ -65,7 +65,8 @@ def main(
             # After a restore of the ledger, a new event can have the id of a lost one.
             key = f"{event['id']}:{event['data']['hash']}"
             row = {"id": key, "wallet_id": event["subject"], "text": text}
-            # The key drops a duplicate, and the commit comes before the answer.
+            # The primary key drops a duplicate. The commit comes before the answer, so nothing is
+            # lost.
             with database:
                 insert = "INSERT OR IGNORE INTO notifications VALUES (:id, :wallet_id, :text)"
                 is_new = database.execute(insert, row).rowcount

@@ -49,7 +49,7 @@ def open_and_pay_a_tab(client: AuthenticatedClient) -> None:
     approval = accepted(authorize.sync(client=client, body=hold))
     print("held", approval.approved_amount, "from", approval.pockets[0].pocket)
 
-    # What to do after a time-out.
+    # After a time-out, send the same request again. It gets the first answer.
     again = authorize.sync_detailed(client=client, body=hold)
     print("replayed", again.headers["Idempotent-Replayed"], "same", again.parsed == approval)
 

@@ -1,4 +1,7 @@
-"""Reads wallets with their events, a span of ids at a time, in flat memory."""
+"""Reads wallets with their snapshots, events and requests, a range of ids at a time.
+
+The rows are streamed, so memory does not grow with the size of the ledger.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -27,9 +30,9 @@ Connection = psycopg.Connection[Any]
 
 
 class RowKind(IntEnum):
-    """In the order that they come for each wallet."""
+    """What a row of history holds. Each wallet's rows come in this order."""
 
-    # With the sum of each account's archived legs.
+    # The wallet after its last archived event, with the sum of each account's archived legs.
     ARCHIVED_STATE = 0
     WALLET = 1
     SNAPSHOT = 2
@@ -37,7 +40,7 @@ class RowKind(IntEnum):
     REQUESTS = 4
 
 
-# Citus sends this to each shard as one statement, so a wallet's pieces are of one instant.
+# Citus sends this to each shard as one statement, so a wallet's rows come from one snapshot.
 _IN_RANGE = "wallet_id BETWEEN %(low)s AND %(high)s"
 _IN_PERIOD = "created_at >= %(start)s AND created_at < %(end)s"
 _HISTORY = f"""
@@ -83,12 +86,14 @@ _HISTORY_OF_PERIOD = _HISTORY.format(
 
 
 class WalletRange(NamedTuple):
+    """The wallet ids from `low` to `high`, both included."""
+
     low: UUID
     high: UUID
 
 
 class Programs(dict[int, Program]):
-    """Every version that events name, read when one first does."""
+    """The versions of the program. Each is read when an event first names it."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
@@ -112,7 +117,7 @@ def long_transaction(connection: Connection) -> Iterator[None]:
 
 
 def store_events(admin: Connection, events: Sequence[Event]) -> None:
-    """Past the write path, for events that have their hashes."""
+    """Inserts events that already have their hashes, bypassing the write path."""
     admin.execute(
         "INSERT INTO ledger_events SELECT * FROM json_populate_recordset(NULL::ledger_events, %s)",
         [msgspec.json.encode(events).decode()],
@@ -120,7 +125,7 @@ def store_events(admin: Connection, events: Sequence[Event]) -> None:
 
 
 def wallet_ranges(count: int) -> list[WalletRange]:
-    """Ids are hashes, so equal spans have about as many wallets."""
+    """Splits all ids into equal ranges. Ids are hashes, so each has about as many wallets."""
     ranges = (IdRange.of(rank, count) for rank in range(count))
     return [WalletRange(UUID(int=start), UUID(int=end - 1)) for start, end in ranges]
 
@@ -132,9 +137,10 @@ def read_history(
     end: datetime = LATEST,
     with_requests: bool = False,
 ) -> Iterator[tuple[UUID, Iterator[tuple[UUID, int, int, str]]]]:
-    """In a transaction. Events before `start` are archived. A piece ends in its place and JSON.
+    """Yields each wallet's rows as (wallet id, RowKind, sort key, JSON). Call it in a transaction.
 
-    With an `end`, only the events before it come, and the archived states that they follow.
+    Events before `start` are archived. With an `end`, it yields only the events before `end`, and
+    the archived states that they follow.
     """
     bounds = {"start": start or EARLIEST, "end": end, "with_requests": with_requests}
     with connection.cursor("history") as cursor:

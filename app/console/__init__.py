@@ -1,0 +1,1 @@
+"""The web console: static pages that show the cluster and look up wallets."""

@@ -1,0 +1,1 @@
+"""What employers do: their accounts, their employees, funding orders, and the benefit program."""

@@ -1,3 +1,5 @@
+"""The field types for Brazilian tax ids: a person's CPF and a company's CNPJ."""
+
 from typing import Annotated
 
 import stdnum.br.cnpj

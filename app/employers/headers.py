@@ -1,4 +1,4 @@
-"""The columns that say who an employee is, by the `words` of their headers."""
+"""The spreadsheet headers that identify an employee, as `cells.words` normalizes them."""
 
 from itertools import product
 
@@ -18,7 +18,7 @@ STAFF_NUMBER = (
     *_spellings("id", "external id", "staff number", "staff no", "staff id"),
     *("employee number", "employee no"),
 )
-# Digits that are never money.
+# These columns hold numbers that are never money.
 OTHER_NUMBERS = (
     *("n", "no", "item", "seq", "linha", "centro de custo", "cost center", "cost centre"),
     *("filial", "cnpj", "rg", "pis", "cep", "telefone", "celular", "phone"),

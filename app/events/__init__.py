@@ -1,0 +1,1 @@
+"""Publishes the ledger's events: the relay from the outbox, replays of history, and the sinks."""

@@ -1,4 +1,7 @@
-"""What waits in the outbox, and what an operator can do about a parked event."""
+"""Reports what waits in the outbox, and resends or skips parked events.
+
+An event is parked when a sink has refused it too often. It then waits for an operator.
+"""
 
 from datetime import UTC, datetime
 from uuid import UUID
@@ -66,7 +69,7 @@ async def status(database: Database) -> list[SinkStatus]:
 
 
 async def parked(database: Database, name: str | None, limit: int) -> list[Parked]:
-    """Oldest first."""
+    """Lists parked events, oldest first."""
     sinks = [await find_sink(database, name)] if name else await database.run(REGISTERED)
     names = {sink.sink: sink.name for sink in sinks}
     query = (
@@ -88,7 +91,7 @@ async def parked(database: Database, name: str | None, limit: int) -> list[Parke
 
 
 async def resend(database: Database, name: str, event_id: str | None) -> int:
-    """With no id, all that are parked for the sink."""
+    """Has the relay try a parked event again. With no id, all of the sink's parked events."""
     key = _key_of(event_id) if event_id is not None else (None, None)
     sink = await find_sink(database, name)
     [(count,)] = await database.run(select(func.resend_parked(sink.sink, *key)), SCAN_SECONDS)

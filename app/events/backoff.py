@@ -8,12 +8,12 @@ from app.events.sinks.interface import EventGroup, Failure
 FIRST_WAIT_SECONDS = 0.25
 LONGEST_EVENT_WAIT_SECONDS = 60.0
 LONGEST_OUTAGE_WAIT_SECONDS = 5.0
-# Refusals for this many wallets, with nothing taken in between, are no single event's fault.
+# If a sink refuses the events of this many wallets in a row, it is treated as down.
 WALLETS_FOR_OUTAGE = 10
 
 
 def back_off(failures: int, longest: float) -> float:
-    """Doubles with each failure. The jitter keeps retries from arriving together."""
+    """Returns a wait that doubles with each failure. The jitter spreads the retries out."""
     return min(FIRST_WAIT_SECONDS * 2.0 ** min(failures - 1, 30), longest) * random.uniform(0.8, 1)
 
 
@@ -23,7 +23,10 @@ class OutageDetector:
         self._failing: set[UUID] = set()
 
     def observe(self, groups: list[EventGroup]) -> Failure | None:
-        """The outage that this delivery met, if it did. No event is blamed for an outage."""
+        """Returns the failure if this delivery shows that the sink is down.
+
+        An outage does not count as an attempt of any event.
+        """
         failed = {g.events[0].wallet_id: g.failure for g in groups if g.failure}
         if not failed or any(group.delivered for group in groups):
             self._failing.clear()

@@ -1,4 +1,4 @@
-"""Versioned balances in Redis. No decision reads them, and the ledger can always replace them."""
+"""Caches balances in Redis, with versions. No rule reads them, and the ledger can rebuild them."""
 
 import asyncio
 from contextlib import suppress
@@ -16,11 +16,11 @@ from app.ledger.services import Services
 if TYPE_CHECKING:
     from redis.asyncio import Redis
 
-# What an app's read waits for Redis, before it turns to the ledger.
+# How long a read waits for Redis before it asks the ledger.
 READ_SECONDS = 0.25
 WRITE_SECONDS = 5.0
 
-# Runs atomically, so a late or repeated write can't replace a newer version.
+# Redis runs this script atomically, so a late or repeated write can't replace a newer version.
 _STORE_IF_NEWER = """
     for i, key in ipairs(KEYS) do
         if tonumber(ARGV[2 * i - 1]) > tonumber(redis.call('HGET', key, 'version') or 0) then
@@ -38,7 +38,7 @@ class CacheEntry(msgspec.Struct, gc=False):
     version: int
     as_of: datetime
     balances: dict[str, int]
-    # The program's, so that a read needs no database at all.
+    # The program's pockets are stored too, so that a read needs no database at all.
     pockets: list[str]
 
 
@@ -50,7 +50,7 @@ class BalanceCache:
         self.target = where.get("path") or f"{where.get('host')}:{where.get('port', 6379)}"
 
     async def find(self, wallet_id: UUID) -> CacheEntry | None:
-        """None too if Redis does not answer."""
+        """Returns None if the wallet is not cached, or if Redis does not answer."""
         with suppress(CacheDownError, msgspec.DecodeError):
             key = f"{self._prefix}{wallet_id}"
             if stored := await self._call(READ_SECONDS, "HGET", key, "entry"):
@@ -87,7 +87,7 @@ def balance_cache(services: Services) -> BalanceCache | None:
     from redis.backoff import NoBackoff
 
     try:
-        # One more try at once, for a connection that died while it was idle.
+        # It retries once, without a wait, in case the connection died while it was idle.
         client = Redis.from_url(url.get_secret_value(), retry=Retry(NoBackoff(), 1))
     except ValueError:
         raise SinkError("BOLSO_REDIS_URL is not of the form redis://HOST:PORT/NUMBER.") from None

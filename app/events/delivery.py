@@ -1,4 +1,4 @@
-"""Takes runs of events from the ledger to a sink. The relay and a replay both use it."""
+"""Loads ranges of events from the ledger and sends them to a sink, for relays and replays."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -21,19 +21,19 @@ CALL_SECONDS = 30
 
 
 class EventRange(msgspec.Struct, gc=False):
-    """A wallet's events from `first` to `last`. Their times spare a look at other months."""
+    """A wallet's events from `first` to `last`. Their times let a query skip other months."""
 
     wallet_id: UUID
     first: int
     last: int
     since: datetime
     until: datetime
-    # How often the sink has refused the first.
+    # How often the sink has refused the first event.
     attempts: int = 0
     traced: bool = False
 
     def after(self, group: EventGroup) -> "EventRange | None":
-        """What is left to send."""
+        """Returns what is left to send after this group's delivery, or None if nothing is."""
         if not group.delivered:
             return self
         first = group.events[group.delivered - 1].sequence + 1
@@ -55,7 +55,10 @@ class Delivery:
         self._source = services.ledger_id.urn
 
     def batches(self, ranges: Iterable[EventRange]) -> Iterator[list[EventRange]]:
-        """Each is for one node, and fits one delivery, unless it is a single long run."""
+        """Groups the ranges by node, into batches that each fit one delivery.
+
+        A range that is longer than one delivery gets a batch of its own.
+        """
         filling: defaultdict[Node | None, list[EventRange]] = defaultdict(list)
         sizes: defaultdict[Node | None, int] = defaultdict(int)
         for event_range in ranges:
@@ -71,14 +74,15 @@ class Delivery:
     async def send(
         self, batch: list[EventRange], number: int = 0
     ) -> list[tuple[EventRange, EventGroup]]:
-        """One delivery. `number` is the sink's in the outbox, where the traces are."""
+        """Makes one delivery. `number` is the sink's number in the outbox, which has the traces."""
         route = batch[0].wallet_id
         node = self._router.shard_map.locate(route).node
         async with self._router.connection(node, CALL_SECONDS) as connection:
             loaded = await _load(connection, route, number, list(map(self._next_part, batch)))
-            # Or a failover could lose an event that a sink has, and give its id to another.
+            # Without this wait, a failover could lose an event that a sink already has, and then
+            # give its id to another event.
             await await_standby(connection, [route])
-        # By the id's number, which hashes faster.
+        # The key is the id as an integer, which hashes faster than a UUID.
         found: defaultdict[int, list[Event]] = defaultdict(list)
         for event in sorted(loaded.events, key=attrgetter("sequence")):
             found[event.wallet_id.int].append(event)

@@ -80,7 +80,7 @@ def wallet_name(wallet_id: UUID, employer_id: UUID | None) -> str:
 
 
 def wrap(events: list[Event], source: str) -> list[CloudEvent]:
-    """For events of one wallet. The hashes of a card's token and of a request stay behind."""
+    """Wraps one wallet's events. The hashes of card tokens and of requests are left out."""
     wallet_id, employer_id = events[0].wallet_id, events[0].employer_id
     wallet = wallet_name(wallet_id, employer_id)
     employer = EMPLOYER.format(employer_id) if employer_id else None
@@ -122,20 +122,20 @@ def wrap(events: list[Event], source: str) -> list[CloudEvent]:
 
 
 def public_details(details: dict[str, Any] | None) -> dict[str, Any] | None:
-    """Without a purchase's positions, which have a part of the hash of the card's token."""
+    """Removes a purchase's positions, because they hold a part of the card token's hash."""
     if not details or "positions" not in details:
         return details
     return {key: value for key, value in details.items() if key != "positions"} or None
 
 
 def _actor(event: Event) -> str:
-    """Neither the CPF that an old event may have, nor the pseudonym that a new one has for it."""
+    """Withholds an actor that is a person: a CPF in an old event, or its pseudonym in a new one."""
     is_a_person = f"{WITHHELD}-" in event.actor or _has_a_cpf(event.actor)
     return WITHHELD if is_a_person else event.actor
 
 
 def _external_id(event: Event) -> str | None:
-    """An old event has its wallet's external id, which many employers make of the CPF."""
+    """Withholds a CPF. An old event has its wallet's external id, which is often the CPF."""
     if event.type == "wallet_opened" and _has_a_cpf(event.external_id or ""):
         return None
     return event.external_id

@@ -21,7 +21,7 @@ Jobs = dict[Callable[[Services], Awaitable[bool]], float]
 
 @asynccontextmanager
 async def relay_jobs(services: Services) -> AsyncIterator[Jobs]:
-    """Registers this worker's sinks first, so that it discards nothing of theirs."""
+    """Registers this worker's sinks before any job runs, so none of their events is discarded."""
     attempts, sweep = RelaySettings().event_attempts, Sweep(DISCARD_ROWS)
 
     async def discard_unwanted(services: Services) -> bool:

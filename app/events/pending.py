@@ -1,4 +1,4 @@
-"""Finds the wallets that have events for a sink, on all nodes or on those that answer."""
+"""Finds the wallets that have events waiting for a sink. Nodes that are down are skipped."""
 
 import asyncio
 from contextlib import suppress
@@ -19,7 +19,7 @@ _on_one_node = SqlFunction("find_pending_here", 1, list[EventRange])
 async def find_pending(
     router: Router, sink: int, low: UUID, high: UUID, most: int
 ) -> list[EventRange]:
-    """The first `most` wallets from `low` to `high`."""
+    """Returns a range of events for each of the first `most` wallets from `low` to `high`."""
     bounds = {"sink": sink, "low": low, "high": high, "most": most}
     silent, keys = router.liveness.silent, router.shard_map.a_key_on_each_node
     if not silent:
@@ -40,7 +40,7 @@ async def find_pending(
                 ranges.extend(await _on_one_node(connection, keys[node], bounds))
 
     await asyncio.gather(*map(look_on, keys))
-    # A shard that is just moving can be found on both of its nodes.
+    # A shard that is moving can be found on both nodes, so duplicates are dropped.
     return sorted(
         {event_range.wallet_id: event_range for event_range in ranges}.values(),
         key=attrgetter("wallet_id"),

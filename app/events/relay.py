@@ -1,9 +1,10 @@
-"""Brings one sink the events that the outbox holds for it.
+"""Delivers to one sink the events that the outbox holds for it.
 
-    find the wallets that have some -> load their events -> deliver -> settle the outbox
+    find the wallets with events -> load the events -> deliver them -> acknowledge them
 
-Progress is only ever the outbox's own rows, which move and split with their shard. A crash
-between the last two steps repeats events. Nothing can skip one.
+Acknowledging an event removes its outbox row for this sink. Those rows are the only record of
+progress, and they move and split with their shard. A crash between the last two steps repeats
+events, but no crash can skip one.
 """
 
 import asyncio
@@ -36,7 +37,7 @@ from sharding.batching import UnavailableError
 POLL_EVERY_SECONDS = 0.2
 WALLETS_PER_POLL = 2_500
 BATCHES_AT_ONCE = 4
-# A long run gives way to other wallets after this.
+# After this long, a batch with many events stops, so that other wallets are served.
 MAX_SEND_SECONDS = 3.0
 ACKNOWLEDGE_TRIES = 3
 STOP_SECONDS = 5.0
@@ -95,7 +96,7 @@ class Relay:
         return False
 
     async def relay_events(self, _: Services) -> bool:
-        """Takes one step, and returns whether there is another to take at once."""
+        """Takes one step, and returns whether another step is ready."""
         now = time.monotonic()
         if not self._id_range or now < self._resume_at:
             return False
@@ -125,7 +126,8 @@ class Relay:
             await subscriptions.leave(self._services.database, self._id)
 
     async def _poll(self, id_range: IdRange) -> None:
-        # Taken before the query, whose answer may be older than a delivery that ends meanwhile.
+        # This is read before the query. A delivery may end while the query runs, and the query's
+        # answer would still list its events.
         busy = {
             event_range.wallet_id for batch in self._in_flight.values() for event_range in batch
         }
@@ -134,14 +136,15 @@ class Relay:
         ranges = await find_pending(self._services.router, self._number, low, high, most)
         stopped_at = ranges[-1].wallet_id if len(ranges) == most else None
         if not self._sweep.advance(id_range, len(ranges), stopped_at):
-            # A look that is slow, as past many parked events, must not take the database over.
+            # A slow poll, such as one over many parked events, is followed by a longer pause, so
+            # that polling can't overload the database.
             self._poll_at = started + max(POLL_EVERY_SECONDS, 3 * (time.monotonic() - started))
         self._queued.extend(self._delivery.batches(r for r in ranges if r.wallet_id not in busy))
         if not self._outages.outage and not ranges:
             self._resume()
 
     async def _send(self, batch: list[EventRange]) -> None:
-        """Keeps in `batch` the runs that it still works on."""
+        """Updates `batch` in place, so that a poll can see which wallets are still being sent."""
         deadline = time.monotonic() + MAX_SEND_SECONDS
         try:
             while batch and time.monotonic() < deadline:
@@ -157,7 +160,7 @@ class Relay:
                 self._resume()
                 batch[:] = filter(None, (r.after(g) for r, g in sent if not g.failure))
         except (psycopg.Error, UnavailableError) as error:
-            # The next look leaves a silent node out, and the others need not wait for it.
+            # If one node is down, the relay does not pause. The next poll skips that node.
             if not await self._is_on_a_silent_node(batch[0].wallet_id):
                 self._pause(_first_line(error))
         except Exception as error:
@@ -179,7 +182,7 @@ class Relay:
             return _Receipt(event_range.wallet_id, taken)
         attempts = 1 if group.delivered else event_range.attempts + 1
         receipt = _Receipt(event_range.wallet_id, taken, group.failure.reason, attempts)
-        # What was only out of reach may be the start of an outage, so it gets one more try.
+        # If the sink was unreachable, an outage may be starting, so the event gets one more try.
         if group.failure.transient or attempts < self._max_attempts + (not group.failure.refused):
             receipt.wait_seconds = back_off(attempts, LONGEST_EVENT_WAIT_SECONDS)
         else:
@@ -189,7 +192,7 @@ class Relay:
         return receipt
 
     async def _acknowledge(self, receipts: list[_Receipt]) -> None:
-        """Tries again through a shard's cutover, since giving up means sending again."""
+        """Updates the outbox. It retries through a shard move, since giving up repeats events."""
         router, route = self._services.router, receipts[0].wallet_id
         for tries_left in reversed(range(ACKNOWLEDGE_TRIES)):
             try:
@@ -211,7 +214,7 @@ class Relay:
         if not self._trouble:
             log.warning("relay_waiting", sink=self._name, reason=trouble)
         self._trouble = trouble
-        # Batches that fail together count once.
+        # Batches that fail at the same time count as one failure.
         if (now := time.monotonic()) >= self._resume_at:
             self._failures += 1
             self._resume_at = now + back_off(self._failures, LONGEST_OUTAGE_WAIT_SECONDS)

@@ -1,4 +1,4 @@
-"""Sends history straight from the ledger to a sink. The outbox has no part in it."""
+"""Sends history straight from the ledger to a sink, without the outbox."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -28,7 +28,7 @@ MAX_LISTED = 100
 
 class LateStart(msgspec.Struct):
     wallet_id: str
-    # The first sequence that the ledger still has, or will have.
+    # The wallet's first sequence that is not archived. That event may not exist yet.
     sequence: int
 
 
@@ -36,7 +36,7 @@ class ReplayResult(msgspec.Struct):
     sink: str
     events: int = 0
     wallets: int = 0
-    # Wallets whose history starts later than was asked for, and the first of them.
+    # How many wallets have archived events in the period, and the first MAX_LISTED of them.
     incomplete_wallets: int = 0
     late_starts: list[LateStart] = []
 
@@ -52,7 +52,7 @@ class Replayer:
     async def run(
         self, only: UUID | None, after: UUID | None, on_page: Callable[[ReplayResult], None]
     ) -> ReplayResult:
-        """Each wallet's events in order, and the wallets in the order of their ids."""
+        """Sends each wallet's events in order, and the wallets in the order of their ids."""
         delivery = Delivery(self._services, self._sink)
         archived_before = await self._services.database.archived_before()
         may_be_archived = bool(
@@ -65,7 +65,7 @@ class Replayer:
                     for batch in delivery.batches(ranges):
                         tasks.create_task(self._send(delivery, batch))
             except* SinkError as errors:
-                resume = f" Go on with --after {wallet_name(after, None)}" if after else ""
+                resume = f" To continue, use --after {wallet_name(after, None)}" if after else ""
                 raise SinkError(f"{errors.exceptions[0]}{resume}") from None
             after = page[-1].wallet_id
             self._result.wallets += len(ranges)

@@ -1,3 +1,5 @@
+"""The settings for the relay and its sinks."""
+
 import re
 from typing import Annotated, Literal, Self
 
@@ -6,7 +8,7 @@ from pydantic import Field, FilePath, SecretStr, field_validator, model_validato
 from app.platform.settings import LOOPBACK_HOSTS, Environment, SafeUrl
 
 _ADDRESS = r"([\w.-]+|\[[0-9a-fA-F:]+\]):[0-9]{1,5}"
-# At least 16 bytes, in base64.
+# A webhook secret has at least 16 bytes, in base64.
 _WEBHOOK_KEY = r"(whsec_)?([A-Za-z0-9+/]{4}){5,}[A-Za-z0-9+/]{2,4}={0,2}"
 SinkName = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_-]{0,31}$")]
 
@@ -24,7 +26,7 @@ class CacheSettings(Environment):
 
 class WebhookSettings(Environment):
     webhook_url: SafeUrl | None = None
-    # Several, with spaces, while one replaces another.
+    # During a rotation, this has several secrets with spaces between them.
     webhook_secret: SecretStr | None = None
     webhook_name: SinkName = "webhook"
     webhook_timeout_seconds: float = Field(10, gt=0, le=60)
@@ -49,7 +51,7 @@ class KafkaSettings(Environment):
     kafka_brokers: str | None = None
     kafka_topic: str = Field("bolso.events", pattern=r"^[A-Za-z0-9._-]{1,249}$")
     kafka_name: SinkName = "kafka"
-    # By default, unless all brokers are on loopback.
+    # By default, TLS is on unless all brokers are on loopback.
     kafka_tls: bool | None = None
     kafka_ca_file: FilePath | None = None
     kafka_certificate_file: FilePath | None = None

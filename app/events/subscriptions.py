@@ -1,4 +1,4 @@
-"""Which sinks the ledger owes its events to, and which relays serve them now."""
+"""Registers the sinks that must get the ledger's events, and tracks the relays that serve them."""
 
 from datetime import timedelta
 from uuid import UUID
@@ -15,7 +15,7 @@ from app.ledger.sweep import IdRange
 from app.ledger.tables import AnyRow
 
 MAX_SINKS = 16
-# A relay that was not heard from for this long has lost its share to the others.
+# After this long without a heartbeat, a relay's wallets go to the other relays.
 HEARTBEAT_TIMEOUT = timedelta(seconds=3)
 _REGISTRATION_LOCK = 0xB0155
 
@@ -28,7 +28,7 @@ log = structlog.get_logger()
 
 
 async def register(database: Database, wanted: list[Sink]) -> list[int]:
-    """Returns their numbers. All at once, so that the new ones start from the same event."""
+    """Returns the sinks' numbers. It uses one transaction, so new sinks start at the same event."""
     numbers = []
     async with database.transaction() as connection:
         await connection.execute(select(func.pg_advisory_xact_lock(_REGISTRATION_LOCK)))
@@ -50,7 +50,7 @@ async def register(database: Database, wanted: list[Sink]) -> list[int]:
                 running = select(relays.c.relay).where(relays.c.sink == row.sink, IS_RUNNING)
                 if await connection.scalar(running.limit(1)):
                     raise SinkError(
-                        f"A worker relays {sink.name} to {row.target}. Give a further sink a name "
+                        f"A worker relays {sink.name} to {row.target}. Give a second sink a name "
                         "of its own, or stop that worker to change the address."
                     )
                 log.warning("sink_moved", sink=sink.name, was=row.target, now=sink.target)
@@ -69,17 +69,17 @@ async def find_sink(database: Database, name: str) -> AnyRow:
 
 
 async def remove(database: Database, number: int) -> None:
-    """Any worker then deletes the events that waited for it."""
+    """Marks a sink as removed. Any worker then deletes the events that waited for it."""
     await database.run(update(sinks).where(sinks.c.sink == number).values(removed_at=func.now()))
 
 
 async def heartbeat(
     database: Database, number: int, target: str, relay: UUID, trouble: str | None
 ) -> IdRange | None:
-    """This relay's share of the wallets, or None if its sink was removed or has moved.
+    """Returns the wallet ids that this relay serves, or None if its sink was removed or moved.
 
-    Shares can overlap for a moment. That repeats events, but can't reorder them, since each relay
-    starts from a wallet's oldest.
+    Two relays' ranges can overlap for a moment. That repeats events, but can't reorder them, since
+    each relay starts from a wallet's oldest event.
     """
     if not await database.run(REGISTERED.where(sinks.c.sink == number, sinks.c.target == target)):
         return None
@@ -96,6 +96,6 @@ async def heartbeat(
 
 
 async def leave(database: Database, relay: UUID) -> None:
-    """Also forgets the relays that were killed."""
+    """Unregisters this relay, and any relay that has had no heartbeat for an hour."""
     long_silent = relays.c.seen_at < func.now() - timedelta(hours=1)
     await database.run(delete(relays).where((relays.c.relay == relay) | long_silent), seconds=2)

@@ -1,4 +1,4 @@
-"""The columns that queries read."""
+"""The tables of the outbox, the sinks and the relays, with the columns that queries read."""
 
 from sqlalchemy import DateTime, Uuid, column, table
 

@@ -21,7 +21,7 @@ class Trace(msgspec.Struct, gc=False):
 
 @contextmanager
 def delivery_spans(sink: str, groups: list[EventGroup], traces: list[Trace]) -> Iterator[None]:
-    """Each traced message gets a span, and names that span as its `traceparent`."""
+    """Gives each traced message a span, and sets the message's `traceparent` to that span."""
     parents = {(t.wallet_id, t.sequence): t.traceparent for t in traces}
     spans = []
     for group in groups if parents else ():

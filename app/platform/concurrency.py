@@ -1,4 +1,4 @@
-"""Works through many items, with only so many of them under way at once."""
+"""Works through many items concurrently, with a limit on how many are in progress."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
@@ -12,13 +12,13 @@ Item = TypeVar("Item")
 async def for_each(
     items: Iterable[Item], work: Callable[[Item], Awaitable[object]], at_once: int
 ) -> None:
-    """The first failure cancels the rest, and is raised as itself."""
+    """The first failure cancels the other items. It is raised without an ExceptionGroup."""
     remaining = iter(items)
 
     async def work_through() -> None:
         for item in remaining:
             await work(item)
-            # Work may need no wait, and the process's other tasks must get their turn.
+            # `work` may never wait, so this lets the process's other tasks run.
             await asyncio.sleep(0)
 
     async def work_through_metered() -> None:
@@ -30,8 +30,8 @@ async def for_each(
                 group.create_task(work_through_metered())
 
     try:
-        # In a task of its own. Before Python 3.13, a group that fails leaves its task marked as
-        # cancelled, and in 3.11.2 that task's next timeout then ends it.
+        # The group needs a task of its own. Before Python 3.13, a group that fails leaves its task
+        # marked as cancelled, and in 3.11.2 that task's next timeout then ends it.
         await asyncio.create_task(run_all())
     except ExceptionGroup as failures:
         raise failures.exceptions[0] from None

@@ -21,7 +21,7 @@ current_meter = ContextVar[Meter | None]("meter", default=None)
 
 @types.coroutine
 def metered(work: Awaitable[Result]) -> Generator[Any, Any, Result]:
-    """Awaits `work`, and adds the time between its waits to the current meter, if there is one."""
+    """Awaits `work`, and adds the CPU time that it uses to the current meter, if there is one."""
     steps = work.__await__()
     if (meter := current_meter.get()) is None:
         return (yield from steps)

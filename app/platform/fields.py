@@ -1,4 +1,4 @@
-"""The field types that requests and answers share."""
+"""The field types that the requests and answers of several areas share."""
 
 import re
 from datetime import UTC, date, datetime
@@ -17,7 +17,7 @@ Row = TypeVar("Row")
 
 
 class Body(BaseModel):
-    """An unknown field is refused: a misspelt one would change what happens to money."""
+    """Refuses unknown fields, since ignoring a misspelt one would change what happens to money."""
 
     model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
 
@@ -38,7 +38,7 @@ def text_field(max_length: int, description: str, example: str) -> Any:
 
 
 def _rfc_3339(text: object) -> str:
-    """Pydantic alone would take 20270103 for a count of seconds."""
+    """Without this, Pydantic would read 20270103 as a count of seconds."""
     if not isinstance(text, str) or not re.match(r"[0-9]{4}-", text):
         raise ValueError("write it as 2027-01-03T12:00:00-03:00")
     # In a query string, a plus sign that was not escaped arrives as a space.
@@ -46,11 +46,12 @@ def _rfc_3339(text: object) -> str:
 
 
 def _in_utc(instant: datetime) -> datetime:
-    """PostgreSQL refuses an offset beyond 15:59, which RFC 3339 allows."""
+    """Converts to UTC, because PostgreSQL refuses offsets beyond 15:59, which RFC 3339 allows."""
     try:
         return instant.astimezone(UTC)
     except OverflowError:
-        # Within a day of the calendar's first or last, where a few hours change no answer.
+        # The instant is on the first or last day of the calendar, where a few hours change no
+        # answer.
         return instant.replace(tzinfo=UTC)
 
 
@@ -93,7 +94,7 @@ Instant = Annotated[
     AfterValidator(_in_utc),
     Field(examples=["2027-01-03T12:00:00-03:00"]),
 ]
-# In answers. Always UTC, whatever the time zone of the database's session.
+# A time in an answer. It is always in UTC, whatever the time zone of the database's session.
 Timestamp = Annotated[datetime, AfterValidator(_in_utc), Field(examples=["2027-01-03T15:00:00Z"])]
 Day = Annotated[
     date,

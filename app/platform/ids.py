@@ -1,4 +1,4 @@
-"""Ids that show their type, and that lead to one shard."""
+"""How ids are derived and printed. A prefix shows the type. A transaction's id has its wallet."""
 
 import re
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ class IdFormat:
         return UUID(rest) if rest != text and _uuid(rest) else None
 
     def derive(self, *parts: object) -> UUID:
-        """The same parts always give the same id, so a repeated request finds its first try."""
+        """The same parts always give the same id, so a repeated request finds what it created."""
         digest = bytearray(sha256("\0".join(map(str, (self.thing, *parts))).encode()).digest()[:16])
         digest[6] = digest[6] & 0x0F | 0x80  # Version 8 of RFC 9562.
         digest[8] = digest[8] & 0x3F | 0x80

@@ -1,6 +1,7 @@
-"""One JSON object for each line on standard error.
+"""Writes logs to standard error, as one JSON object on each line.
 
-A thread does the writing, so a reader that stalls costs lines and never holds up a purchase.
+A thread does the writing. If whoever reads the log stalls, lines are dropped, and no purchase
+waits.
 """
 
 import atexit
@@ -53,12 +54,12 @@ class LogWriter:
         self.add(msgspec.Raw(text.rstrip("\n").encode()))
 
     def flush(self) -> None:
-        """A file has no reader to wait for, so it gets a warning before any crash that follows."""
+        """Writes at once to a file, which can't stall, so that a crash does not lose a warning."""
         if self._is_file:
             self._write_waiting()
 
     def finish(self) -> None:
-        """Waits for the last lines, but not for ever."""
+        """Waits up to LAST_WRITE_SECONDS for the last lines to be written."""
         deadline = time.monotonic() + LAST_WRITE_SECONDS
         while (self._waiting or self._write_lock.locked()) and time.monotonic() < deadline:
             time.sleep(WRITE_EVERY_SECONDS / 10)
@@ -73,7 +74,7 @@ class LogWriter:
             if not (lines := [self._waiting.popleft() for _ in range(len(self._waiting))]):
                 return
             rest = _encode_lines(lines)
-            # A pipe would mix the long writes of the processes that share it.
+            # Without a lock, long writes from processes that share a pipe would interleave.
             self._lock_pipe(fcntl.LOCK_EX)
             try:
                 while rest:
@@ -100,7 +101,7 @@ def log_writer() -> LogWriter:
 
 
 def _mask_cpfs(_: object, __: str, line: structlog.typing.EventDict) -> structlog.typing.EventDict:
-    """A database's error can quote a row, and a token's subject can be a CPF."""
+    """Masks every text field: a database error can quote a row, and a subject can be a CPF."""
     return {key: without_cpfs(v) if isinstance(v, str) else v for key, v in line.items()}
 
 
@@ -128,5 +129,5 @@ def configure_logs() -> None:
         )
     )
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
-    # The router reports an outage once, where the pool would at every try.
+    # The pool would log every failed connection. The router logs the outage once.
     logging.getLogger("psycopg.pool").setLevel(logging.ERROR)

@@ -1,4 +1,4 @@
-"""Refusals, as RFC 9457 problem documents."""
+"""Refusals, as RFC 9457 problem documents. A feature keeps its own refusals beside its rules."""
 
 import re
 from collections.abc import Sequence
@@ -23,7 +23,10 @@ class CellFault(BaseModel):
 
     @model_serializer(mode="wrap")
     def _with_nulls(self, _: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
-        """A fault of a whole row or file has the same keys. A return type would hide the schema."""
+        """Keeps null keys, so that a fault of a whole row or file has the same keys as any other.
+
+        A return annotation would hide this model's fields from OpenAPI.
+        """
         return dict(self)
 
     def __str__(self) -> str:
@@ -82,12 +85,12 @@ def cell_fault(row: int | None, column: str | None, message: str) -> CellFault:
 
 
 def _safe_name(name: str) -> str:
-    """It is the caller's own text, so it could be a card number, or huge."""
+    """Masks and shortens a name that the caller wrote, which could be a card number or be huge."""
     return _printable(re.sub(r"[0-9]{13,}", "***", name)[:MAX_FIELD_CHARACTERS])
 
 
 def _printable(text: str) -> str:
-    """JSON can spell half of a surrogate pair, which UTF-8 can't."""
+    """Replaces unpaired surrogates, which JSON can hold and UTF-8 can't encode."""
     return text.encode(errors="replace").decode()
 
 
@@ -121,7 +124,7 @@ def forbidden(detail: str) -> RefusedError:
 
 
 def not_found(thing: str) -> RefusedError:
-    """Also for someone else's resource, which must look the same as none."""
+    """Someone else's resource gets this too, so that a caller can't learn that it exists."""
     return RefusedError(404, "not_found", f"There is no such {thing}.")
 
 

@@ -1,4 +1,4 @@
-"""The BOLSO_* environment variables."""
+"""The BOLSO_* environment variables that several areas read. A feature keeps its own settings."""
 
 from pathlib import Path
 from typing import Annotated, Literal, Self

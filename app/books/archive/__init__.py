@@ -1,0 +1,1 @@
+"""Moves old months of events to Parquet files, and restores them."""

@@ -31,7 +31,7 @@ def _json(value: object) -> str:
     return msgspec.json.encode(value).decode()
 
 
-# For the columns that are stored as text: how they become it, and how they come back.
+# For each column that is stored as text, the functions that encode and decode it.
 _AS_TEXT: dict[str, tuple[Callable[[Any], str], Callable[[str], Any]]] = {
     **dict.fromkeys(("wallet_id", "employer_id", "card_ref", "fingerprint"), (str, str)),
     **dict.fromkeys(("details", "balances"), (_json, json.loads)),
@@ -56,7 +56,7 @@ def read_events(path: Path) -> Iterator[list[Event]]:
 
 
 def read_by_day(path: Path, start: datetime, end: datetime) -> Iterator[list[Event]]:
-    """The file is in the order of wallets. A pass for each day keeps the memory flat."""
+    """Yields events by day. The file is sorted by wallet, so one pass a day keeps memory flat."""
     time = pc.field("created_at")
     with pq.ParquetFile(path, page_checksum_verification=True) as file:
         for day in (start + passed * DAY for passed in range((end - start).days + 1)):

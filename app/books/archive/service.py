@@ -1,4 +1,7 @@
-"""Moves the oldest closed months to Parquet and back, as the owner. Any step can be repeated."""
+"""Moves the oldest closed months to Parquet and back. Any step can be repeated.
+
+It connects as the database's owner.
+"""
 
 import hashlib
 import time
@@ -42,7 +45,7 @@ _PARTITIONS = """
     SELECT to_date(right(inhrelid::regclass::text, 7), 'YYYY_MM') AS month FROM pg_inherits
     WHERE inhparent = 'ledger_events'::regclass ORDER BY month
 """
-# Each finds a row if something still needs events from before the month's end.
+# Each query finds a row if something still needs events from before the month's end.
 _OBSTACLES = {
     "has events that a sink has not taken": "SELECT 1 FROM outbox WHERE created_at < %s LIMIT 1",
     "is needed by the worker": (
@@ -65,7 +68,7 @@ class Archive:
         self._calendar = Calendar(ZoneInfo(zone))
 
     def lock(self) -> None:
-        """Until the connection ends. The second is the one that `bolso cluster` takes."""
+        """Takes two locks until the connection ends. `bolso cluster` takes the second one too."""
         locks = "SELECT pg_try_advisory_lock(%s), pg_try_advisory_lock(%s::regclass::oid::bigint)"
         if not all(self._admin.execute(locks, [ARCHIVE_LOCK, "ledger_events"]).fetchall()[0]):
             raise BooksError("Another archive, a verify or a change of the cluster is running.")
@@ -75,7 +78,10 @@ class Archive:
         return [Month(*row) for row in self._admin.execute(query)]
 
     def closed(self, keep: int) -> list[Month]:
-        """Those with a partition and all days closed, oldest first, but for the newest `keep`."""
+        """Lists the fully closed months that still have a partition, oldest first.
+
+        The newest `keep` are left out, unless their archiving has already begun.
+        """
         months = []
         for (month,) in self._admin.execute(_PARTITIONS).fetchall():
             [(events, is_closed)] = self._admin.execute(
@@ -101,29 +107,32 @@ class Archive:
                 [month.month, end, month.events, month.file, _sha256(path)],
             )
         self._check_file(month)
-        # By then every API process says that the month is archived.
+        # After this wait, every API process knows that the month is archived.
         time.sleep(2 * ARCHIVE_NEWS_SECONDS)
         self._refuse_obstacles(month, end)
         partition = sql.Identifier(f"ledger_events_{month.month:%Y_%m}")
         self._between_writes(sql.SQL("DROP TABLE {}").format(partition))
 
     def restore(self, month: Month, on_progress: OnProgress) -> None:
-        """For the newest archived month."""
+        """Restores a month, which must be the newest archived one."""
         admin, path, done = self._admin, self._check_file(month), 0
         made = sql.SQL("SELECT make_partition({}::timestamp)").format(month.month)
         self._between_writes(made)
         bounds = [self._calendar.start(day) for day in (month.month, next_month(month.month))]
         count = "SELECT count(*) FROM ledger_events WHERE created_at >= %s AND created_at < %s"
         with admin.transaction():
-            # It has them still, if archiving stopped just before the drop.
+            # The partition still has its events if archiving stopped just before dropping it.
             if not admin.execute(count, bounds).fetchall()[0][0]:
-                # A day at a time, or the index on time could not find a day in the month.
+                # Events are stored a day at a time. Otherwise the index on time could not narrow a
+                # query to one day.
                 for events in parquet.read_by_day(path, *bounds):
                     store_events(admin, events)
                     done += len(events)
                     on_progress(f"Restoring {month.month:%Y-%m}", done, month.events)
             if admin.execute(count, bounds).fetchall()[0][0] != month.events:
-                raise BooksError(f"{month.month:%Y-%m} would not have its {month.events} events.")
+                raise BooksError(
+                    f"{month.month:%Y-%m} can't be restored with all of its {month.events} events."
+                )
             admin.execute("DELETE FROM archived_months WHERE month = %s", [month.month])
 
     def _refuse_obstacles(self, month: Month, end: datetime) -> None:
@@ -148,7 +157,7 @@ class Archive:
             on_progress(f"Checking the copy of {month.month:%Y-%m}", done, count)
         if count != month.events or read.digest() != written.digest():
             raise BooksError(
-                f"{partial_file} is not a true copy of the month's {month.events} events."
+                f"{partial_file} is not an exact copy of the month's {month.events} events."
             )
         partial_file.rename(path)
         flush_to_disk(self._folder)
@@ -193,7 +202,7 @@ class Archive:
         return path
 
     def _between_writes(self, statement: sql.Composed) -> None:
-        """Writers queue behind a change of partitions, so it waits only briefly, and often."""
+        """Changes partitions with a short lock timeout, since writes queue behind the lock."""
         for tries_left in reversed(range(LOCK_TRIES)):
             try:
                 with self._admin.transaction():

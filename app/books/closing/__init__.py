@@ -1,0 +1,1 @@
+"""Closes each business day: proves its totals, and stores them with a digest."""

@@ -11,7 +11,8 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from app.ledger.calendar import Calendar
 from app.ledger.days.totals import Total, totals_within
 
-# A wallet's last event of the day vouches for all of its earlier ones. In 256 rows, by wallet id.
+# The hash of a wallet's last event of the day covers all of its earlier events. The hashes come in
+# up to 256 rows, grouped by the first byte of the wallet's id.
 _LAST_EVENTS = text("""
     SELECT sum(events) AS events, string_agg(last, '' ORDER BY last) AS lasts
     FROM (

@@ -1,4 +1,4 @@
-"""What must hold for a day before it closes. Each proof sets the legs against other records."""
+"""What must hold before a day closes. Each proof compares the day's legs with other records."""
 
 from collections import Counter
 from collections.abc import AsyncIterator, Iterable, Sequence
@@ -18,7 +18,8 @@ from app.ledger.tables import AnyRow
 from app.merchants.settlement.rules import payout_legs
 from app.merchants.settlement.tables import payouts
 
-# A page is marked after its credits commit, by another node's clock.
+# A page is marked as credited after its credits commit, and by another node's clock. So the bounds
+# have a margin.
 _ORDERS = text("""
     SELECT order_id, orders.total,
         coalesce(sum(pages.total) FILTER (WHERE credited_at < :surely_before), 0) AS credited
@@ -29,14 +30,15 @@ _ORDERS = text("""
         OR NOT bool_and(coalesce(credited_at < :long_done, false))
 """)
 
-# A repair may come days after the loss, and its day must still close. `verify` checks these.
+# A repair may come days after the loss, and the day of the loss must still close. So repaired
+# accounts are exempt here, and `bolso verify` checks them.
 _REPAIRED = text(f"""
     SELECT unnest(leg_accounts) FROM ledger_events
     WHERE created_at >= :start AND leg_accounts && CAST(:accounts AS text[])
         AND (actor, correlation_id) = ('{REPAIR.actor}', '{REPAIR.correlation_id}')
 """)
 _LOST_ORDER_ACCOUNTS = select(closed_totals.c.account).where(closed_totals.c.type == RECOVERY)
-# A settlement that was lost and booked again is on another day than its payout.
+# A settlement that was lost and booked again has its event on another day than its payout.
 _BOOKED_AGAIN = text("""
     SELECT leg_accounts, leg_amounts, created_at, (details ->> 'first_booked_at')::timestamptz
     FROM ledger_events
@@ -47,7 +49,7 @@ _BOOKED_AGAIN = text("""
 async def find_faults(
     connection: AsyncConnection, facts: DayFacts, start: datetime, end: datetime
 ) -> list[str]:
-    """`closed_totals` must already count the day."""
+    """Returns what is wrong with the day. `closed_totals` must already include it."""
     faults = []
     if excess := sum(total.debits - total.credits for total in facts.totals):
         faults.append(f"Debits differ from credits by {excess} centavos.")
@@ -64,7 +66,8 @@ async def _check_orders(
     orders = await _orders(connection, moved, bounds)
     faults = _order_faults(moved, orders, await _closed_totals(connection, orders))
     if faults:
-        # After a wrong clock, an order and its credits can be stamped days apart, either way round.
+        # A wrong clock can stamp an order and its credits days apart, in either order. So a fault
+        # counts only if all of history shows it too.
         orders = await _orders(connection, faults, dict.fromkeys(bounds, LATEST))
         since = totals_within(end, None)
         later = await connection.execute(
@@ -83,7 +86,7 @@ async def _check_orders(
 async def _orders(
     connection: AsyncConnection, moved: Iterable[str], bounds: dict[str, datetime]
 ) -> dict[str, AnyRow]:
-    """By account: those that moved money, and those that were not long done."""
+    """Returns, by account, the orders that moved money or did not finish well before the day."""
     order_ids = [order_of(account) for account in moved]
     found = await connection.execute(_ORDERS, {**bounds, "moved": order_ids})
     return {in_transit(order.order_id): order for order in found}

@@ -44,11 +44,11 @@ class ClosedDay(msgspec.Struct):
 async def close_day(
     services: Services, day: date, wait_seconds: float = PATIENCE_SECONDS
 ) -> ClosedDay:
-    """`day` has ended, and is the first open day or has just been closed by another process."""
+    """`day` must have ended, and be the first open day or one that another process just closed."""
     database, calendar = services.database, services.database.calendar
     start, end = calendar.start(day), calendar.end(day)
     await seal_history(services, end, wait_seconds)
-    # A settlement that a crash cut short has events whose payouts are not stored yet.
+    # A settlement that a crash interrupted has events whose payouts are not stored yet.
     while await settle_due(services):
         pass
     async with database.transaction(LONG_SECONDS) as connection:
@@ -59,7 +59,7 @@ async def close_day(
             return ClosedDay(day, known[day].events, known[day].digest)
         if known and day - DAY not in known:
             raise BooksError(f"{day} comes before the first closed day.")
-        # A slow clock may have stamped one since the first day was chosen.
+        # A slow clock may have stamped an older event since the first day was chosen.
         older = select(events.created_at).where(events.created_at < start).limit(1)
         if not known and await connection.scalar(older):
             raise BooksError(f"A day before {day} has events, and must be closed first.")
@@ -78,7 +78,7 @@ async def close_day(
 
 
 async def close_ended_day(services: Services) -> bool:
-    """The worker's job. A day that fails its proofs waits for the next round, not for seconds."""
+    """The worker's job. A day that fails its proofs is retried at the job's usual interval."""
     day = await first_open_day(services)
     if day >= await today(services):
         return await settle_if_overdue(services)

@@ -1,0 +1,1 @@
+"""An admin's corrections: reversals, adjustments, and the list of money in suspense."""

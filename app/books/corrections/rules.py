@@ -40,13 +40,13 @@ def not_reversible() -> RefusedError:
 
 
 class Undone(msgspec.Struct):
-    """The position that marks as reversed a transaction that is no card message."""
+    """The position that marks a transaction as reversed, unless it is a card message."""
 
     undone: list[int]
 
 
 def _post(wallet: Wallet, fact: Fact, legs: Mapping[str, int]) -> Decision:
-    """As with any credit, one to a pocket repays its debt first. A debit makes none."""
+    """A credit to a pocket repays its debt first. A debit never creates debt: it is refused."""
     settled: defaultdict[str, int] = defaultdict(int)
     for account, amount in legs.items():
         pocket = pocket_of(account)
@@ -82,8 +82,9 @@ class Adjust(Command, kw_only=True):
         items, named = dict(wallet.suspense or ()), self.adjustment.original_external_id
         could_clear = any(amount * legs.get(SUSPENSE, 0) > 0 for amount in items.values())
         if named and named not in items and could_clear:
-            # The item that was meant would stay, and could be paid out again.
-            raise bad_field("original_external_id", "is no item of this wallet in /v1/suspense")
+            # Otherwise the oldest item would be cleared, and the intended one could be paid out
+            # again.
+            raise bad_field("original_external_id", "is not an item of this wallet in /v1/suspense")
         fact = Fact(
             type="adjustment",
             amount=sum(amount for amount in legs.values() if amount > 0),
@@ -122,7 +123,7 @@ class Undo(Command, kw_only=True):
         decision = _post(wallet, fact, {name: -amount for name, amount in original.legs.items()})
         if decision.fact is not fact:
             return decision
-        # A credit's money is now in transit again, until the employer's wallet takes it back.
+        # A reversed credit is in transit again, until the employer's wallet takes it back.
         due_at = now if original.type == "funding" else None
         return with_position(decision.answer, fact, key, Undone([original.sequence]), due_at)
 
@@ -133,10 +134,10 @@ class Undo(Command, kw_only=True):
             raise already_reversed()
         strike_out(booking, scope, name, WHOLE, by_admin=True)
         if not any(booking.legs.values()):
-            # Other messages have given it all back, or keep the money where it is.
+            # Nothing would move: other messages have returned all the money, or still justify it.
             has_money = booking.name and booking.purchase.pockets
             raise not_reversible() if has_money else already_reversed()
-        # A refund that has left suspense by an adjustment would be given back twice.
+        # If an adjustment has moved the refund out of suspense, it would be given back twice.
         is_refund = scope in ("refund", "chargeback") and wallet.kind == Kind.EMPLOYEE
         if is_refund and booking.legs[SUSPENSE] > wallet.waiting(original.name):
             raise not_reversible()
@@ -144,7 +145,7 @@ class Undo(Command, kw_only=True):
 
 
 class UndoArchived(Command, kw_only=True):
-    """Only a repeat gets an answer: that of the first time."""
+    """Refuses to reverse an archived event. A repeated request still gets its first answer."""
 
     kind: Kind | None = None
 

@@ -40,14 +40,14 @@ async def reverse_transaction(
         )
     )
     if original.type == "funding" and answer.status == 201:
-        # The worker finishes it otherwise.
+        # If this fails, the worker returns the money later.
         with suppress(UnavailableError):
             await _return_funding(services, origin, wallet_id, original)
     return answer
 
 
 async def return_reversed_funding(services: Services) -> bool:
-    """The worker's job: finishes what a crash left between the two wallets."""
+    """The worker's job: returns reversed credits that a crash left in transit."""
 
     async def finish(wallet_id: UUID, key: PositionKey) -> None:
         sequence = int(key.external_id)

@@ -1,1 +1,1 @@
-"""Finds and finishes what two wallets disagree on, after one node lost more than another."""
+"""Finds and fixes disagreements between wallets, after one node lost more writes than another."""

@@ -1,4 +1,4 @@
-"""The tables that every Citus node has a copy of."""
+"""Checks that the reference tables, which every Citus node has a copy of, agree."""
 
 from collections.abc import AsyncIterator
 

@@ -1,4 +1,4 @@
-"""The directories of cards and employees, against the wallets that they name."""
+"""Checks the directories of cards and employees against the wallets that they name."""
 
 from collections.abc import AsyncIterator
 from functools import partial
@@ -22,7 +22,7 @@ from app.ledger.wallet import CardStatus
 from app.platform.identity.callers import Caller, Role
 from app.platform.ids import EMPLOYER, WALLET
 
-# The two sides meet on the coordinator, which takes only so much at once.
+# The directory and the wallets are compared on the coordinator, which limits a range's size.
 WALLETS_PER_RANGE = 1_000_000
 
 _EMPLOYEES = text(f"""
@@ -41,7 +41,8 @@ _EMPLOYEES = text(f"""
     GROUP BY wallet_id HAVING count(*) = 1 AND NOT bool_or(noted)
 """)
 
-# A card that was used before it was registered is not listed until that stray wallet is closed.
+# A card that was used before it was registered counts as listed only once its stray wallet is
+# closed.
 _CARDS = text("""
     SELECT card_ref, wallet_id, bool_or(listed), bool_or(held), bool_or(cancelled)
     FROM (
@@ -69,7 +70,7 @@ _WRONG_COPIES = text("""
 
 async def check_directories(database: Database) -> AsyncIterator[Discrepancy]:
     [(count,)] = await database.run(select(func.count()).select_from(wallets), LONG_SECONDS)
-    # A card can be finished only in a wallet that is open.
+    # Employees come first, because a card can be registered only in a wallet that is open.
     for check in (_check_employees, _check_cards, _check_card_copies):
         for id_range in wallet_ranges(count // WALLETS_PER_RANGE + 1):
             async for found in check(database, id_range):
@@ -129,7 +130,7 @@ async def _check_card_copies(
         yield Discrepancy(
             "card_copy_wrong",
             wallet_id,
-            f"A copy of {CARD.format(card_ref)} leads to this wallet, against the directory.",
+            f"A copy of {CARD.format(card_ref)} leads to this wallet, but the directory does not.",
             "Removes the copy. Restart the API, which may remember it.",
             partial(_remove_copy, card_ref, wallet_id),
         )

@@ -1,3 +1,5 @@
+"""What a check finds, and how it can be fixed."""
+
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from uuid import UUID
@@ -14,12 +16,13 @@ class Discrepancy:
 
     kind: str
     wallet_id: UUID | None
-    # What is wrong, and then what the repair does and leaves to people.
+    # `finding` says what is wrong. `remedy` says what the fix does, and what people must still do.
     finding: str
     remedy: str
-    # None if no repair can. It must be safe to repeat.
+    # It must be safe to repeat. It is None if only a person can fix this.
     fix: Fix | None = field(compare=False)
-    # If a crash can leave the same, and no money is astray, `verify` passes with it.
+    # True if an ordinary crash can cause this and no money is misplaced. `verify` then still
+    # passes.
     harmless: bool = False
 
 

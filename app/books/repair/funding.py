@@ -1,6 +1,6 @@
-"""Orders against their credits, and reversed credits against their returns.
+"""Checks orders against their credits, and reversed credits against their returns.
 
-The sums of each order's account point to the few that are worth reading item by item.
+The sums of each order's account show which few orders must be read item by item.
 """
 
 from collections import Counter, defaultdict
@@ -72,7 +72,7 @@ async def check_funding(database: Database) -> AsyncIterator[Discrepancy]:
 
 
 async def _sums(database: Database) -> dict[UUID, Counter[str]]:
-    """Credits less debits of each order's account, by the type of event."""
+    """Returns credits less debits of each order's account, by the type of event."""
     parts = totals_until(await last_closed(database), None).c
     query = (
         select(parts.account, parts.type, func.sum(parts.credits - parts.debits))
@@ -89,7 +89,8 @@ async def _sums(database: Database) -> dict[UUID, Counter[str]]:
 async def _check_orders(
     database: Database, order_ids: list[UUID], sums: dict[UUID, Counter[str]]
 ) -> AsyncIterator[Discrepancy]:
-    # Before the events, so that a page which is marked as credited has all of its credits there.
+    # Pages are read before events, so a page that is marked as credited has all its credits in
+    # them.
     found_pages = await database.run(
         select(funding_pages, orders.created_at)
         .join_from(funding_pages, funding_orders, SAME_ORDER)
@@ -112,10 +113,10 @@ async def _check_orders(
     returning = {transaction_id(w, int(n)) for w, n in await database.run(due, LONG_SECONDS)}
     for order_id in order_ids:
         own, moved = history[order_id], sums[order_id]
-        # If not, some credits are archived, and would pass for lost.
+        # If the events add up to less, some credits are archived, and would look lost.
         if sum(event.amount for event in own if event.type == "funding") >= -moved["funding"]:
             own_pages = [page for page in found_pages if page.order_id == order_id]
-            # An order that is placed again moves only what its cover had not.
+            # An order that is placed again reserves only what its LostOrderPayment had not paid.
             taken_over = sum(page.total for page in own_pages) - moved["funding_order"]
             for found in _check_credits(order_id, own_pages, own, moved[RECOVERY] - taken_over):
                 yield found
@@ -136,8 +137,9 @@ def _check_credits(
             yield Discrepancy(
                 "credits_lost",
                 page.wallet_id,
-                f"{order} counts as paid {len(lost):,} credits from item {page.first_item} on, of "
-                f"{reais(sum(amount for *_, amount in lost))}, that no employee has.",
+                f"{order} has {len(lost):,} credits from item {page.first_item} on that are marked "
+                "as paid, but that no employee has. "
+                f"They come to {reais(sum(amount for *_, amount in lost))}.",
                 "Credits them again.",
                 partial(_credit_again, page),
             )
@@ -146,11 +148,11 @@ def _check_credits(
         employer = credits_[0].employer_id
         if orphaned > paid_for:
             kind = "order_lost"
-            finding = f"Employees have {reais(orphaned)} from {order}, which the employer lacks."
+            finding = f"Employees have {reais(orphaned)} from {order}, but that order is lost."
             remedy = "Charges the employer for them. It should place the same order again."
         else:
             kind = "order_placed_again"
-            finding = f"{order} is back, and {reais(paid_for - orphaned)} of it is paid for twice."
+            finding = f"{order} was placed again, so {reais(paid_for - orphaned)} is charged twice."
             remedy = "Returns that to the employer."
         yield Discrepancy(
             kind, employer, finding, remedy, _pay_for_lost_order(employer, order_id, orphaned)
@@ -171,7 +173,7 @@ def _pay_for_lost_order(employer: UUID, order_id: UUID, amount: int) -> Fix:
 
 
 async def _credit_again(page: AnyRow, services: Services) -> None:
-    """The credits that are there are repeats, and change nothing."""
+    """Credits the whole page again. Credits that survived are repeats, and change nothing."""
     key = [pages[name] == getattr(page, name) for name in ("wallet_id", "order_id", "first_item")]
     await services.database.run(
         update(funding_pages).where(*key).values(credited_at=None, due_at=page.created_at)
@@ -182,7 +184,7 @@ async def _credit_again(page: AnyRow, services: Services) -> None:
 def _check_returns(
     order_id: UUID, history: list[AnyRow], returning: set[str]
 ) -> Iterator[Discrepancy]:
-    """By wallet and amount, since a credit that was lost comes back under another sequence."""
+    """Matches by wallet and amount, since a lost credit is booked again under another sequence."""
     returns = [event for event in history if event.type == "funding_returned"]
     reversed_ = {event.details["reverses"] for event in history if event.type == "reversal"}
     taken_back = {event.external_id for event in returns}
@@ -207,7 +209,8 @@ def _check_returns(
             yield Discrepancy(
                 "reversal_lost",
                 credit.wallet_id,
-                f"The employer got back the {reais(credit.amount)} of {name}, which still stands.",
+                f"The employer got back the {reais(credit.amount)} of {name}, "
+                "but that credit is not reversed.",
                 "Reverses it again. What the pocket lacks becomes its debt.",
                 submitting(again),
             )

@@ -21,12 +21,12 @@ from app.platform.answers import Answer
 from app.platform.ids import transaction_id
 
 REPAIR = Origin(actor="bolso", correlation_id="repair")
-# The type of an event that only a repair makes, and the scope of its notes.
+# The type of the events that only a repair makes, and the scope of their rows in `requests`.
 RECOVERY = "recovery"
 
 
 class PayForLostOrder(Command, kw_only=True):
-    """Brings what stands in for a lost order to `amount`, which is 0 once it is placed again."""
+    """Sets a lost order's LostOrderPayment to `amount`, which is 0 once it is placed again."""
 
     kind: Kind = Kind.EMPLOYER
     opens: bool = True
@@ -47,7 +47,7 @@ class PayForLostOrder(Command, kw_only=True):
 
 
 class ReverseAgain(Command, kw_only=True):
-    """The employer has the money back already, so what the pocket lacks becomes its debt."""
+    """Repeats a lost reversal. The employer has the money back, so any shortfall becomes debt."""
 
     kind: Kind = Kind.EMPLOYEE
     credit: PastEvent
@@ -72,7 +72,7 @@ class ReverseAgain(Command, kw_only=True):
 
 
 class SettleAgain(Command, kw_only=True):
-    """Books a payout as it stands, since the bank may have paid it."""
+    """Books a lost payout again with the same amounts, since the bank may have paid it."""
 
     kind: Kind = Kind.MERCHANT
     opens: bool = True
@@ -100,7 +100,7 @@ class SettleAgain(Command, kw_only=True):
 
 
 class NoteLoss(Command, kw_only=True):
-    """Puts on record a loss that only someone outside the ledger can make good."""
+    """Records a loss that only someone outside the ledger can fix."""
 
     kind: Kind | None = None
     reason: str

@@ -1,3 +1,5 @@
+"""Runs the checks of `bolso repair`, and applies their fixes."""
+
 from contextlib import suppress
 
 from app.books.repair.copies import check_copies
@@ -10,13 +12,16 @@ from app.ledger.services import Services
 from app.merchants.settlement.payables import forget_recent_payables
 from app.platform.problems import RefusedError
 
-# In the order of their repairs.
+# Their fixes are applied in this order.
 CHECKS = check_copies, check_directories, check_funding, check_settlements
 
 
 async def find_discrepancies(database: Database) -> list[Discrepancy]:
-    """Nodes are read at different instants, so a transfer in progress can show only its second
-    half. A second look then sees the first."""
+    """Runs each check twice, and keeps what both found.
+
+    Nodes are read at different instants, so a check can see only the second half of a transfer in
+    progress. The second check then sees the first half too.
+    """
     confirmed = []
     for check in CHECKS:
         if first := {found async for found in check(database)}:
@@ -27,7 +32,7 @@ async def find_discrepancies(database: Database) -> list[Discrepancy]:
 async def repair(
     services: Services, found: list[Discrepancy]
 ) -> tuple[list[Discrepancy], list[Discrepancy]]:
-    """Returns what it mended, and what is left. One repair can bring the next to light."""
+    """Returns what it fixed, and what is left. It loops, since one fix can reveal another fault."""
     await forget_recent_payables(services.database)
     tried: dict[Discrepancy, None] = {}
     while fresh := {
@@ -38,7 +43,7 @@ async def repair(
         await services.database.await_standby()
         for discrepancy, fix in fresh.items():
             tried[discrepancy] = None
-            # Such as for a wallet that is not there. The next look reports it.
+            # A fix can be refused, as when its wallet is missing. The next check reports it again.
             with suppress(RefusedError):
                 await fix(services)
         found = await find_discrepancies(services.database)

@@ -1,4 +1,4 @@
-"""Settlements against their payouts, their runs and the purchases that they paid for."""
+"""Checks settlements against their payouts, their runs and the purchases that they paid for."""
 
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator
@@ -31,7 +31,8 @@ from app.merchants.settlement.service import STORE_PAYOUTS
 from app.merchants.settlement.tables import payouts
 from app.platform.money import reais
 
-# Each costs a read of its day. A loss can reach only the latest.
+# Only this many of the latest cut-offs are checked. Each costs a scan of its day, and a loss
+# reaches only recent ones.
 CUT_OFFS = 3
 
 _OF_MERCHANTS = text(f"""
@@ -54,7 +55,7 @@ async def check_settlements(database: Database) -> AsyncIterator[Discrepancy]:
         async for found in _check_payouts(database, merchant_id, runs):
             agreed = False
             yield found
-    # The rest is measured against payouts and positions, so those are put right first.
+    # The other checks rely on payouts and positions, so those must be fixed first.
     if agreed:
         async for found in _check_runs(database, runs):
             yield found
@@ -100,14 +101,14 @@ async def _check_payouts(
                 payout=payout,
                 until=own[0].until if own else datetime.fromisoformat(payout["created_at"]),
             )
-            finding = f"{what}, whose wallet lacks it. Settlements pass this merchant over."
+            finding = f"{what}, whose wallet lacks it. Settlements skip this merchant."
             yield Discrepancy("settlement_lost", wallet_id, finding, "Books it.", submitting(again))
         elif name not in listed and not any(run.status == "pending" for run in own):
             finding, remedy = f"{what}, and its payout file lacks that.", "Lists it again."
             yield Discrepancy("payout_lost", wallet_id, finding, remedy, partial(_list, payout))
         elif name in listed and listed[name]["gross"] != payout["gross"]:
             finding = f"{what}, and its payout file says {reais(listed[name]['gross'])}."
-            remedy = "None: an earlier release settled it anew. Ask the bank what it paid."
+            remedy = "None: an earlier release settled it again. Ask the bank what it paid."
             yield Discrepancy("payout_differs", wallet_id, finding, remedy, None)
 
 
@@ -150,7 +151,7 @@ async def _run_again(run_id: UUID, own: list[SettlementRun], services: Services)
 
 
 async def _cut_off(database: Database, run_id: UUID) -> datetime:
-    """Of a run that was lost. Each merchant that it paid has it in the event."""
+    """Recovers a lost run's cut-off from the event of any merchant that it paid."""
     one = select(payouts.c.merchant_id).where(payouts.c.settlement_id == run_id).limit(1)
     [(merchant_id,)] = await database.run(one)
     query = text("""

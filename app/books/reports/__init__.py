@@ -1,0 +1,1 @@
+"""The trial balance and the daily report."""

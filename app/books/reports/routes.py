@@ -1,4 +1,4 @@
-"""The books of the whole ledger."""
+"""Reports on the whole ledger, for auditors."""
 
 import datetime
 from typing import Annotated, Any, Literal
@@ -63,7 +63,7 @@ async def get_trial_balance(call: AsAuditor, at: Instant | None = None) -> Respo
     debits, credits_ = func.sum(parts.debits), func.sum(parts.credits)
     query = select(parts.account, debits, credits_).group_by(parts.account)
     rows = await call.report(query.having(debits + credits_ > 0).order_by(parts.account))
-    # An archived day is known only as a whole.
+    # An archived day has only its totals, so an instant inside it can't be answered.
     archived_before = await database.archived_before()
     if archived_before and end and end < archived_before and not (closed and closed.ends_at == end):
         raise archived()
@@ -98,6 +98,6 @@ async def get_daily_report(
 
 
 def _summed(head: dict[str, object], name: str, rows: list[dict[str, Any]]) -> Response:
-    """Without the models. There is a row for each merchant, and purchases wait meanwhile."""
+    """Encodes a report without Pydantic, which would delay purchases: each merchant has a row."""
     sums = {side: sum(row[side] for row in rows) for side in ("debits", "credits")}
     return Response(msgspec.json.encode(head | sums | {name: rows}), media_type="application/json")

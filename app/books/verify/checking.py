@@ -1,4 +1,4 @@
-"""Checks all that is stored about a span of wallets against their events."""
+"""Checks all that is stored about a range of wallets against their events."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -13,20 +13,20 @@ from app.ledger.wallet import Wallet
 
 @dataclass
 class CheckedWallet:
-    """One wallet. Where its history is sound, `state` is what it should be."""
+    """The result for one wallet. If its history is sound, `state` is what should be stored."""
 
     requests: ExpectedRequests
     events: int = 0
     state: Wallet | None = None
     damage: list[Damage] = field(default_factory=list)
-    # Their versions.
+    # The versions of the snapshots that are wrong.
     wrong_snapshots: list[int] = field(default_factory=list)
 
 
 def check_range(
     connection: Connection, id_range: WalletRange, archived_before: datetime | None, deep: bool
 ) -> Iterator[CheckedWallet]:
-    """In a transaction. `deep` adds the stored answers and positions."""
+    """Call it in a transaction. With `deep`, it checks the stored answers and positions too."""
     programs = Programs(connection)
     for wallet_id, history_rows in read_history(
         connection, id_range, archived_before, with_requests=deep
@@ -35,7 +35,7 @@ def check_range(
         try:
             _check_wallet(checked, wallet_id, history_rows, programs, deep)
         except BrokenHistoryError as error:
-            # All else about the wallet would only repeat this.
+            # Any other damage to this wallet would only be a result of this one.
             checked.damage = [error.damage]
         yield checked
 
@@ -60,7 +60,8 @@ def _check_wallet(
                 if snapshots and event.sequence in snapshots:
                     _check_snapshot(checked, replay, event.sequence, snapshots.pop(event.sequence))
                 for version in ahead:
-                    # Its number is wrong, and no event is missing, if it has this event's hash.
+                    # A snapshot with this event's hash only has a wrong version. No event is
+                    # missing.
                     if (event.hash or "")[2:] in snapshots.get(version, ""):
                         _check_snapshot(checked, replay, version, snapshots.pop(version))
         elif kind == RowKind.WALLET:

@@ -1,4 +1,4 @@
-"""The rows of `requests` that events call for: an answer for each, and the latest positions."""
+"""Checks that `requests` has an answer for each event, and the latest of each position."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -26,7 +26,7 @@ class ExpectedPosition(NamedTuple):
 
 
 class ExpectedRequests:
-    """Takes a wallet's events and then its stored rows. What is left over is damage."""
+    """Takes a wallet's events, then its stored rows. An expected row that is missing is damage."""
 
     def __init__(self, wallet_id: UUID) -> None:
         self._wallet_id = wallet_id
@@ -70,10 +70,10 @@ class ExpectedRequests:
 
     def damage(self) -> Iterator[Damage]:
         for sequence in self._answers.values():
-            message = "Its answer is not stored, so a repeat would be taken for new."
+            message = "The event's answer is not stored, so a repeat would count as a new request."
             yield Damage("answer", message, self._wallet_id, sequence)
         for expected in self.positions.values():
-            message = "The stored position differs from it."
+            message = "The stored position differs from the event."
             yield Damage("position", message, self._wallet_id, expected.sequence)
 
 

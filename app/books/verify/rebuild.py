@@ -1,4 +1,4 @@
-"""Restores projections from events, as the owner. It never touches history."""
+"""Rebuilds wallets, positions and totals from events, as the owner. It never changes an event."""
 
 import time
 from collections.abc import Collection
@@ -36,8 +36,8 @@ def rebuild_wallets(
 ) -> list[Damage]:
     """Returns the damage that is left.
 
-    A write that was decided from the damaged state may still commit it again, for as long as the
-    clock bound lets it. So each wallet is looked at again after that.
+    A write that was decided from the damaged state can still commit within CLOCK_BOUND, and store
+    the damage again. So each rebuilt wallet is checked again after that time.
     """
     admin.execute("SELECT pg_advisory_lock_shared(%s)", [ARCHIVE_LOCK])
     [(archived_before,)] = admin.execute("SELECT max(ends_at) FROM archived_months")
@@ -57,7 +57,7 @@ def rebuild_wallets(
 def _rebuild(
     admin: Connection, wallet_id: UUID, archived_before: datetime | None
 ) -> tuple[list[Damage], bool]:
-    """The damage that it found, and whether it changed the wallet, whose writes wait meanwhile."""
+    """Returns the damage found, and whether it changed the wallet. Its writes wait meanwhile."""
     with long_transaction(admin):
         admin.execute("UPDATE wallets SET version = version WHERE wallet_id = %s", [wallet_id])
         for checked in list(
@@ -67,7 +67,7 @@ def _rebuild(
             if not state or parts <= set(BEYOND_REPAIR):
                 return checked.damage, False
             if min(state.balances.values(), default=0) < 0:
-                message = "Its legs leave a balance below zero. Make an adjustment first."
+                message = "The wallet's legs leave a balance below zero. Make an adjustment first."
                 return [Damage("history", message, wallet_id, state.version)], False
             _store(admin, state, checked)
             return checked.damage, True
@@ -86,7 +86,7 @@ def rebuild_totals(admin: Connection) -> None:
 
 def _store(admin: Connection, state: Wallet, checked: CheckedWallet) -> None:
     admin.execute(STORE_WALLETS, {"rows": msgspec.json.encode([state]).decode()})
-    # The worker takes new ones.
+    # The worker takes new snapshots in place of the wrong ones.
     admin.execute(
         "DELETE FROM balance_snapshots WHERE wallet_id = %s AND version = ANY (%s::bigint[])",
         [state.wallet_id, checked.wrong_snapshots],

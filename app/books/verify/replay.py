@@ -13,7 +13,8 @@ from app.ledger.events import NO_HASH, Event
 from app.ledger.program import Program
 from app.ledger.wallet import Wallet
 
-# `repair` finishes a transfer, and `rebuild` restores the others.
+# `bolso repair` fixes a transfer. `bolso rebuild` fixes the other parts, except those in
+# BEYOND_REPAIR.
 Part = Literal["history", "answer", "day", "wallet", "snapshot", "position", "totals", "transfer"]
 BEYOND_REPAIR = ("history", "answer", "day")
 
@@ -35,7 +36,7 @@ class BrokenHistoryError(Exception):
 
 
 class WalletReplay:
-    """`start` is a snapshot as JSON, or None for the beginning."""
+    """`start` is a snapshot as JSON, or None to replay from the wallet's first event."""
 
     def __init__(self, wallet_id: UUID, start: str | None, programs: Mapping[int, Program]) -> None:
         self.wallet_id, self._programs = wallet_id, programs
@@ -45,12 +46,12 @@ class WalletReplay:
             raise BrokenHistoryError(
                 wallet_id, 0, f"has an unreadable snapshot ({error})"
             ) from None
-        # The first of the latest events whose stored balances don't follow from the legs.
+        # While events' stored balances differ from their legs, the sequence at which that began.
         self._first_wrong_balances: int | None = None
 
     @classmethod
     def after_archive(cls, wallet_id: UUID, content: str, programs: Mapping[int, Program]) -> Self:
-        """No event vouches for the archived state any more, so the archived legs must."""
+        """Starts from the archived state, after checking it against the archived legs' sums."""
         state, legs = msgspec.json.decode(content, type=tuple[msgspec.Raw, list[tuple[str, int]]])
         replay = cls(wallet_id, bytes(state).decode(), programs)
         if replay.state and replay.state.balances != accounts.after({}, dict(legs)):
@@ -93,14 +94,14 @@ class WalletReplay:
             raise BrokenHistoryError(self.wallet_id, event.sequence, "does not match its hash")
         if sum(event.leg_amounts):
             raise BrokenHistoryError(self.wallet_id, event.sequence, "has unbalanced legs")
-        # The legs are the truth. An event decided from a damaged wallet has its wrong balances.
+        # The legs are trusted. An event that was decided from a damaged wallet has wrong balances.
         self._first_wrong_balances = (
             None if balances == event.balances else self._first_wrong_balances or event.sequence
         )
         state.balances, self.state = balances, state
 
     def compare(self, part: Literal["wallet", "snapshot"], stored: str | None) -> Damage | None:
-        """`stored` should be the state so far."""
+        """Returns the damage if `stored` differs from the state replayed so far."""
         found: Wallet | None = None
         try:
             found = _decode_wallet(stored) if stored else None

@@ -55,7 +55,7 @@ _LOST_FROM_ARCHIVE = text("""
     GROUP BY account HAVING sum(debits) <> 0 OR sum(credits) <> 0 LIMIT 1
 """)
 
-# Takes what is being done, and how much of how much.
+# Is called with the current step, the amount done, and the total.
 OnProgress = Callable[[str, int, int], None]
 
 
@@ -64,7 +64,7 @@ class Verification(msgspec.Struct):
     events: int = 0
     days: int = 0
     damage: list[Damage] = []
-    # What a crash may leave half done with no harm. A repeat or `repair` finishes it.
+    # Harmless work that a crash left half done. A repeat or `bolso repair` finishes it.
     unfinished: list[Damage] = []
     archived_before: datetime | None = None
 
@@ -88,7 +88,7 @@ async def verify(
             verdict = await _verify_wallets(database, url, archived_before, deep, jobs, on_progress)
             async for damage in verify_days(database, on_progress, kept_digests):
                 verdict.damage.append(damage)
-            # Transfers are judged by the events and their sums, so those must be sound.
+            # Transfers are checked from the events and their sums, so those must be sound first.
             if not verdict.damage:
                 on_progress("Checking transfers", 0, 1)
                 for discrepancy in await find_discrepancies(database):
@@ -110,7 +110,8 @@ async def _verify_wallets(
     jobs: int,
     on_progress: OnProgress,
 ) -> Verification:
-    # Bounded for each wallet, since no span is smaller than one and its version may be damaged.
+    # Each wallet's count is capped, since a range can't split a wallet, and its version may be
+    # damaged.
     size = select(func.sum(func.least(func.greatest(wallets.c.version, 1), EVENTS_PER_RANGE)))
     [(count,)] = await database.run(size, LONG_SECONDS)
     ranges = wallet_ranges(int(count or 0) // EVENTS_PER_RANGE + 1)
@@ -134,7 +135,7 @@ async def _verify_wallets(
 
 
 def _become_child() -> None:
-    """Gives way to the API on a shared machine, and ends with its parent."""
+    """Lowers this process's priority in favour of the API, and makes it end with its parent."""
 
     def end_with_parent() -> None:
         if parent := multiprocessing.parent_process():
@@ -201,9 +202,10 @@ async def verify_days(
         )
         for (account,) in await database.run(query, LONG_SECONDS):
             yield Damage(
-                "day", f"The archived months' snapshots differ from their days, as for {account}."
+                "day",
+                f"The archived months' snapshots differ from their days, for example in {account}.",
             )
     for digest in set(kept_digests) - sound:
         yield Damage("day", f"Today's history does not lead to the digest {digest}.")
     for (account,) in await database.run(_WRONG_SUMS, LONG_SECONDS):
-        yield Damage("totals", f"The sums of closed days are wrong, as for {account}.")
+        yield Damage("totals", f"The sums of closed days are wrong, for example in {account}.")

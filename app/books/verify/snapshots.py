@@ -1,4 +1,4 @@
-"""The worker's job: a verified checkpoint of each wallet, after 100 events or 24 hours."""
+"""The worker's job: stores a verified snapshot of each wallet, after 100 events or 24 hours."""
 
 import asyncio
 import time
@@ -20,10 +20,11 @@ from app.ledger.tables import AnyRow, programs, wallets
 from app.ledger.wallet import Wallet
 
 AFTER_EVENTS = 100
-# A wallet with more new events than this gets further checkpoints in the next rounds.
+# A wallet with more new events than this gets further snapshots in the next rounds.
 MAX_EVENTS = 2_000
 WALLETS_PER_RANGE = 10_000
-# A round reads every wallet's row, so each span's search is followed by a rest this much longer.
+# A round reads every wallet's row. So after each range, the job rests this many times as long as
+# its query took.
 REST_FACTOR = 100
 MAX_ROUND_SECONDS = 600
 FETCHED_AT_ONCE = 20
@@ -32,7 +33,8 @@ STORED_AT_ONCE = 200
 _SNAPSHOT_LOCK = 0xB0154
 _STATE = [name for name in Wallet.__struct_fields__ if name != "stored_version"]
 REPLACE_STATE = ", ".join(f"{name} = excluded.{name}" for name in _STATE[1:])
-# A checkpoint never goes back, and one that an archive rests on never changes.
+# A snapshot is never replaced by an older one. One that an archive depends on (it has `turnover`)
+# is replaced only by the archive itself.
 STORE = f"""
     INSERT INTO balance_snapshots AS old
     SELECT * FROM json_populate_recordset(NULL::balance_snapshots, %(rows)s)
@@ -73,7 +75,7 @@ def snapshot_row(state: Wallet, calendar: Calendar, now: datetime) -> dict[str, 
 
 
 class Snapshots:
-    """Goes round all wallets, a span at each call."""
+    """Cycles through all wallets, one range in each call."""
 
     def __init__(self) -> None:
         self._ranges: list[WalletRange] = []
@@ -92,7 +94,7 @@ class Snapshots:
             )
             self._longest_rest = MAX_ROUND_SECONDS / len(self._ranges)
         async with database.transaction(LONG_SECONDS) as connection:
-            # Workers take turns, so that the second finds the first one's snapshots.
+            # Only one worker runs at a time, so that the second finds the first one's snapshots.
             if not await connection.scalar(select(func.pg_try_advisory_xact_lock(_SNAPSHOT_LOCK))):
                 return False
             await self._take_range(services, connection, self._ranges.pop())
@@ -103,7 +105,7 @@ class Snapshots:
     ) -> None:
         calendar, began = services.database.calendar, time.monotonic()
         now = (await connection.execute(select(func.now()))).scalar_one()
-        # One from after tomorrow was taken by a wrong clock.
+        # A snapshot dated after tomorrow was taken by a wrong clock, so it is due too.
         days = {"yesterday": now - DAY, "tomorrow": now + DAY}
         due = await connection.stream(_DUE, id_range._asdict() | days)
         rows: list[dict[str, Any]] = []
@@ -150,7 +152,7 @@ class Snapshots:
 
 
 async def _store(services: Services, rows: list[dict[str, Any]]) -> None:
-    """In a short transaction of its own, since a write holds off a shard's move."""
+    """Uses a short transaction of its own, since an open write blocks a shard's move."""
     if rows:
         async with services.database.transaction() as connection:
             await connection.exec_driver_sql(STORE, {"rows": msgspec.json.encode(rows).decode()})

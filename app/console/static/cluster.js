@@ -12,7 +12,7 @@ const sum = (items, name) => items.reduce((total, item) => total + item[name], 0
 export async function drawCluster() {
   const { citus, nodes, shards, moving } = await get("cluster");
   const largest = Math.max(1, ...shards.map((shard) => shard.bytes));
-  // Twice the mean at least, so that an even load does not look hot everywhere.
+  // The scale goes to at least twice the mean, so that an even load does not look hot everywhere.
   const writes = sum(shards, "writes_per_second");
   const hottest = Math.max(1, (2 * writes) / shards.length || 0, ...shards.map((s) => s.writes_per_second));
 

@@ -67,7 +67,7 @@ async function findWallet(what, employer) {
     if (!data.length) throw new Error("This employer has no wallet with that CPF.");
     return [data[0].id];
   }
-  // It would reach the logs of any proxy on the way.
+  // A card number must not be sent, since the URL would reach the logs of any proxy on the way.
   if (/^[\d -]{13,}$/.test(what) && !CPF.test(what)) throw new Error("That could be a card number. Use its token.");
   try {
     const card = await get(`cards/${encodeURIComponent(what)}`);
@@ -80,7 +80,7 @@ async function findWallet(what, employer) {
 let latest = 0;
 
 export async function lookUp(what, employer) {
-  const turn = ++latest;
+  const search = ++latest;
   byId("wallet").replaceChildren();
   const [id, aboutCard = ""] = await findWallet(what, employer);
   const path = `wallets/${encodeURIComponent(id)}`;
@@ -91,7 +91,7 @@ export async function lookUp(what, employer) {
     list("Declines", [WHEN, WHY, ...SALE], `${path}/events`, { type: "decline", order: "newest" }),
   ]);
   // A slow answer must not replace that of a later search.
-  if (turn !== latest) return;
+  if (search !== latest) return;
   byId("wallet").replaceChildren(
     element("h2", "", wallet.name),
     element("p", "note", `${wallet.id}, of ${wallet.employer_id}${aboutCard}`),

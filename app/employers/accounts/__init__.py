@@ -1,0 +1,1 @@
+"""Creates employers, and records the money that they deposit."""

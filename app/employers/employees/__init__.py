@@ -1,0 +1,1 @@
+"""Opens and lists employees' wallets, and serves their cached balances."""

@@ -1,4 +1,4 @@
-"""An employer's employees, by CPF."""
+"""The directory of each employer's employees, which keeps their CPFs unique."""
 
 from functools import cache
 from uuid import UUID
@@ -14,7 +14,7 @@ from app.platform.problems import RefusedError, idempotency_conflict
 class Employee(msgspec.Struct):
     employer_id: UUID
     wallet_id: UUID
-    # The id that the wallet has if it was listed before the ledger had a key.
+    # The wallet's id if it was created before the ledger had a key for pseudonyms.
     unkeyed_id: UUID
     fingerprint: UUID
     cpf: str
@@ -38,7 +38,10 @@ def _claims(services: Services) -> DirectoryCall[Employee, FirstClaim | None]:
 
 
 async def claim_employee(services: Services, employee: Employee) -> UUID:
-    """Returns the wallet, for the first claim and its repeats. A refusal leaves nothing."""
+    """Lists the employee and returns the wallet's id, also on a repeat.
+
+    A refused claim stores nothing.
+    """
     first = await _claims(services)(employee.employer_id, employee)
     if first is None:
         raise cpf_taken()

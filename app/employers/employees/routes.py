@@ -44,7 +44,7 @@ async def get_wallet(wallet_id: WalletId, call: AsAnyReader) -> Wallet:
     employer_id = call.caller.employer_id
     if call.caller.role != Role.EMPLOYER or not employer_id:
         employer_id = (await call.read_wallet(wallet_id, Kind.EMPLOYEE)).employer_id
-    # The directory's rows belong to the employer, so a cardholder's own is read on its behalf.
+    # Directory rows belong to the employer, so a cardholder's row is read as the employer.
     query = employees_of(employer_id).where(employees.wallet_id == wallet_id)
     rows = await call.services.database.read(employer_id, query)
     if not rows:

@@ -11,7 +11,7 @@ from app.platform.answers import Answer
 
 
 class OpenWallet(Command, kw_only=True):
-    # Many employers know their people by CPF, and name a wallet with it.
+    # Many employers use the employee's CPF as the wallet's external id.
     hides_external_id: ClassVar[bool] = True
     kind: Kind = Kind.EMPLOYEE
     opens: bool = True

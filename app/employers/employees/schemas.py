@@ -20,7 +20,7 @@ class WalletCreated(BaseModel):
 
 
 class Enrolled(BaseModel):
-    """For a dry run, what would be."""
+    """What the file enrolled. For a dry run, what it would enrol."""
 
     created: int = Field(description="New wallets.", examples=[1])
     existing: int = Field(description="Employees who had one already.", examples=[0])
@@ -35,7 +35,7 @@ class Enrolled(BaseModel):
 
 
 class Wallet(BaseModel):
-    """Whose wallet it is. Never what it holds, which an employer may not know."""
+    """Who owns the wallet. It has no balances, because an employer may not see them."""
 
     id: WalletId
     employer_id: EmployerId

@@ -13,7 +13,7 @@ from app.platform.problems import RefusedError
 
 
 def possible_ids(services: Services, employer_id: UUID, external_id: str) -> tuple[UUID, UUID]:
-    """That of a new wallet, and that of one from before the ledger had a key."""
+    """Returns the id for a new wallet, and the id from before the ledger had a pseudonym key."""
     keyed = services.pseudonyms.wallet_id(employer_id, external_id)
     return keyed, WALLET.derive(employer_id, external_id)
 
@@ -21,16 +21,17 @@ def possible_ids(services: Services, employer_id: UUID, external_id: str) -> tup
 async def open_wallet(
     services: Services, origin: Origin, wallet: NewWallet, wallet_id: UUID | None = None
 ) -> Answer:
-    """Claims the CPF first. If we die after that, a repeat or a credit opens the wallet.
+    """Claims the CPF in the directory, and then opens the wallet.
 
-    A caller that already knows the wallet's id may give it.
+    After a crash between the two, a repeat or a credit opens it. A caller that already knows the
+    wallet's id may give it.
     """
     employer_id, submit = wallet.employer_id, services.ledger.submit
     keyed, unkeyed = possible_ids(services, employer_id, wallet.external_id)
     request = Request("wallet", wallet.external_id, fingerprint(wallet))
     await submit(FindWallet(wallet_id=employer_id, kind=Kind.EMPLOYER, origin=origin))
     if not wallet_id and services.pseudonyms.has_unkeyed_ids:
-        # A failover may have taken an old wallet out of the directory, with its money still in it.
+        # A failover may have lost an old wallet's directory row, while the wallet still has money.
         with suppress(RefusedError):
             await submit(FindWallet(wallet_id=unkeyed, kind=Kind.EMPLOYEE, origin=origin))
             wallet_id = unkeyed

@@ -1,0 +1,1 @@
+"""Enrols many employees and their cards from one spreadsheet."""

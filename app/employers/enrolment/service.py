@@ -1,4 +1,4 @@
-"""Checks a whole file, and then enrols each row as its own requests would. Safe to repeat."""
+"""Checks a whole file, and then enrols each row as single requests would. It is safe to repeat."""
 
 import secrets
 from dataclasses import dataclass, field
@@ -22,7 +22,7 @@ from app.platform.problems import cell_fault, faulty_file
 from app.platform.sheets.subprocess import read_in_subprocess
 
 LOOKUP_ROWS = 500
-# Few enough that purchases, which share the queues, don't wait long behind them.
+# Purchases share the same queues, so this is kept small enough not to delay them.
 AT_ONCE = 100
 
 
@@ -31,9 +31,9 @@ class ListedEmployee:
     cpf: str
     name: str
     external_id: str
-    # Only of one who is enrolled already.
+    # It is set only if the employee is already enrolled.
     wallet_id: UUID | None = None
-    # The first row of each card.
+    # For each card token, the first row that has it.
     cards: dict[str, EnrolmentRow] = field(default_factory=dict)
 
 
@@ -81,7 +81,7 @@ def _by_employee(records: list[EnrolmentRow]) -> list[ListedEmployee]:
 
 
 class Enrolment:
-    """Its checks find all that `enrol` could be refused for, and change nothing."""
+    """The checks change nothing, and find every reason for which `enrol` could be refused."""
 
     def __init__(
         self, services: Services, origin: Origin, caller: Caller, employer_id: UUID
@@ -100,7 +100,7 @@ class Enrolment:
         known = {row.cpf: row for row in await read(employer_id, by_cpf)}
         taken = {row.external_id for row in await read(employer_id, by_id)}
         for one in employees:
-            # Someone who has a wallet keeps it is.
+            # An enrolled employee keeps the stored name and id, whatever the file says.
             if row := known.get(one.cpf):
                 one.wallet_id, one.name, one.external_id = row.wallet_id, row.name, row.external_id
             elif one.external_id in taken:
@@ -134,7 +134,7 @@ class Enrolment:
         if not employee.cards:
             return
         wallet_id = WalletCreated.model_validate_json(opened.body).id
-        # Asked again, since an order may have come while a long file was being enrolled.
+        # This is checked again, since an order may have funded the wallet during a long enrolment.
         is_new = not (employee.wallet_id or opened.replayed)
         inactive = not is_new and await self._starts_inactive(wallet_id)
         for token in employee.cards:
@@ -147,7 +147,7 @@ class Enrolment:
         return await starts_inactive(self._services, self._caller, self._employer_id, wallet_id)
 
     async def _cards_of(self, wallet_id: UUID) -> set[UUID]:
-        # With `opens`, a wallet whose opening was cut short reads as an empty one.
+        # With `opens`, a wallet that a crash left unopened reads as an empty one.
         command = ListCards(
             wallet_id=wallet_id,
             employer_id=self._employer_id,

@@ -17,7 +17,7 @@ from app.platform.sheets import cells
 from app.platform.sheets.reading import Row, Sheet, open_sheet, unreadable
 
 MAX_ROWS = 100_000
-# Real names, staff numbers and tokens take about half of this in memory.
+# In a real file of MAX_ROWS rows, the names, staff numbers and tokens take about half of this.
 MAX_TEXT_BYTES = 48 * 1024**2
 
 _NO_TOKEN = r"^(sim|n[aã]o|yes|no|x|n/?[ad]|([0-9][ .-]?){13,19})$"
@@ -64,7 +64,7 @@ def _name(cell: cells.Cell) -> str:
     if not (written := cells.label(cell)):
         raise ValueError("has no name")
     if cells.is_garbled(written):
-        raise ValueError(f"has a sign that no name has, or {cells.SAVE_AS_UTF_8}")
+        raise ValueError(f"has a character that is not used in names, or {cells.SAVE_AS_UTF_8}")
     return _valid(_NAMES, written, _plain_text(200))
 
 
@@ -101,7 +101,8 @@ def _check_header(sheet: Sheet) -> None:
         title = sheet.title(column)
         if {"card", "cartao", "token"} & set(cells.words(title).split()):
             sheet.refuse_column(column, "name it card_token if it has cards, or remove it")
-        # It could be the cards or the staff numbers. Mac Roman's í is read as an apostrophe.
+        # A garbled header could be the cards or the staff numbers. The í of Mac Roman is read as an
+        # apostrophe.
         elif cells.is_garbled(title) or "r\u2019c" in title:
             sheet.refuse_column(column, cells.SAVE_AS_UTF_8)
     sheet.must_be_visible(c for name, c in sheet.columns.items() if name == "card_token")
@@ -118,7 +119,7 @@ def _records(sheet: Sheet) -> Iterator[EnrolmentRow]:
             sheet.read(row, sheet.columns[name], read) if name in sheet.columns else ""
             for name, read in _READERS.items()
         ]
-        # A staff number that is the CPF would only be one more copy of it.
+        # A staff number that equals the CPF is dropped, so that the CPF is not stored again.
         if values[2] and re.sub("[^0-9]", "", values[2]).zfill(11) == values[0]:
             values[2] = ""
         if None not in values:
@@ -127,11 +128,11 @@ def _records(sheet: Sheet) -> Iterator[EnrolmentRow]:
         if count > MAX_ROWS:
             raise unreadable(f"A file may enrol at most {MAX_ROWS} employees.")
         if size > MAX_TEXT_BYTES:
-            raise unreadable("The file's names and ids are too long in all. Split it.")
+            raise unreadable("The file's names and ids take too much memory in total. Split it.")
 
 
 def _is_remark(row: Row) -> bool:
-    """A count or a dated footer. A lone name is an employee who lacks a CPF."""
+    """Whether the row is a count or a dated footer. A name alone is an employee with no CPF."""
     first, *rest = (cell for cell in row.cells if cell != "")
     if any(map(cells.has_cpf, {first, *rest})):
         return False

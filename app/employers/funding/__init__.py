@@ -1,0 +1,1 @@
+"""Funding orders: reads one from JSON or a spreadsheet, reserves its total, and credits it."""

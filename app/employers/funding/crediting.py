@@ -1,7 +1,7 @@
 """The worker's job: credits the items of accepted orders, a page at a time.
 
-A credit is keyed by its order and item, so a page may be run any number of times. The lease on a
-page only saves two workers from doing the same work.
+Each credit's id is its order and item, so a page can be credited again safely. The lease on a page
+only saves two workers from doing the same work.
 """
 
 from datetime import timedelta
@@ -23,7 +23,7 @@ LEASE = timedelta(seconds=5)
 PAGES_AT_ONCE = 2
 PAGES_PER_POLL = 20
 
-# A time far beyond any lease came from a clock that was ahead.
+# A `due_at` far beyond any lease was set by a clock that was ahead, so that page is due too.
 _IS_DUE = (pages.due_at <= func.now()) | (pages.due_at > func.now() + 6 * LEASE)
 
 log = structlog.get_logger()
@@ -70,14 +70,18 @@ async def _credit_page(services: Services, page: AnyRow) -> None:
         )
     ]
     if failures := await _submit_all(services, credits_):
-        # The page comes round again when its lease ends.
+        # The page is tried again when its lease ends.
         log.warning("credits_postponed", order=order, count=len(failures), error=repr(failures[0]))
     else:
         await services.database.run(unfinished.values(credited_at=func.now()))
 
 
 async def _submit_all(services: Services, credits_: list[Credit]) -> list[BaseException]:
-    """Goes on while some succeed: a queue shorter than a page refuses the same ones each time."""
+    """Retries the failed credits while any succeed, and returns the last failures.
+
+    Retrying the whole page would not work: a queue shorter than a page refuses the same credits
+    each time.
+    """
     outcomes = await submit_paced(services, credits_)
     failed = [
         (credit, outcome)

@@ -1,3 +1,5 @@
+"""The id of a funding order, and the name of its account."""
+
 from typing import Annotated
 from uuid import UUID
 

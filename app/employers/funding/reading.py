@@ -1,4 +1,4 @@
-"""Reads an order's JSON a slice at a time. All at once, a large one holds up every purchase."""
+"""Parses an order's JSON in slices. Parsing a large order at once would delay all purchases."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -14,9 +14,9 @@ from app.platform.fields import Body, ExternalId
 from app.platform.http.bodies import check_keys
 from app.platform.problems import MAX_FAULTS, Fault, bad_field, fault_at, malformed
 
-# Four fields an item, and room for those of the order itself.
+# Each item has up to four fields. The rest is for the order's own fields.
 MAX_COMMAS = 4 * MAX_ITEMS + 200
-# More than an item needs, even with every character escaped.
+# No valid item is this long, even with every character escaped.
 MAX_ITEM_BYTES = 1024
 
 _slice = TypeAdapter(list[CheckedItem])
@@ -28,13 +28,13 @@ class _Envelope(Body):
 
 
 def read_order(content: bytes) -> tuple[str, AsyncIterator[list[Item]]]:
-    """The external id, and the items, which are checked as they are taken."""
+    """Returns the external id, and slices of items that are validated as they are consumed."""
     # Millions of tiny values fit in the body's limit, and would not fit in memory once parsed.
     if content.count(b",") > MAX_COMMAS:
         raise bad_field("items", f"an order may have at most {MAX_ITEMS} items")
     try:
         fields = msgspec.json.decode(content, type=dict[str, msgspec.Raw])
-        # Each unknown field becomes an error of its own, so only those that can be listed are kept.
+        # Each unknown field causes an error, so only as many are kept as an answer can list.
         names = [*islice(fields, MAX_FAULTS), *(fields.keys() & _Envelope.model_fields)]
         order = _Envelope.model_validate(
             {name: _open(name, fields[name]) for name in dict.fromkeys(names)}
@@ -43,14 +43,15 @@ def read_order(content: bytes) -> tuple[str, AsyncIterator[list[Item]]]:
         raise malformed(_faults(error)) from None
     except (ValueError, RecursionError):
         raise bad_field("body", "not a valid JSON object") from None
-    # The parser keeps the last value of a repeated field. Each field has one colon of its own.
+    # The parser would keep the last value of a repeated field. Each field has one colon outside the
+    # values, so extra colons reveal a repeat.
     if content.count(b":") - sum(bytes(raw).count(b":") for raw in fields.values()) > len(fields):
         raise bad_field("body", "a field is given more than once")
     return order.external_id, _slices(order.items)
 
 
 def _open(name: str, raw: msgspec.Raw) -> Any:
-    """Parses no deeper than the envelope. What has the wrong type is left for it to refuse."""
+    """Parses one top-level field. A wrong type becomes None, which `_Envelope` then refuses."""
     try:
         return msgspec.json.decode(raw, type=list[msgspec.Raw] if name == "items" else str)
     except msgspec.ValidationError:
@@ -61,7 +62,7 @@ async def _slices(items: list[msgspec.Raw]) -> AsyncIterator[list[Item]]:
     faults: list[Fault] = []
     for first in range(0, len(items), PAGE_ITEMS):
         part = items[first : first + PAGE_ITEMS]
-        # Parsed, an item that is full of nested lists would take a hundred times its size.
+        # An item full of nested lists would take a hundred times its size once it is parsed.
         if too_long := [n for n, item in enumerate(part, first) if len(item) > MAX_ITEM_BYTES]:
             message = f"an item may have at most {MAX_ITEM_BYTES} bytes"
             faults += [fault_at(("items", n), message) for n in too_long]

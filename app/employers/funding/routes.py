@@ -22,7 +22,7 @@ _OrderKey: Any = tuple[Instant, UUID]
 _IsDryRun = Annotated[
     bool,
     Query(
-        description="Changes nothing, and uses up no id. A refusal is the real run's.",
+        description="Changes nothing, and uses up no id. It is refused if a real run would be.",
         examples=[False],
     ),
 ]

@@ -1,4 +1,7 @@
-"""Money passes from an employer to its employees in two steps, through the order's account."""
+"""Money passes from an employer to its employees in two steps, through the order's account.
+
+`PlaceOrder` moves the total into that account, and each `Credit` moves one item out of it.
+"""
 
 from collections import Counter, defaultdict
 from datetime import datetime
@@ -22,16 +25,16 @@ from app.platform.money import MAX_AMOUNT, reais
 from app.platform.problems import MAX_FAULTS, Fault, RefusedError, malformed
 
 PAGE_ITEMS = 500
-# About 2 MB of pages.
+# An order with this many credits has about 2 MB of pages.
 BULKY_CREDITS = 40_000
 NOT_AN_EMPLOYEE = "not an employee of this employer"
 LOST_ORDER_SCOPE = "cover"
-# What employees were credited, and their employers' prefunded money could not pay.
+# The account for credits of a lost order that the employer's prefunded money could not pay.
 UNRECOVERED = "unrecovered"
 
 
 class NamedCredit(NamedTuple):
-    # None if the employer has no such employee.
+    # It is None if the employer has no such employee.
     wallet_id: UUID | None
     pocket: str
     amount: int
@@ -40,12 +43,12 @@ class NamedCredit(NamedTuple):
 
 
 def _array_element(pocket: str) -> str:
-    """Only one name needs quotation marks, which would add megabytes to a large order."""
+    """Only "null" needs quotes. Quoting every name would add megabytes to a large order."""
     return '"null"' if pocket == "null" else pocket
 
 
 class OrderContents:
-    """An order's items, packed a page at a time, so that a large one is quick to commit."""
+    """An order's items, packed a page at a time, so that a large order is quick to commit."""
 
     def __init__(self) -> None:
         self.pages: list[dict[str, Any]] = []
@@ -70,7 +73,7 @@ class OrderContents:
             {
                 "first_item": self.credits,
                 "total": sum(amounts),
-                # PostgreSQL reads an array's own spelling far faster than a JSON list.
+                # PostgreSQL parses an array literal far faster than a JSON list.
                 "wallet_ids": f"{{{','.join(one.hex for one in wallet_ids if one)}}}",
                 "pockets": f"{{{','.join(map(_array_element, pockets))}}}",
                 "amounts": f"{{{','.join(map(str, amounts))}}}",
@@ -101,7 +104,11 @@ def insufficient_funds(total: int, available: int) -> RefusedError:
 
 
 class LostOrderPayment(msgspec.Struct):
-    """Who has paid for the credits of an order that a region's loss took, until it is back."""
+    """Who paid for the surviving credits of an order that was lost with its region.
+
+    `charged` came from the employer's prefunded money, and `advanced` from the issuer. Both go back
+    to zero when the employer places the order again.
+    """
 
     charged: int = 0
     advanced: int = 0
@@ -125,7 +132,7 @@ class LostOrderPayment(msgspec.Struct):
 
 
 class PlaceOrder(Command, kw_only=True):
-    """Its subject is the order's cover, which it takes over."""
+    """Reserves the order's total, less any LostOrderPayment that was already made for it."""
 
     kind: Kind = Kind.EMPLOYER
     external_id: str
@@ -136,7 +143,7 @@ class PlaceOrder(Command, kw_only=True):
         return self.contents.credits >= BULKY_CREDITS
 
     def keys_to_look_up(self, assume_new: bool) -> list[tuple[str, str]]:
-        """A wrong guess would send all of the order's pages for nothing."""
+        """Always looks the id up, since a wrong guess would send all of the pages for nothing."""
         return super().keys_to_look_up(assume_new=False)
 
     def decide(self, wallet: Wallet, program: Program, now: datetime, find: FindRow) -> Decision:
@@ -147,7 +154,8 @@ class PlaceOrder(Command, kw_only=True):
         if total > (available := wallet.balance(PREFUNDED) + payment.charged):
             refusal = insufficient_funds(total, available)
             if stored:
-                # The id must stay free: under another, the credits that survived are paid twice.
+                # A decline would use up the id. Under another id, the surviving credits would be
+                # paid twice.
                 raise refusal
             decline = Fact(type="decline", reason="insufficient_funds", amount=total)
             return Decision(Answer.refusing(refusal), decline)
@@ -175,7 +183,7 @@ class PlaceOrder(Command, kw_only=True):
 
 
 class DryRunOrder(PlaceOrder, kw_only=True):
-    """A dry run: the same decision, of which only the answer is kept."""
+    """Makes the same decision as PlaceOrder, but keeps only the answer."""
 
     def decide(self, wallet: Wallet, program: Program, now: datetime, find: FindRow) -> Decision:
         return Decision(super().decide(wallet, program, now, find).answer)
@@ -183,7 +191,7 @@ class DryRunOrder(PlaceOrder, kw_only=True):
 
 class Credit(Command, kw_only=True):
     kind: Kind = Kind.EMPLOYEE
-    # The directory vouched for the wallet, even if a crash cut its opening short.
+    # The directory lists the wallet, so it is opened here if a crash left it unopened.
     opens: bool = True
     order_id: UUID
     pocket: str

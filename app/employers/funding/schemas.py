@@ -10,7 +10,7 @@ from app.platform.fields import Amount, Body, Centavos, ExternalId, Pocket, Time
 MAX_ITEMS = 100_000
 
 
-# A dict, because a model takes several times the memory and an order has many of these.
+# This is a dict because a model takes several times the memory, and an order has many items.
 @with_config(ConfigDict(extra="forbid"))
 class Item(TypedDict):
     """One credit, to the employee with this `wallet_id` or this `cpf`."""

@@ -101,7 +101,7 @@ async def _read_file_contents(services: Services, employer_id: UUID, file: Path)
     contents, unknown_rows = OrderContents(), set[int]()
     contents.employees = sheet.employees
     while sheet.slices:
-        # Each is let go as its page is made, so that a large file is not held twice.
+        # Each slice is freed as its page is made, so that a large file is not in memory twice.
         lines = unpack(sheet.slices.pop(0))
         items = [Item(cpf=cpf, pocket=pocket, amount=amount) for cpf, pocket, amount, _ in lines]
         credits_ = await _named_credits(services, employer_id, items)

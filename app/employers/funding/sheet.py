@@ -1,4 +1,4 @@
-"""Turns HR's spreadsheet into credits. It never guesses about money: a doubt is a fault."""
+"""Turns HR's spreadsheet into credits. It never guesses about money: any doubt refuses the file."""
 
 import re
 from collections import Counter
@@ -20,7 +20,7 @@ __all__ = ["FundingSheet", "read_funding_sheet", "unpack"]
 MAX_CREDITS = 1_000_000
 MAX_TOTALS_ROWS = 50
 
-# A pocket also goes by its own id and by its name in the program.
+# Other headers for a pocket, besides its id and its name in the program.
 _OTHER_NAMES = {
     "meal": ("refeicao", "vale refeicao", "auxilio refeicao", "vr", "meals"),
     "food": ("alimentacao", "vale alimentacao", "auxilio alimentacao", "va"),
@@ -28,7 +28,7 @@ _OTHER_NAMES = {
     "health": ("saude", "vale saude"),
     "free": ("saldo livre", "livre", "free balance"),
 }
-# A pocket's id has no capitals, so these can't be one.
+# A pocket's id has no capitals, so these meanings can't collide with one.
 _POCKET, _AMOUNT, _TOTAL = "Pocket", "Amount", "Total"
 _AMOUNTS = ("amount", "valor", "value", "credito", "valor do credito")
 _COLUMNS = {
@@ -46,7 +46,8 @@ _ends_in_reais = re.compile(
 
 
 class FundingSheet(NamedTuple):
-    # Sorted, so that the order of rows and columns changes nothing. Packed, to be taken in turn.
+    # The credits are sorted, so the order of rows and columns changes nothing. They are packed in
+    # slices, to be unpacked one at a time.
     slices: list[bytes]
     faults: list[CellFault]
     cpf_title: str
@@ -54,7 +55,7 @@ class FundingSheet(NamedTuple):
 
 
 def read_funding_sheet(file: Path, pockets: Mapping[str, str]) -> FundingSheet:
-    """`pockets` has each one's name by its id."""
+    """`pockets` maps each pocket's id to its name."""
     names = {other: pocket for pocket in pockets for other in _OTHER_NAMES.get(pocket, ())}
     for spelling in (pockets.items(), zip(pockets, pockets, strict=True)):
         names |= {cells.words(name): pocket for pocket, name in spelling}
@@ -69,7 +70,10 @@ def read_funding_sheet(file: Path, pockets: Mapping[str, str]) -> FundingSheet:
 
 
 def _name_dated_columns(sheet: Sheet, meanings: Mapping[str, str]) -> None:
-    """A second month's column stays unknown, and so is refused if it has amounts."""
+    """Recognizes headers with a month, such as "VR Maio".
+
+    A second month of the same pocket stays unknown, and so is refused if it has amounts.
+    """
     for column in sheet.unknown_columns():
         meaning = meanings.get(units.without_period(sheet.title(column)))
         if meaning and meaning not in sheet.columns:
@@ -84,7 +88,8 @@ class _Reader:
         amount, self._total = columns.pop(_AMOUNT, None), columns.pop(_TOTAL, None)
         if self._pocket is not None and amount is None:
             amount, self._total = self._total, None
-        # By pocket. Where a column names the pocket, the one column of amounts has none.
+        # The column of amounts for each pocket. If a column names the pocket, there is only one
+        # column of amounts, under the key "".
         self._amounts = columns if amount is None else {"": amount}
         if (self._pocket is None) != (amount is None) or bool(columns) == (amount is not None):
             message = "give either a column for each pocket, or the columns pocket and amount"
@@ -186,20 +191,23 @@ class _Reader:
         return [c for column, c in enumerate(row.cells) if c != "" and column not in self._money]
 
     def _is_totals_row(self, row: Row) -> bool:
-        """It says so, or it has nothing but amounts and is below several employees."""
+        """A totals row says "total", or has only amounts and is below several employees."""
         labels = self._labels(row)
         is_bare = not labels and not self._is_remark(row) and self._first_cpf != self._last_cpf
         has_label = any(map(cells.says_total, {*labels}))
         return (is_bare or has_label) and not cells.has_cpf(row.cells[self._cpf])
 
     def _is_remark(self, row: Row) -> bool:
-        """A heading, a footer or an unused row. With a CPF in it, it may have other separators."""
+        """Whether the row is a heading, a footer or unused.
+
+        A row with a CPF in it never is, since it may be a credit written with other separators.
+        """
         has_no_money = all(_is_nothing(cells.text(row.cells[column])) for column in self._money)
         is_remark = has_no_money or bool(self._sheet.lone_text(row))
         return is_remark and not any(map(cells.has_cpf, {*row.cells}))
 
     def _keep_totals(self, totals: list[Row], row: Row) -> None:
-        """One that has no number states nothing."""
+        """Keeps a totals row to check at the end, unless it has no number in it."""
         has_money = any(row.cells[column] != "" for column in self._money)
         if has_money or any(_ends_in_reais(cells.text(label)) for label in self._labels(row)):
             totals.append(row)
@@ -227,13 +235,13 @@ class _Reader:
             self._sheet.fault(row.number, None, _NOT_THE_TOTAL.format(reais(whole)))
 
     def _check_sum(self, row: Row, column: int, amount: int) -> None:
-        """A total is not paid, so it is enough that it stores the right sum."""
+        """Checks a total by its stored value. Its format is harmless, since a total is not paid."""
         stated = self._sheet.read(row, column, cells.centavos, as_stored=True)
         if row.cells[column] != "" and stated not in (amount, None):
             self._sheet.fault(row.number, column, _NOT_THE_TOTAL.format(reais(amount)))
 
     def _checked_for_repeats(self) -> Iterator[Line]:
-        """Also counts the employees."""
+        """Yields the sorted lines, reports repeated credits, and counts the employees."""
         before: Line = ("", "", 0, 0)
         for line in self._lines:
             if line[0] != before[0]:

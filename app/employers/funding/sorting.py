@@ -11,14 +11,15 @@ from app.employers.funding.rules import PAGE_ITEMS
 
 RUN_LINES = 25_000
 
-# The CPF, the pocket, the centavos and the row. The amount is 0 if the row has only faults.
+# A line has the CPF, the pocket, the centavos and the row. The amount is 0 if the row has only
+# faults.
 Line = tuple[str, str, int, int]
 
 _decode = msgspec.msgpack.Decoder(list[Line]).decode
 
 
 def pack(lines: Iterable[Line]) -> list[bytes]:
-    """In slices that each fill a page of an order."""
+    """Compresses the lines, in slices that each fill one page of an order."""
     rest = iter(lines)
     slices = iter(lambda: list(islice(rest, PAGE_ITEMS)), [])
     return [zlib.compress(msgspec.msgpack.encode(some), 1) for some in slices]
@@ -29,7 +30,7 @@ def unpack(packed: bytes) -> list[Line]:
 
 
 class SortedLines:
-    """A merge sort. Only the newest run is unpacked."""
+    """A merge sort whose sorted runs are compressed. Only the newest lines are unpacked."""
 
     def __init__(self) -> None:
         self._runs: list[list[bytes]] = []

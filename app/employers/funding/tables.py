@@ -1,3 +1,5 @@
+"""The tables of orders and their pages, with the columns that queries read."""
+
 from sqlalchemy import column, table
 
 funding_orders = table(

@@ -17,13 +17,13 @@ async def read_program(connection: AsyncConnection) -> ProgramVersion:
 
 
 async def wait_for_other_changes(connection: AsyncConnection) -> None:
-    """On the coordinator, which every change of the program goes through."""
+    """Takes a lock on the coordinator, which every change of the program goes through."""
     await connection.execute(text("SET LOCAL lock_timeout = '5s'"))
     await connection.execute(select(func.pg_advisory_xact_lock(_PROGRAM_LOCK)))
 
 
 async def is_in_use(connection: AsyncConnection, pocket: str) -> bool:
-    """Orders come first: an item that is credited meanwhile then shows in its wallet."""
+    """Checks orders before wallets, so an item that is credited meanwhile shows in its wallet."""
     pages = funding_pages.c
     ordered = select(pages.order_id).where(
         pages.credited_at.is_(None), pages.pockets.op("&&")(_texts([pocket]))

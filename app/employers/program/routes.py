@@ -50,7 +50,8 @@ async def put_program(body: NewProgram, call: AsAdmin) -> ProgramVersion:
     async with call.services.database.transaction(CHANGE_SECONDS) as connection:
         await wait_for_other_changes(connection)
         current = await read_program(connection)
-        # This comes first, since a repeat after a time-out has the version from before its change.
+        # This comes before the version check, since a repeat after a time-out still has the old
+        # version.
         if dict(current) == dict(body) | {"version": current.version}:
             return current
         if body.version not in (None, current.version):

@@ -1,0 +1,1 @@
+"""Receives employers' large request bodies, and queues them fairly."""

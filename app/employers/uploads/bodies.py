@@ -1,4 +1,4 @@
-"""An employer's large request bodies, as dependencies for its routes."""
+"""FastAPI dependencies that give a route an employer's large request body."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -38,7 +38,8 @@ async def _json(
         yield await asyncio.to_thread(path.read_bytes)
 
 
-# For an employer's routes. The turn ends with the endpoint, and not when its answer has been read.
+# With scope="function", the upload's slot is freed when the endpoint returns. It does not wait for
+# the client to read the answer.
 Upload = Annotated[Path, Depends(_file, scope="function")]
 LargeJson = Annotated[bytes, Depends(_json, scope="function")]
 

@@ -1,4 +1,4 @@
-"""Decides which uploads may wait on disk, and whose is read next."""
+"""Decides which uploads may wait on disk, and which one is processed next."""
 
 import asyncio
 from collections import Counter
@@ -10,7 +10,8 @@ from uuid import UUID
 from app.platform.problems import rate_limited, unavailable
 
 MIB = 1024 * 1024
-# Reading a file takes up to 250 MB. One of the turns is kept for small files.
+# A slot is the right to process one upload, which takes up to 250 MB of memory. One of the slots is
+# kept for small files.
 SLOTS, SMALL_BYTES = 2, MIB
 EMPLOYER_UPLOADS, EMPLOYER_BYTES = 32, 128 * MIB
 # Together these keep a process's uploads within 512 MiB of disk.
@@ -30,14 +31,14 @@ class QueuedUpload:
 
 
 class FairQueue:
-    """An employer has one turn at a time. The next goes to whoever has had the fewest."""
+    """An employer has one slot at a time. A free slot goes to the employer that had the fewest."""
 
     def __init__(self) -> None:
         self._uploads: list[QueuedUpload] = []
         self._waiting: list[QueuedUpload] = []
         self._running: list[QueuedUpload] = []
         self._cooling_down = set[UUID]()
-        # Only of the employers that have a place, so a newcomer starts at none.
+        # An employer's count is dropped when it has no uploads, so a newcomer starts at 0.
         self._slots_had = Counter[UUID]()
 
     @contextmanager
@@ -55,7 +56,7 @@ class FairQueue:
                 del self._slots_had[employer]
 
     def reserve(self, upload: QueuedUpload, size: int) -> None:
-        """Makes room on disk for this many bytes in all, or refuses."""
+        """Reserves disk space for an upload of `size` bytes in all, or refuses the upload."""
         if size <= upload.size:
             return
         upload.size = size
@@ -84,7 +85,7 @@ class FairQueue:
             self._give_out_slots()
 
     def cool_down(self, employer: UUID, seconds: float) -> None:
-        """Gives this employer no turn for a while."""
+        """Gives this employer no slot for `seconds`."""
 
         def wake() -> None:
             self._cooling_down.discard(employer)

@@ -1,4 +1,4 @@
-"""Large bodies: each is streamed to a temporary file, and then waits for its employer's turn."""
+"""Streams a large body to a temporary file, and then waits in the queue for a slot."""
 
 import asyncio
 import errno
@@ -17,11 +17,11 @@ from app.employers.uploads.fair_queue import FairQueue, QueuedUpload
 from app.platform.http.bodies import announced_size, check_size
 from app.platform.problems import timed_out, unavailable
 
-# A slow upload would otherwise keep its room on disk for hours.
+# Without this limit, a slow upload would keep its disk space for hours.
 RECEIVE_SECONDS = 900
 PREFIX = "bolso-upload-"
 
-# One for the process, like the memory and the disk that it guards.
+# There is one queue for the whole process, like the memory and the disk that it protects.
 _queue = FairQueue()
 
 
@@ -33,7 +33,7 @@ def upload_folder() -> Path:
 
 
 def remove_abandoned_uploads() -> None:
-    """Those that a killed process left behind. A file in use is locked."""
+    """Deletes the files that a killed process left behind. A file in use is locked, and stays."""
     for path in upload_folder().glob(f"{PREFIX}*"):
         with suppress(OSError), path.open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -46,7 +46,8 @@ async def spooled(request: Request, employer_id: UUID, limit: int) -> AsyncItera
     check_size(size, limit)
     with _queue.join(employer_id) as upload:
         _queue.reserve(upload, size)
-        # The queue bounds it from here, and the employer's other calls need not wait for it.
+        # From here on the queue limits this upload, so the employer's other calls need not wait for
+        # it.
         if admitted := request.state.admitted:
             admitted.release()
         with tempfile.NamedTemporaryFile(prefix=PREFIX) as file:

@@ -1,4 +1,4 @@
-"""The sinks that this process has settings for."""
+"""Opens the sinks that this process has settings for."""
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager

@@ -1,4 +1,4 @@
-"""What the relay hands to a sink, and what it learns from it."""
+"""What a sink must implement, and how it reports the outcome of a delivery."""
 
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
@@ -8,29 +8,29 @@ from app.ledger.events import Event
 
 
 class Failure(NamedTuple):
-    # For operators. It holds neither a secret nor the consumer's own text.
+    # Operators read this. It holds no secret, and no text from the consumer.
     reason: str
-    # Whether this event may be to blame. If not, it was out of reach or too busy.
+    # True if the event may be the cause. False if the sink was unreachable or too busy.
     refused: bool
-    # Never the event's fault, even while other events are taken, so it is never parked.
+    # True if the event can't be the cause, even while others are delivered. It is never parked.
     transient: bool = False
 
 
 @dataclass(slots=True)
 class EventGroup:
-    """Consecutive events of one wallet, and how far the sink got with them."""
+    """Consecutive events of one wallet, and how many of them the sink has taken."""
 
     events: list[Event]
     messages: list[CloudEvent]
     delivered: int = 0
-    # Of the first message that was not taken.
+    # Why the first undelivered message failed.
     failure: Failure | None = None
 
 
 class Sink(Protocol):
     name: str
     kind: str
-    # Where it sends to, with no secret.
+    # The sink's address, without any secret.
     target: str
     # The most events in one call of `deliver`.
     batch_size: int
@@ -38,4 +38,4 @@ class Sink(Protocol):
     wants_every_event: bool
 
     async def deliver(self, groups: list[EventGroup]) -> None:
-        """Fills in each parcel's outcome. No event may arrive unless the one before it has."""
+        """Sets each group's `delivered` and `failure`. A group's events must arrive in order."""

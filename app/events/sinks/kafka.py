@@ -1,4 +1,4 @@
-"""One Kafka record for each event, keyed by wallet."""
+"""Produces one Kafka record for each event, keyed by wallet."""
 
 import asyncio
 import logging
@@ -19,20 +19,20 @@ POLL_SECONDS = 0.005
 
 _REFUSALS = (KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.INVALID_RECORD)
 _HEADERS: list[tuple[str, str | bytes | None]] = [("content-type", CONTENT_TYPE.encode())]
-# A record that failed alone would let the wallet's next one overtake it. So none times out, any
-# failure stops the producer, and a new producer starts again from what the outbox still has.
+# If one record failed alone, the wallet's next record would overtake it. So records never time out,
+# any failure stops the producer, and a new producer starts again from the outbox.
 _IN_ORDER = {
     "enable.idempotence": True,
     "enable.gapless.guarantee": True,
     "acks": "all",
     "message.timeout.ms": 0,
-    # The Java client's, so that other producers put a wallet on the same partition.
+    # This is the Java client's partitioner, so other producers put a wallet on the same partition.
     "partitioner": "murmur2_random",
 }
 
 
 def connection_options(settings: KafkaSettings) -> dict[str, Any]:
-    """For any librdkafka client."""
+    """Returns the options to reach the brokers, for any librdkafka client."""
     tls = settings.kafka_tls
     if tls is None:
         tls = bool(settings.kafka_ca_file or settings.kafka_key_file or not settings.on_loopback)
@@ -52,7 +52,7 @@ def connection_options(settings: KafkaSettings) -> dict[str, Any]:
 
 
 class _Reports:
-    """Counts the brokers' answers for one parcel. They come in the order of its records."""
+    """Counts the brokers' answers for one group. They come in the order of its records."""
 
     __slots__ = ("awaited", "error", "group")
 
@@ -85,7 +85,8 @@ class KafkaSink:
             "message.max.bytes": settings.kafka_max_bytes,
             "reconnect.backoff.max.ms": 1_000,
             "logger": logging.getLogger("kafka"),
-            # Errors only. Each new producer would warn that the gapless guarantee is experimental.
+            # Only errors are logged. Each new producer would warn that the gapless guarantee is
+            # experimental.
             "log_level": 3,
             "error_cb": self._remember_error,
         }
@@ -112,7 +113,7 @@ class KafkaSink:
             reason = report.error.str() if report.error else self._last_error
             refused = report.error is not None and report.error.code() in _REFUSALS
             report.group.failure = Failure(reason or "no answer from Kafka", refused, not refused)
-            # A late answer must not change the parcel.
+            # Setting an error stops a late answer from changing the group.
             report.error = KafkaError(KafkaError._TIMED_OUT)
         if not failed:
             self._last_error = None
@@ -147,7 +148,7 @@ class KafkaSink:
         return reports
 
     def _remember_error(self, error: KafkaError) -> None:
-        # This one only sums up others, which say why.
+        # "All brokers down" only sums up earlier errors, which give the real reason.
         if error.code() != KafkaError._ALL_BROKERS_DOWN:
             self._last_error = error.str()
 

@@ -1,4 +1,4 @@
-"""One signed POST for each event, as the Standard Webhooks specification has it."""
+"""Sends one signed POST for each event, following the Standard Webhooks specification."""
 
 import asyncio
 import time
@@ -15,7 +15,7 @@ from app.events.settings import WebhookSettings
 from app.events.sinks.interface import EventGroup, Failure
 
 CONNECTIONS = 32
-# After this long a wallet's turn ends, so that a slow consumer's progress is stored too.
+# A wallet's delivery stops after this long, so that a slow consumer's progress is stored too.
 MAX_GROUP_SECONDS = 1.0
 MAX_ANSWER_BYTES = 64 * 1024
 _BUSY = (408, 429, 502, 503, 504)
@@ -31,7 +31,7 @@ class WebhookSink:
         assert url
         assert secrets
         self.name = settings.webhook_name
-        # The rest of the URL may be a secret.
+        # The path and query may hold a secret, so only a short hash of them is shown.
         rest = sha256(f"{url.path}?{url.query}".encode()).hexdigest()[:4]
         self.target = f"{url.scheme}://{url.host}:{url.port} (path {rest})"
         self._url = httpx.URL(str(url))
@@ -65,14 +65,14 @@ class WebhookSink:
         )
         try:
             async with asyncio.timeout(self._seconds), request as response:
-                # Only an answer that is read to its end leaves the connection fit for use.
+                # The connection can be reused only if the answer is read to its end.
                 async for _ in response.aiter_raw():
                     if response.num_bytes_downloaded > MAX_ANSWER_BYTES:
                         break
         except TimeoutError:
             return Failure(f"no answer in {self._seconds:g} s", refused=True)
         except httpx.HTTPError as error:
-            # Only the kind of error, since its text can hold the URL and a secret in it.
+            # Only the error's type is reported. Its text can hold the URL, with a secret in it.
             return Failure(type(error).__name__, refused=False)
         if response.is_success:
             return None
@@ -93,11 +93,11 @@ class WebhookSink:
 
 @asynccontextmanager
 async def open_webhook(settings: WebhookSettings) -> AsyncIterator[WebhookSink]:
-    """With a client for each connection, since a client's pool slows down as it fills."""
+    """Opens one client for each connection, because httpx's pool slows down as it grows."""
     trust = httpx.create_ssl_context()
-    # Plain HTTP is for loopback, and must not leave through a proxy.
+    # Plain HTTP is allowed only on loopback, and must not leave the machine through a proxy.
     proxies = str(settings.webhook_url).startswith("https:")
-    # So that a consumer that is out of reach is told from one that hangs on an event.
+    # Connecting times out first, to tell an unreachable consumer from one that hangs on an event.
     timeout = httpx.Timeout(None, connect=settings.webhook_timeout_seconds / 2)
     async with AsyncExitStack() as stack:
         clients = [

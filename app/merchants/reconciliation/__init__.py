@@ -1,0 +1,1 @@
+"""Compares a processor's clearing file with the ledger."""

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 from uuid import UUID
 
-# The row, the amount, the card, the merchant's index, and the place of the id's previous line.
+# A packed line: its row, amount and card, its merchant's index, and the offset of the previous line
+# with the same id.
 _LINE = struct.Struct("<Iq16sIi")
 _NO_CARD = bytes(16)
 
@@ -38,7 +39,7 @@ class ClearingLines:
         self.net += line.amount
 
     def named(self, external_id: str) -> list[ClearingLine]:
-        """In the file's order."""
+        """Returns the lines with this id, in the file's order."""
         lines, offset = list[ClearingLine](), self._newest.get(external_id, -1)
         while offset >= 0:
             row, amount, card, merchant, offset = _LINE.unpack_from(self._packed, offset)
@@ -52,5 +53,5 @@ class ClearingLines:
         return len(self._packed) // _LINE.size
 
     def __iter__(self) -> Iterator[ClearingLine]:
-        """Those that share an id come together."""
+        """Yields all lines. Those that share an id come together."""
         return (line for external_id in self._newest for line in self.named(external_id))

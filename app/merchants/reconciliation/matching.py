@@ -1,4 +1,4 @@
-"""Sets a clearing file against the ledger, by what each purchase paid its merchant in a period."""
+"""Compares a clearing file with the ledger, by what each purchase paid its merchant in a period."""
 
 from collections.abc import Iterable, Mapping
 from datetime import datetime
@@ -19,7 +19,7 @@ from app.merchants.reconciliation.lines import ClearingLine, ClearingLines
 from app.platform.ids import transaction_id
 from app.platform.sheets.tables import MAX_ROWS
 
-# A chargeback that comes before its purchase stands against another account.
+# A chargeback that comes before its purchase is booked to UNMATCHED, so that account counts too.
 _PURCHASES = text(f"""
     SELECT wallet_id, card_ref, coalesce(original_external_id, external_id) AS purchase,
         array_agg(external_id) AS messages, max(merchant_id) AS merchant_id,
@@ -41,7 +41,7 @@ class Mismatch(msgspec.Struct):
     ledger_centavos: int | None = None
     row: int | None = None
     transaction_id: str | None = None
-    # All those that add up to `file_centavos`. `row` is the first.
+    # All rows that add up to `file_centavos`. `row` is the first of them.
     rows: list[int] | None = None
 
 
@@ -66,7 +66,8 @@ async def _match(
 ) -> Reconciliation:
     result = Reconciliation(len(lines))
     is_compared = bytearray(MAX_ROWS + 1)
-    # An id is unique only for its wallet, so the amount tells apart those that share one.
+    # An id is unique only within its wallet, so purchases that share an id are told apart by
+    # amount.
     ambiguous: list[AnyRow] = []
     async for some in (await connection.stream(_PURCHASES, period)).partitions(1_000):
         for purchase in some:

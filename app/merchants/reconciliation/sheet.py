@@ -39,7 +39,7 @@ class _Reader:
         sheet.expect_money([self._amounts], in_centavos=in_centavos)
         sheet.must_be_visible([self._amounts])
         self._lines = ClearingLines()
-        # The first row that states each total.
+        # For each stated total, the first row that states it.
         self._totals: dict[int, int] = {}
 
     def read(self) -> ClearingLines:
@@ -72,7 +72,7 @@ class _Reader:
             if " " not in sheet.lone_text(row):
                 sheet.fault(row.number, None, "needs both an external id and an amount")
         elif _words(kind) not in _CHARGES + _RETURNS:
-            message = "is not purchase, capture, refund, or such"
+            message = "is not a known type, such as purchase, capture or refund"
             sheet.fault(row.number, sheet.columns["type"], message)
         else:
             sheet.mark_record(row, counts=bool(amount))

@@ -1,0 +1,1 @@
+"""Merchants' balances and statements, and the settlement runs that pay them."""

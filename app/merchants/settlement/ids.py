@@ -1,3 +1,5 @@
+"""The ids of settlements and of merchants' wallets."""
+
 from typing import Annotated
 from uuid import UUID
 

@@ -1,4 +1,4 @@
-"""A merchant's money is a sum over every wallet that paid it."""
+"""A merchant's balance, payouts and statement. Its money is a sum over all wallets that paid it."""
 
 from datetime import date, datetime
 from typing import Annotated, Any
@@ -22,8 +22,8 @@ from app.platform.http.paging import Paging, SequenceKey, encode_cursor
 from app.platform.ids import transaction_id
 from app.platform.problems import archived
 
-# No index leads from a merchant to its events, since each purchase would pay for it. So a page
-# reads whole days, of those on which the merchant had any.
+# Events have no index by merchant, since it would slow every purchase. So a page scans whole days:
+# up to this many of those on which the merchant had events.
 DAYS_PER_PAGE = 7
 
 _LineKey: Any = tuple[Instant, UUID, SequenceKey]
@@ -96,12 +96,12 @@ async def get_merchant_statement(
 async def _periods(
     call: Call, account: str, start: datetime | None, end: datetime | None, last: datetime | None
 ) -> list[_Period]:
-    """Where the account may have events, newest first: the open days, and then closed ones."""
+    """Lists the periods that may have the account's events: open days first, then closed ones."""
     calendar, days = call.services.database.calendar, day_totals.c
     closed = await last_closed(call.services.database)
     if not closed:
         return [(None, None)]
-    # As bounds on days, and within the calendar whatever the caller sent.
+    # These limit the caller's instants, which could be too extreme to convert to days.
     earliest, latest = calendar.start(date(2000, 1, 1)), closed.ends_at
     newest = min(filter(None, (end, last, latest)))
     query = select(days.day).where(

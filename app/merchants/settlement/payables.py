@@ -1,4 +1,4 @@
-"""A merchant's balance: closed days, the worker's sums of the open ones, and what came since."""
+"""A merchant's balance: closed days' totals, the worker's sums of open days, and newer events."""
 
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ _PERIOD = """
     LEFT JOIN recent_span USING (starts_at)
 """
 _SUMMED_PERIOD = text(f"SELECT starts_at, ends_at FROM {_PERIOD}").bindparams(earliest=EARLIEST)
-# One statement, so that a day that closes meanwhile counts once.
+# This is one statement, so that a day which closes meanwhile is counted once.
 _SUMMED = text(f"""
     SELECT coalesce(ends_at, starts_at), (
         SELECT coalesce(sum(credits - debits), 0) FROM closed_totals WHERE account = :account
@@ -37,7 +37,7 @@ _ADD = text("""
 
 class Payable(NamedTuple):
     summed: int
-    # Of the events that `summed` lacks.
+    # A query for the sum of the newer events, which `summed` does not include.
     rest: Query
 
 
@@ -48,16 +48,16 @@ async def payable_of(database: Database, account: str) -> Payable:
 
 
 async def forget_recent_payables(database: Database) -> None:
-    """After a loss, since they may count events that are gone."""
+    """Drops the worker's sums after a data loss, since they may count events that are gone."""
     async with database.transaction(LONG_SECONDS) as connection:
         await connection.execute(select(func.pg_advisory_xact_lock(_LOCK)))
         await connection.execute(text("DELETE FROM recent_span"))
 
 
 async def sum_recent_payables(services: Services) -> bool:
-    """The worker's job. Once a day has closed, it starts again from that day's end."""
+    """The worker's job: adds new events to the sums. They start again when a day closes."""
     cut_off = await earlier_clock_time(services.database) - 2 * CLOCK_BOUND
-    # Only a close or a settlement takes the seal into another day, should all clocks be wrong.
+    # Only a close or a settlement may move the seal into a later day, in case all clocks are wrong.
     if services.database.calendar.day_of(cut_off) > await first_open_day(services):
         return False
     try:

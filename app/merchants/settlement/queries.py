@@ -32,14 +32,14 @@ def as_payout(row: AnyRow) -> Payout:
 
 
 async def last_listed(database: Database) -> dict[str, int]:
-    """By merchant, the sequence of its latest payout."""
+    """Returns the sequence of each merchant's latest payout."""
     query = select(payouts.c.merchant_id, func.max(payouts.c.sequence))
     rows = await database.run(query.group_by(payouts.c.merchant_id), LONG_SECONDS)
     return {row[0]: row[1] for row in rows}
 
 
 async def earnings(database: Database, until: datetime) -> dict[str, int]:
-    """Of each merchant that has earned anything, before fees and whatever it was paid."""
+    """Returns each merchant's positive earnings up to `until`, before fees and payouts."""
     parts = totals_until(await last_closed(database, until), until).c
     earned = func.sum(parts.credits - parts.debits)
     query = (
@@ -53,7 +53,7 @@ async def earnings(database: Database, until: datetime) -> dict[str, int]:
 
 
 async def oldest_unpaid(database: Database, until: datetime) -> dict[str, date]:
-    """By account, the first day with a credit since the last completed settlement's cut-off."""
+    """Returns each account's first day with a credit after the last completed settlement."""
     calendar, days = database.calendar, day_totals.c
     [(since,)] = await database.run(
         LAST_CUT_OFF.where(requests.c.due_at.is_(None), _until <= until)

@@ -68,7 +68,7 @@ async def get_payout_file(settlement_id: SettlementId, call: AsAuditor) -> Respo
         raise _pending()
     paid = payouts.c
     query = select(payouts).where(paid.settlement_id == settlement_id).order_by(paid.merchant_id)
-    # Whole before the answer starts, so that a failure can't pass for a shorter file.
+    # The file is built before the answer starts, so a failure can't look like a shorter file.
     parts, last = [as_csv([_COLUMNS.values()])], ""
     while rows := await call.read(query.where(paid.merchant_id > last).limit(FILE_ROWS_AT_ONCE)):
         page = [as_payout(row).model_dump(mode="json") for row in rows]
@@ -79,7 +79,7 @@ async def get_payout_file(settlement_id: SettlementId, call: AsAuditor) -> Respo
 
 async def _find_run(call: Call, settlement_id: UUID) -> SettlementRun:
     query = RUNS.where(requests.c.position["id"].astext == str(settlement_id))
-    # The newest, since `bolso repair` may have run it again.
+    # The newest row counts, since `bolso repair` may have run the settlement again.
     for row in await call.services.database.run(query.order_by(requests.c.sequence.desc())):
         return as_run(row)
     raise not_found("settlement")

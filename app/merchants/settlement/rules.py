@@ -1,4 +1,8 @@
-"""A merchant's wallet keeps how much it was ever paid, so any runs in any order pay once."""
+"""The rules of a settlement run, which pays all merchants up to a cut-off.
+
+A merchant's wallet keeps the total that it was ever paid, and a run pays only the difference from
+its earnings. So nothing is paid twice, in whatever order the runs happen.
+"""
 
 from datetime import date, datetime, timedelta
 from typing import ClassVar
@@ -74,7 +78,10 @@ class FinishSettlement(Command, kw_only=True):
 
 
 class Settle(Command, kw_only=True):
-    """Its answer is the row of `payouts`, so a repeat can store what a crash did not."""
+    """Pays one merchant.
+
+    The answer is the row for `payouts`, so a repeat can store that row if a crash prevented it.
+    """
 
     needs_stamp: ClassVar[bool] = True
 
@@ -86,17 +93,18 @@ class Settle(Command, kw_only=True):
     # All purchases less all refunds, from the ledger's beginning to the run's cut-off.
     earned: int
     oldest_purchase: date
-    # The sequence of its latest event that a payout file has.
+    # The sequence of the merchant's latest event that is in a payout file.
     last_listed: int
 
     def decide(self, wallet: Wallet, program: Program, now: datetime, find: FindRow) -> Decision:
         stored = self.stored_position(find)
         if wallet.version < self.last_listed:
-            # The wallet has lost a payout, and would make it again. `bolso repair` comes first.
+            # The wallet has lost a payout, and would pay it again. `bolso repair` must run first.
             return Decision(DONE)
         paid = msgspec.json.decode(stored, type=Paid) if stored else None
         gross = self.earned - (paid.gross if paid else 0)
-        # A run with a later cut-off came first, or refunds exceed purchases and carry over.
+        # Nothing is due if a run with a later cut-off came first, or refunds exceed purchases.
+        # Those refunds carry over to the next run.
         if (paid and paid.until >= self.run.until) or gross <= 0:
             return Decision(DONE)
         fees = program.fees

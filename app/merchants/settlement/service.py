@@ -1,4 +1,4 @@
-"""Starts settlements, and carries them out. Every step can be repeated, by any worker at once."""
+"""Starts settlements and carries them out. Any step can be repeated, by several workers at once."""
 
 from datetime import UTC, datetime, timedelta
 from itertools import islice
@@ -53,7 +53,7 @@ async def request_settlement(services: Services, origin: Origin, wanted: NewSett
 
 
 async def settle_if_overdue(services: Services) -> bool:
-    """Requests a settlement of the closed days, so that no merchant waits on someone's memory."""
+    """Requests a settlement of the closed days, so merchants are paid even if nobody asks."""
     database, days = services.database, closed_days.c
     after_days = (await services.ledger.recent_program(BOOKS_WALLET)).fees.settle_after_days
     [(first, last)] = await database.run(select(func.min(days.day), func.max(days.day)))
@@ -108,7 +108,8 @@ async def settle_due(services: Services) -> bool:
 
 
 async def _finish(services: Services, run: SettlementRun) -> None:
-    # By its name, since a run that `bolso repair` starts has the id of the one that was lost.
+    # The request's id comes from the external id, because a run that `bolso repair` starts reuses
+    # the `id` of the lost run.
     once = Request(
         "settlement", SETTLEMENT.format(SETTLEMENT.derive(run.external_id)), fingerprint({})
     )

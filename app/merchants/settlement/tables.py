@@ -1,3 +1,5 @@
+"""The table of payouts, with the columns that queries read."""
+
 from sqlalchemy import column, table
 
 payouts = table(

@@ -8,12 +8,12 @@ from fastapi.security import HTTPBearer
 from app.platform.identity.callers import Caller, Role
 from app.platform.problems import forbidden
 
-# This only tells OpenAPI. The gateway has checked the token before any route runs.
+# This only documents the token in OpenAPI. The gateway checks it before any route runs.
 _bearer = HTTPBearer(bearerFormat="JWT", auto_error=False)
 
 
 class Allow:
-    """A dependency that lets these roles through, and an admin always."""
+    """A FastAPI dependency that allows these roles. An admin is always allowed."""
 
     def __init__(self, *roles: Role) -> None:
         self.roles = (Role.ADMIN, *roles)

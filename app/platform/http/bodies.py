@@ -1,4 +1,4 @@
-"""Reads a request's body within a limit, and refuses one that would be understood only in part."""
+"""Reads a request's body within a size limit, and refuses JSON that repeats a key."""
 
 import json
 from collections import Counter
@@ -14,7 +14,7 @@ MAX_BODY_BYTES = 64 * 1024
 
 
 def announced_size(headers: dict[bytes, bytes]) -> int | None:
-    """None for a chunked body, whose size is known only at its end."""
+    """Returns None for a chunked body, whose size is known only at its end."""
     return None if b"transfer-encoding" in headers else int(headers.get(b"content-length", 0))
 
 
@@ -31,7 +31,7 @@ def check_encoding(encoding: bytes) -> None:
 
 
 async def read_body(headers: dict[bytes, bytes], receive: Receive, limit: int) -> bytes:
-    # Before reading, so that a client that waits for "100 Continue" sends nothing.
+    # The announced size is checked first, so a client that waits for "100 Continue" sends nothing.
     check_size(int(headers.get(b"content-length", 0)), limit)
     body = b""
     while True:
@@ -46,7 +46,10 @@ async def read_body(headers: dict[bytes, bytes], receive: Receive, limit: int) -
 
 
 def check_keys(content: bytes) -> None:
-    """Parsers keep the last value of a repeated key. What is not JSON is left for them."""
+    """Refuses a repeated key, of which a parser would silently keep the last value.
+
+    Invalid JSON passes here, and the route's parser reports it.
+    """
     with suppress(ValueError, RecursionError):
         json.loads(content, object_pairs_hook=_refuse_repeats)
 
@@ -58,10 +61,10 @@ def _refuse_repeats(pairs: list[tuple[str, Any]]) -> None:
 
 
 class BodyLimit:
-    """A dependency that gives a route a limit of its own. With None, the route reads its body."""
+    """A dependency that sets a route's own limit. With None, the route reads its body itself."""
 
     def __init__(self, most_bytes: int | None) -> None:
         self.most_bytes = most_bytes
 
     async def __call__(self) -> None:
-        """The gateway has applied the limit before the route runs."""
+        """Does nothing, because the gateway applies the limit before the route runs."""

@@ -1,4 +1,4 @@
-"""What every request passes: correlation id, authentication, limits, errors and telemetry."""
+"""Middleware for every request: correlation id, authentication, limits, errors and telemetry."""
 
 import asyncio
 import re
@@ -25,14 +25,14 @@ from app.platform.problems import bad_field, rate_limited
 from app.platform.telemetry.tracing import RequestSpans, end_request, traceparent_of
 from app.platform.telemetry.traffic import RouteNames, traffic
 
-# What proxies record for a caller that hung up before it could be answered.
+# The status that proxies record for a caller that hung up before it was answered.
 HUNG_UP = 499
 
-# Made once and not logged, so that a client over its limit costs the others little.
+# This response is built once and never logged, so refusing a client over its limit is cheap.
 _RATE_LIMITED = respond(Answer.refusing(rate_limited()), rate_limited().headers)
 _valid_correlation_id = re.compile(rb"[ -~]{1,128}").fullmatch
 
-# Makes what an endpoint knows of its call, from the app's state, caller, correlation id and trace.
+# Builds an endpoint's `call` from the app's state, the caller, the correlation id and the trace.
 NewCall = Callable[[dict[str, Any], Caller, str, str | None], object]
 
 
@@ -88,7 +88,7 @@ class Gateway:
             verified = self._verifier.cached(token) or await self._verifier.verify(token)
             caller = verified.caller
             is_within_rate = verified.admit(scope, headers)
-            # From here on, a refusal is paid for too.
+            # The quota is applied before any refusal, so that refusals count against it too.
             if verified.tenant and not (admitted := await self._quotas.admit(verified.tenant)):
                 verified.rate_limiter.note_refusal("tenant_share")
                 await _discard_body(receive, self._quotas.delay_refusal(verified.tenant))
@@ -131,7 +131,8 @@ class Gateway:
         async def receive_again() -> Message:
             return {"type": "http.request", "body": body}
 
-        # As on a lean route, the body is JSON whatever its label says, such as curl's default.
+        # The body is read as JSON whatever its Content-Type, as on a hot route. curl's default is
+        # not JSON.
         scope["headers"] = [*{**headers, b"content-type": b"application/json"}.items()]
         if route_check := self._checks.find(scope["method"], scope["path"]):
             route_check.check(caller, scope["query_string"])
@@ -152,7 +153,7 @@ async def _fail(
 
 
 async def _discard_body(receive: Receive, seconds: float) -> None:
-    """Waits that long, or until the client hangs up, with none of its body in memory."""
+    """Discards the body as it arrives, until `seconds` pass or the client hangs up."""
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             while (await receive())["type"] != "http.disconnect":
@@ -160,7 +161,7 @@ async def _discard_body(receive: Receive, seconds: float) -> None:
 
 
 def _methods_at(scope: Scope) -> str:
-    """The router names only the methods of the first route that has the path."""
+    """Lists all methods of the path. Starlette lists only those of the first matching route."""
     routes = scope["app"].routes
     return ", ".join(
         method

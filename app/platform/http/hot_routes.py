@@ -1,6 +1,6 @@
 """Serves a hot endpoint without FastAPI's router and dependency solver, which cost 100 µs a call.
 
-The endpoint is declared as usual, so it keeps its model, its roles and its place in OpenAPI.
+The endpoint is declared as usual, so it keeps its model, its roles and its OpenAPI description.
 """
 
 from collections.abc import Awaitable, Callable
@@ -17,7 +17,7 @@ from app.platform.identity.callers import Caller
 
 
 class HotRoute:
-    """For an endpoint that takes just `body` and `call`, and returns a Response."""
+    """Wraps an endpoint that takes only `body` and `call`, and returns a Response."""
 
     def __init__(self, endpoint: Callable[[Any, Any], Awaitable[Response]]) -> None:
         hints = get_type_hints(endpoint, include_extras=True)
@@ -32,7 +32,8 @@ class HotRoute:
         except ValidationError as error:
             errors = [{**fault, "loc": ("body", *fault["loc"])} for fault in error.errors()]
             raise RequestValidationError(errors) from None
-        # Every key has a colon, so nearly all messages need no second look.
+        # Each key has one colon, so a key can be repeated only if there are more colons than
+        # fields. That saves nearly all messages a second parse.
         if content.count(b":") > len(body.__pydantic_fields_set__):
             check_keys(content)
         return self._endpoint(body, call)

@@ -1,4 +1,4 @@
-"""Completes the OpenAPI document with what the gateway does, in forms that generators know."""
+"""Adds the gateway's refusals and headers to the OpenAPI document, and adapts it to generators."""
 
 import re
 from collections.abc import Iterator
@@ -58,7 +58,7 @@ _EVERYWHERE = [
 
 
 def refusals(*examples: RefusedError) -> dict[int | str, dict[str, Any]]:
-    """For a route's `responses`."""
+    """Builds a route's `responses`, with each refusal as an example."""
     responses: dict[int | str, dict[str, Any]] = {}
     for refusal in examples:
         problem = refusal.problem
@@ -79,19 +79,19 @@ CSV = {"content": {"text/csv": {"schema": _TEXT}}}
 
 
 def idempotent(*examples: RefusedError) -> dict[int | str, dict[str, Any]]:
-    """For the `responses` of a write that takes an external id."""
+    """Builds the `responses` of a write that takes an external id."""
     return refusals(idempotency_conflict(), *examples)
 
 
 def json_body(model: type[BaseModel]) -> dict[str, Any]:
-    """For the `openapi_extra` of a route that parses its body itself."""
+    """Builds the `openapi_extra` of a route that parses its body itself."""
     references, definitions = models_json_schema([(model, "validation")], ref_template=_SCHEMA_REF)
     schema = references[model, "validation"] | definitions
     return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
 
 
 def file_body(example: str) -> dict[str, Any]:
-    """For the `openapi_extra` of a route that takes a spreadsheet."""
+    """Builds the `openapi_extra` of a route that takes a spreadsheet."""
     file = {"schema": {"type": "string", "format": "binary", "examples": [example]}}
     return {"requestBody": {"required": True, "content": {"application/octet-stream": file}}}
 
@@ -134,14 +134,14 @@ def _suit_generators(part: dict[str, Any]) -> None:
         if isinstance(part.get(key), str):
             part[key] = _plain_name(part[key])
     if part.get("type") == "integer":
-        # Without a format, many languages get 32 bits, which end at R$ 21 million.
+        # Without a format, many generators use 32-bit integers, which overflow at R$ 21 million.
         part["format"] = "int64"
         part.update({bound: int(part[bound]) for bound in ("minimum", "maximum") if bound in part})
     # Generators ignore this keyword, and would leave a map's values untyped.
     for pattern, values in part.pop("patternProperties", {}).items():
         part["additionalProperties"] = values
         part.setdefault("propertyNames", {})["pattern"] = pattern
-    # A query has no null: the parameter is left out.
+    # A query parameter is never null. A client leaves it out.
     match part:
         case {"in": "query", "schema": {"anyOf": [value, {"type": "null"}], **rest}}:
             part["schema"] = value | rest
@@ -149,7 +149,7 @@ def _suit_generators(part: dict[str, Any]) -> None:
 
 def _complete(operation: dict[str, Any]) -> None:
     responses = operation["responses"]
-    # FastAPI's own entry for a malformed request, which we answer with 400.
+    # FastAPI documents a malformed request as 422, but Bolso answers it with 400.
     if PROBLEM_JSON not in responses.get("422", {}).get("content", {}):
         responses.pop("422", None)
     replays = "idempotency_conflict" in str(responses.get("409"))

@@ -1,4 +1,4 @@
-"""Keyset pages: a cursor names the last row seen, so none is skipped or repeated."""
+"""Keyset pagination: a cursor holds the key of the last row, so no row is skipped or repeated."""
 
 import base64
 from collections.abc import Callable, Sequence
@@ -44,7 +44,7 @@ class PageRequest:
         item: Callable[[Row], Item],
         key: Callable[[Row], object],
     ) -> Page[Item]:
-        """`rows` were read with a limit of one more, which shows whether a page follows."""
+        """`rows` must be read with `limit + 1`. The extra row shows that another page follows."""
         cursor = encode_cursor(key(rows[self.limit - 1])) if len(rows) > self.limit else None
         return Page(data=[item(row) for row in rows[: self.limit]], next_cursor=cursor)
 

@@ -49,7 +49,8 @@ def respond_to_error(error: Exception, correlation_id: str) -> Response:
             500, "internal_error", "Bolso failed. Repeating the request is safe."
         )
     else:
-        # Neither the path nor the detail, which can hold a card token or the caller's own text.
+        # The path and the detail are not logged: they can hold a card token or the caller's own
+        # text.
         problem = refusal.problem
         log.info(
             "request_refused",

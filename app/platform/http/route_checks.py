@@ -1,4 +1,7 @@
-"""What each route declares that it takes. The gateway refuses the rest before it reads the body."""
+"""Checks a request's role, query and body against what its route declares.
+
+The gateway runs these checks, so a wrong role or query is refused before the body is read.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -48,7 +51,8 @@ class RouteCheck:
     def check_body(self, body: bytes) -> None:
         if self._is_parsed:
             check_keys(body)
-        # Some clients send an empty object with every call, and nothing in it is ignored.
+        # An empty object is allowed. Some clients send one with every call, and it holds nothing
+        # that we would ignore.
         elif not self._takes_body and body.strip() not in (b"", b"{}"):
             raise bad_field("body", "this call takes none")
 
@@ -64,7 +68,7 @@ class RouteChecks:
                     self._by_method.setdefault(method, []).append(RouteCheck(route, documented))
 
     def find(self, method: str, path: str) -> RouteCheck | None:
-        """The first that matches, as in the router. It answers 404 or 405 if there is none."""
+        """Returns the first match, as the router does. With none, the router answers 404 or 405."""
         candidates = self._by_method.get("GET" if method == "HEAD" else method, ())
         return next((route_check for route_check in candidates if route_check.matches(path)), None)
 

@@ -19,7 +19,7 @@ class Role(StrEnum):
 
 
 class Confirmation(BaseModel):
-    """A token that is bound in any other way, which we could not check, is refused."""
+    """The `cnf` claim. We can check only a certificate, so any other binding is refused."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -48,7 +48,7 @@ class Caller(BaseModel):
 
     @property
     def own_wallet(self) -> UUID | None:
-        """The one wallet that this caller may read, or None if there is no such bound."""
+        """The only wallet that this caller may read, or None if it may read any."""
         if self.role == Role.EMPLOYER:
             return self.employer_id
         return self.wallet_id if self.role == Role.CARDHOLDER else None

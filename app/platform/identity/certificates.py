@@ -17,7 +17,7 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from app.platform.identity.settings import TlsSettings
 from app.platform.problems import certificate_required
 
-# Where a request's state has the certificate of its connection.
+# The key under which a request's state holds the client certificate of its connection.
 CERTIFICATE_KEY = "client_certificate"
 CACHE_SIZE = 1_000
 
@@ -56,12 +56,14 @@ class CertificateChecker:
     def check(self, thumbprint: str, scope: Mapping[str, Any], headers: dict[bytes, bytes]) -> None:
         """Refuses a request that did not come with this certificate."""
         if self._header and scope["client"] and self._is_proxy(scope["client"][0]):
-            # A certificate on this connection would be the proxy's own.
+            # The proxy forwards the client's certificate. The connection's own is the proxy's.
             client = self._forwarded(headers.get(self._header, b""))
         else:
             client = scope["state"].get(CERTIFICATE_KEY)
         if client is None:
-            raise certificate_required("The token is bound, and no trusted certificate came.")
+            raise certificate_required(
+                "The token needs its certificate, and no trusted one was sent."
+            )
         if client.thumbprint != thumbprint:
             raise certificate_required("The token is bound to another certificate.")
         # A connection can outlive its certificate.

@@ -1,6 +1,7 @@
-"""Keeps each cardholder and employer to a share of this process's time, whatever it asks for.
+"""Limits each tenant (a cardholder or an employer) to a share of this process's CPU time.
 
-A request's cost is known only afterwards. So a few run at once, and the next wait until it is paid.
+A request's cost is known only after it has run. So a tenant may run a few requests at once, and its
+next ones wait until enough time has passed to pay for the CPU time that it used.
 """
 
 import asyncio
@@ -13,13 +14,15 @@ from cachetools import LRUCache
 from app.platform.cpu_time import Meter, current_meter
 
 AT_ONCE, MAX_WAITING, WAIT_SECONDS = 4, 100, 3.0
-# A tenant that has been quiet may use the share of this many seconds at once.
+# A tenant that has been idle may use its share of this many seconds in one burst.
 BURST_SECONDS = 2.0
-# A meter misses the parsing of HTTP, the database driver's callbacks and the ledger's batches.
+# These estimate what a meter misses: HTTP parsing, the database driver's callbacks and the ledger's
+# batches.
 UNMETERED_SECONDS, UNMETERED_FACTOR = 0.0003, 1.25
-# Work on an upload holds up the same employer's next one, while card messages are this recent.
+# After an upload, its tenant's next upload waits for a cooldown, but only if a hot route was called
+# in the last BUSY_SECONDS.
 BUSY_SECONDS, MAX_COOLDOWN_SECONDS = 2.0, 120.0
-# A refusal costs time too, so it comes late: later still for a tenant with many connections.
+# A refusal costs CPU time too, so it is delayed. A tenant with many connections waits longer.
 REFUSALS_PER_SECOND, MIN_REFUSAL_SECONDS, MAX_REFUSAL_SECONDS = 50, 1.0, 25.0
 CACHED_TENANTS = 10_000
 
@@ -44,7 +47,7 @@ class _TenantQuota:
 
 
 class AdmittedRequest:
-    """A request that has been let in. What its task runs through `metered` is charged to it."""
+    """A running request of a tenant. What its task runs through `metered` is charged to it."""
 
     def __init__(self, quotas: "CpuQuotas", quota: _TenantQuota) -> None:
         self._quotas, self._quota, self._is_released = quotas, quota, False
@@ -52,14 +55,17 @@ class AdmittedRequest:
         current_meter.set(self._meter)
 
     def release(self) -> None:
-        """Pays for the work so far, and lets the next request in. An upload does so early too."""
+        """Charges the work so far, and lets the tenant's next request in.
+
+        It may be called twice: an upload calls it early, and the gateway at the end.
+        """
         self._quota.pay(self._take_cost())
         if not self._is_released:
             self._is_released = True
             self._quota.running.release()
 
     def take_cooldown_seconds(self) -> float:
-        """The seconds of rest that pay for an upload, so that other calls need not wait for it."""
+        """Returns the cooldown that pays for an upload, in place of delaying the other calls."""
         cost = min(self._take_cost(), MAX_COOLDOWN_SECONDS)
         return cost if perf_counter() - self._quotas.last_hot_request_at < BUSY_SECONDS else 0
 
@@ -75,7 +81,7 @@ class CpuQuotas:
         self._by_tenant = LRUCache[UUID, _TenantQuota](CACHED_TENANTS)
 
     async def admit(self, tenant: UUID) -> AdmittedRequest | None:
-        """None if the tenant is too far over its share."""
+        """Waits until the tenant may run a request. Returns None if it is too far over quota."""
         quota = self._quota(tenant)
         if quota.waiting >= MAX_WAITING:
             return None
@@ -90,7 +96,7 @@ class CpuQuotas:
         return AdmittedRequest(self, quota)
 
     def delay_refusal(self, tenant: UUID) -> float:
-        """The seconds to wait before answering a request that `enter` turned down."""
+        """Returns the seconds to wait before answering a request that `admit` refused."""
         quota, now = self._quota(tenant), perf_counter()
         delay = min(max(quota.refused_until - now, 0), MAX_REFUSAL_SECONDS)
         quota.refused_until = now + delay + 1 / REFUSALS_PER_SECOND

@@ -1,4 +1,4 @@
-"""The issuer's public keys."""
+"""Fetches and caches the public keys (JWKS) of the token issuer."""
 
 import asyncio
 import json
@@ -16,10 +16,10 @@ from app.platform.identity.settings import RotationSettings
 from app.platform.problems import unavailable
 from app.platform.settings import VerifierSettings
 
-# A token with an unknown key makes us ask again, but no more often than this.
+# A token with an unknown key id triggers a refresh, but no more often than this.
 COOLDOWN_SECONDS = 5
 FETCH_SECONDS = 2
-# Never HMAC: a key set is public, so a shared secret in it would let anyone sign.
+# HMAC is left out. A key set is public, so a shared secret in it would let anyone sign tokens.
 ALGORITHMS = [
     "RS256",
     "RS384",
@@ -43,7 +43,7 @@ Jwk = dict[str, Any]
 class KeySet:
     """Keeps the last good keys while the issuer is down, so that purchases go on.
 
-    From its first use on it reads them at an interval, whether or not requests come.
+    After its first use, it refreshes the keys at a fixed interval, even if no requests come.
     """
 
     def __init__(self, settings: VerifierSettings, on_change: Callable[[], None]) -> None:
@@ -58,7 +58,7 @@ class KeySet:
         self._timer: asyncio.TimerHandle | None = None
 
     async def find(self, key_id: str | None) -> list[jwt.PyJWK]:
-        """There may be several: RFC 7517 makes `kid` optional, and lets keys share one."""
+        """Returns a list, because RFC 7517 makes `kid` optional and lets keys share one."""
         if key_id not in self._keys:
             if time.monotonic() - self._refreshed_at > COOLDOWN_SECONDS:
                 self._start_refresh()
@@ -83,7 +83,7 @@ class KeySet:
                 self._listed, self._keys = listed, _by_id(listed)
                 self._on_change()
                 log.info("keys_changed", ids=[key_id for key_id in self._keys if key_id])
-            # Only now, since an issuer can withdraw its last key too.
+            # This is checked after the update, so that withdrawing the last key takes effect too.
             if not self._keys:
                 raise jwt.PyJWKSetError(_NO_KEYS)
             self._failed = False
@@ -106,7 +106,8 @@ def _read(settings: VerifierSettings) -> list[Jwk]:
         document = json.loads(settings.jwks_file.read_bytes())
     else:
         url, trust = str(settings.jwks_url), ssl.create_default_context()
-        # Plain HTTP is for loopback. A proxy could answer with keys of its own.
+        # Plain HTTP is allowed only on loopback. It must skip proxies, which could answer with keys
+        # of their own.
         proxies = url.startswith("https:")
         answer = httpx.get(url, verify=trust, timeout=FETCH_SECONDS, trust_env=proxies)
         document = answer.raise_for_status().json()
@@ -126,16 +127,16 @@ def _by_id(listed: list[Jwk]) -> dict[str | None, list[jwt.PyJWK]]:
 
 
 def _for_each_algorithm(jwk: Jwk) -> list[jwt.PyJWK]:
-    """Empty for a key that we can't use, which RFC 7517 says to ignore."""
+    """Returns the key once for each of its algorithms. RFC 7517 says to ignore an unusable key."""
     with suppress(jwt.PyJWTError, TypeError, ValueError, AttributeError):
         if jwk.get("use") not in ("sig", None) or "verify" not in jwk.get("key_ops", ["verify"]):
             return []
         if not isinstance(jwk.get("kid"), str | None):
             return []
-        # With `d`, PyJWT would make a private key, and an RSA one can't verify.
+        # Given `d`, PyJWT would build a private key, and a private RSA key can't verify.
         public = {name: value for name, value in jwk.items() if name != "d"}
         if jwk.get("kty") == "RSA" and not jwk.get("alg"):
-            # PyJWT would take it for RS256 alone.
+            # Without `alg`, PyJWT would use the key only for RS256.
             return [jwt.PyJWK(public, name) for name in ALGORITHMS if name[:2] in ("RS", "PS")]
         if (key := jwt.PyJWK(public)).algorithm_name in ALGORITHMS:
             return [key]

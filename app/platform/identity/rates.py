@@ -1,4 +1,4 @@
-"""How many requests a second each client may send to this process."""
+"""Limits how many requests a second each client may send to this process."""
 
 import math
 from time import monotonic
@@ -38,7 +38,7 @@ class RateLimiter:
     def take(self) -> bool:
         now = monotonic()
         left = self._left + (now - self._counted_at) * self._rate
-        # Also with no limit, when no time has passed: 0 times infinity is not a number.
+        # `not <` also catches NaN, which arises with no limit when no time has passed (0 * inf).
         if not left < self._rate:
             left = self._rate
         if left < 1:
@@ -49,7 +49,7 @@ class RateLimiter:
 
     def note_refusal(self, limit: float | str) -> None:
         self._refusals.inc()
-        # A line for each would crowd other clients' decisions out of the log.
+        # Logging every refusal would push other clients' lines out of the log.
         if (now := monotonic()) - self._logged_at > LOG_SECONDS:
             self._logged_at = now
             caller = self._caller
@@ -59,7 +59,7 @@ class RateLimiter:
 
 
 class RateLimiters:
-    """One for all of a client's tokens. It lasts as long as one of them is remembered."""
+    """Gives all of a client's tokens one limiter, which lives while any of them is cached."""
 
     def __init__(self, settings: RateSettings) -> None:
         self._rates = settings.rate_limits

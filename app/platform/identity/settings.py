@@ -52,9 +52,9 @@ class RotationSettings(Environment):
 
 
 class RateSettings(Environment):
-    # Of a process's time, for each cardholder and each employer.
+    # The share of a process's CPU time that each cardholder and each employer may use.
     tenant_share: float = Field(0.1, ge=0.01, le=1)
-    # By `role` or `role:subject`. None is no limit.
+    # Requests a second, by `role` or `role:subject`. None means no limit.
     rate_limits: Annotated[dict[str, int | None], NoDecode] = Field(default_factory=dict)
 
     @field_validator("rate_limits", mode="before")

@@ -1,4 +1,4 @@
-"""A local issuer, for development and load tests. In production, tokens come from your own."""
+"""A local token issuer for development and load tests. Production uses the operator's own."""
 
 import json
 import time
@@ -32,7 +32,7 @@ class KeyFolder:
 
     def rotate(self) -> None:
         self.prepare()
-        # Listed before it signs anything.
+        # The next key must be in the key set before it signs any token.
         self.publish()
         former = _public_jwk(self.signing.read_bytes())
         write_private(self._folder / f"former-{former['kid']}.jwk", json.dumps(former).encode())
@@ -49,7 +49,7 @@ class KeyFolder:
         if self._next.exists():
             keys.append(("next", _public_jwk(self._next.read_bytes())))
         keys += [("former", json.loads(former.read_bytes())) for former in self._former_keys()]
-        # A running API must never read half of it.
+        # The file is replaced in one step, so that a running API never reads half of it.
         temporary = self.key_set.with_suffix(".new")
         temporary.write_text(json.dumps({"keys": [key for _, key in keys]}))
         temporary.replace(self.key_set)
@@ -60,7 +60,7 @@ class KeyFolder:
 
 
 def ensure_keys(folder: Path) -> tuple[Path, Path]:
-    """Makes a private key unless there is one, and the folder's key set. Returns both."""
+    """Creates a private key if there is none, and writes the key set. Returns both paths."""
     keys = KeyFolder(folder)
     keys.publish()
     return keys.signing, keys.key_set

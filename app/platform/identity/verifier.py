@@ -19,12 +19,12 @@ from app.platform.problems import certificate_required, unauthenticated
 from app.platform.settings import VerifierSettings
 
 MAX_HEADER_BYTES = 8192
-# A signature costs more than the rest of a purchase, and a processor reuses its token.
+# Checking a signature costs more than the rest of a purchase, and a processor reuses its token.
 CACHED_TOKENS = 2_000
 
 
 class VerifiedToken:
-    """A verified token, and what is left to check for each request."""
+    """A token whose signature is verified, with the checks that each request must still pass."""
 
     def __init__(
         self, caller: Caller, rate_limiter: RateLimiter, certificates: CertificateChecker
@@ -37,8 +37,8 @@ class VerifiedToken:
         self._certificates = certificates
 
     def admit(self, scope: Mapping[str, Any], headers: dict[bytes, bytes]) -> bool:
-        """Raises without the token's certificate. False if the client is over its rate limit."""
-        # First, so that a stolen token can't spend its owner's allowance.
+        """Returns whether the client is within its rate limit. A wrong certificate raises."""
+        # The certificate is checked first, so that a stolen token can't use up its owner's limit.
         if self._thumbprint:
             self._certificates.check(self._thumbprint, scope, headers)
         return self.rate_limiter.take()
@@ -91,7 +91,7 @@ class Verifier:
                     algorithms=ALGORITHMS,
                     issuer=self._settings.jwt_issuer,
                     audience=self._settings.jwt_audience,
-                    # An issuer whose clock is a moment ahead stamps `iat` in our future.
+                    # `iat` is not checked, since the issuer's clock may be ahead of ours.
                     options={"require": ["iss", "aud", "exp", "sub"], "verify_iat": False},
                 )
         raise unauthenticated("The token was signed with a key that the issuer doesn't list.")

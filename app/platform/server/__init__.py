@@ -1,0 +1,1 @@
+"""Extensions of uvicorn and uvloop. Only this package depends on their internals."""

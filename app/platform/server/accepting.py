@@ -1,7 +1,7 @@
-"""Takes on new connections under overload, when clients open many of them.
+"""Accepts waiting connections in bulk, for when clients open many under overload.
 
-libuv accepts one in each turn of its loop, and the turns of a busy process are long. The others
-would wait for seconds in the kernel, where no deadline sees them.
+libuv accepts one connection in each iteration of its loop, and a busy process has long iterations.
+The other connections would wait for seconds in the kernel, where no deadline applies.
 """
 
 import asyncio
@@ -15,13 +15,13 @@ import uvloop
 
 from app.platform.server import connections
 
-# So that processes with time to spare, which share the port, take their part first.
+# This delay lets idle processes on the same port accept their connections first.
 GRACE_SECONDS = 0.05
 AT_ONCE = 2_048
 
 
 def allow_many_sockets() -> None:
-    """For this process and its children. Many systems start them at 1,024."""
+    """Raises the limit on open files, often only 1,024, for this process and its children."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard if hard > 0 else max(soft, 2**14), hard))
@@ -59,7 +59,8 @@ class EagerLoop(uvloop.Loop):
             return new_protocol()
 
         server: Any = await super().create_server(on_accept, **tls, **options)
-        # An answer that its client never reads can wait in the kernel, where no sweep sees it.
+        # An answer that its client never reads can wait in the kernel's buffer, where the sweep
+        # can't see it. So the kernel must time it out.
         if hasattr(socket, "TCP_USER_TIMEOUT"):
             milliseconds = round(connections.STALL_SECONDS * connections.TICK * 1000)
             for listener in server.sockets:

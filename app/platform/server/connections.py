@@ -1,6 +1,7 @@
-"""Bounds what one connection can hold: the size of its headers, its pipeline and its time.
+"""Limits what one connection can hold: the size of its headers, its pipeline and its time.
 
-A request only updates a few counters. Once a second, a sweep sees which connections have not moved.
+A request only updates a few counters. Once a second, a sweep over all connections finds those that
+have made no progress.
 """
 
 import asyncio
@@ -20,21 +21,22 @@ from app.platform.telemetry.traffic import OTHER, traffic
 
 MAX_HEAD_BYTES, MAX_HEADERS = 32 * 1024, 100
 MAX_PIPELINED = 32
-# A body or an answer must end in this time, or move by so many bytes.
+# Within STALL_SECONDS, a body or an answer must either end or advance by PROGRESS_BYTES.
 STALL_SECONDS, PROGRESS_BYTES = 30, 64 * 1024
 MAX_QUIET_CONNECTIONS = 4_096
-# Many clients read no answer until they have sent all. So this much of a refused one is discarded.
+# Many clients read no answer until they have sent their whole body. So up to this much of a refused
+# body is read and discarded.
 MAX_DISCARDED_BYTES = 128 * 1024 * 1024
-# The parser has no limits of its own, so it is fed this much between two checks.
+# The parser has no limits of its own, so we check ours after each slice of this size.
 SLICE_BYTES = 4096
-# The wall time of a sweep's second.
+# The seconds between two sweeps. The limits above are counted in sweeps.
 TICK = 1.0
 
 _swept = WeakSet[ServerState]()
 
 
 class WaitingFor(IntEnum):
-    """What the server is waiting for. With too many connections, the highest go first."""
+    """What the server waits for. With too many quiet connections, higher values close first."""
 
     NOTHING = 0
     NEXT_REQUEST = 1
@@ -121,9 +123,10 @@ class BoundedHttp(SheddingHttp):
 
     def end(self) -> None:
         if self.waiting_for is WaitingFor.READING:
-            # Closing would wait for the client to take the rest.
+            # `close` would wait for the client to read the rest of the answer.
             return self.transport.abort()
-        # On an unused connection, a client would take a 408 for the answer to its next request.
+        # Only a request that has begun gets a 408. On an unused connection, the client would read
+        # the 408 as the answer to its next request.
         if self.waiting_for is WaitingFor.HEADERS:
             is_unanswered = (
                 self.scope not in (None, self._last_complete_scope) and not self._ignores_input
@@ -157,12 +160,13 @@ class BoundedHttp(SheddingHttp):
             self.transport.close()
 
     def _refuse(self, refusal: RefusedError) -> None:
-        """Takes no more from this connection."""
+        """Stops parsing this connection, and sends the refusal if that is safe."""
         self._ignores_input = True
         if self._in_body:
             self.transport.close()
         elif self.cycle and not self.cycle.response_complete:
-            # The earlier requests are answered. The client then sends the rest on a new connection.
+            # Earlier requests are still answered. The client then sends the rest on a new
+            # connection.
             self.cycle.keep_alive = False
         else:
             self._answer(refusal)

@@ -1,4 +1,4 @@
-"""uvicorn's HTTP protocol, with one packet for a short answer instead of two."""
+"""uvicorn's HTTP protocol, changed to send a short answer's headers and body in one packet."""
 
 import asyncio
 from collections import deque
@@ -15,13 +15,14 @@ def _flush_all() -> None:
         while _unflushed:
             _unflushed.popleft().flush()
     finally:
-        # Or after one write that raises, no connection would ever be flushed again.
+        # If a write raised, the rest still need a flush. Without this, none would ever be
+        # scheduled.
         if _unflushed:
             asyncio.get_running_loop().call_soon(_flush_all)
 
 
 class _CoalescingTransport:
-    """Joins the writes of one turn of the event loop. Each costs a system call and a wake-up."""
+    """Joins the writes of one loop iteration, since each costs a system call and a wake-up."""
 
     def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
         self._transport = transport

@@ -1,7 +1,8 @@
 """Under overload, refuses a request on a hot route as soon as its headers are read.
 
-At three times capacity there are two refusals for each approval, so one must cost a tenth as much.
-It gets no task, its token and body are not looked at, and it is counted but not logged.
+At three times capacity there are two refusals for each approval, so a refusal must cost about a
+tenth of an approval. A refused request gets no task, and its token and body are not read. It is
+counted, but not logged.
 """
 
 import asyncio
@@ -31,7 +32,7 @@ _ANSWERED: Any = SimpleNamespace(
 
 
 class Shedding:
-    """Says what may be refused early, and when. The app's state has it as `shedding`."""
+    """Says which routes may be refused early, and when. It is `shedding` in the app's state."""
 
     def __init__(
         self, routes: Iterable[tuple[str, str]], is_overloaded: Callable[[], bool]
@@ -52,7 +53,7 @@ class SheddingHttp(HttpToolsProtocol):
         traffic.request(shedding.routes[self.url], None, 503, 0)
 
     def _is_ordinary(self) -> bool:
-        """Anything unusual takes the usual way, where its node's queue may still refuse it."""
+        """An unusual request takes the normal path, where its node's queue may still refuse it."""
         return (
             self.parser.get_method() == b"POST"
             and (self.cycle is None or self.cycle.response_complete)

@@ -1,4 +1,4 @@
-"""Ends TLS in the API's own processes, and learns which certificate a client has."""
+"""Terminates TLS in the API's own processes, and reads the client's certificate."""
 
 import ssl
 from pathlib import Path
@@ -15,7 +15,7 @@ log = structlog.get_logger()
 
 
 class ClientCertificateHttp(CoalescingHttp):
-    """uvicorn tells an application nothing about a client's certificate."""
+    """Puts the client's certificate in the request's state, which uvicorn does not do."""
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
@@ -29,12 +29,13 @@ class ClientCertificateHttp(CoalescingHttp):
 
     def on_headers_complete(self) -> None:
         super().on_headers_complete()
-        # uvicorn adds a body's trailers to this list, where one would pass for a proxy's header.
+        # uvicorn appends a body's trailers to this list. Without a new list, a trailer could pose
+        # as a header from the proxy.
         self.headers = []
 
 
 class _ServerCertificate:
-    """Each handshake gets the latest pair of files that could be loaded."""
+    """Reloads the certificate and key when their files change, and keeps the last good pair."""
 
     def __init__(self, certificate: Path, key: Path, client_ca: Path | None) -> None:
         self._files = certificate, key
@@ -50,7 +51,7 @@ class _ServerCertificate:
     def _load(self) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         try:
-            # With no password at all, OpenSSL would ask for one at the terminal.
+            # Without the empty password, OpenSSL would ask for one at the terminal.
             context.load_cert_chain(*self._files, password="")
         except ssl.SSLError as error:
             raise ValueError(
@@ -58,7 +59,8 @@ class _ServerCertificate:
                 f"unencrypted key, in PEM: {error}"
             ) from None
         if self._client_ca:
-            # Only processors need a certificate, and it is the token that says who is one.
+            # A certificate is optional here. Only processors need one, and the role is known only
+            # from the token.
             context.verify_mode = ssl.CERT_OPTIONAL
             context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
             context.load_verify_locations(cadata=self._client_ca)
@@ -76,7 +78,7 @@ class _ServerCertificate:
 
 
 def server_context(*_: object) -> ssl.SSLContext:
-    """For uvicorn's `ssl_context_factory`."""
+    """Builds the server's TLS context. It is uvicorn's `ssl_context_factory`."""
     tls = TlsSettings()
     assert tls.tls_certificate_file
     assert tls.tls_key_file

@@ -1,1 +1,1 @@
-"""Spreadsheets as people save them, in and out."""
+"""Reads CSV, XLSX, XLS and ODS files as people save them, and writes CSV."""

@@ -1,4 +1,4 @@
-"""What a cell means. One that can't be read with certainty raises a ValueError that says why."""
+"""Reads a cell as an amount, an id, a CPF or text. In any doubt, a ValueError says why it can't."""
 
 import re
 import unicodedata
@@ -8,20 +8,21 @@ from app.platform.cpfs import checked_cpf
 from app.platform.money import MAX_AMOUNT
 from app.platform.sheets.formats import NumberFormat
 
-# Text, or a workbook's number. An error such as #N/A has become its text.
+# A cell is text or a workbook's number. An error such as #N/A is text.
 Cell = str | float
 
 MAX_ID_CHARACTERS = 256
 NOTE = re.compile(r"[(\[{].*?[)\]}]", re.DOTALL)
 _CURRENCY = re.compile(r"^(r\$|brl)|(r\$|brl|reais)$")
 _NEGATIVE = re.compile(r"[-\u2212\u2013](.+)|(.+)-|\((.+)\)").fullmatch
-# A group mark and the decimal mark are never the same sign.
+# The thousands separator must differ from the decimal separator.
 _NUMBER = re.compile(
     r"(?P<whole>[0-9]*|[1-9][0-9]{0,2}(?P<mark>[., '])[0-9]{3}(?:(?P=mark)[0-9]{3})*)"
     r"(?:(?!(?P=mark))[.,](?P<part>[0-9]+))?"
 ).fullmatch
 _MARKS = re.compile(r"[*~?!\xb2\xb3\xb9\u2020-\u2022\u2600-\u27bf\U0001f300-\U0001faff]")
-# Beside words, it takes more than digits to tell an amount from a code, an address or hours.
+# An amount next to words. Digits alone are not enough, since they may be a code, an address or
+# hours.
 _NOTED_AMOUNT = re.compile(
     r"(r\$ ?[0-9][0-9.,]*|[0-9][0-9.]*,[0-9]{2}|[0-9][0-9,]*\.[0-9]0(?= ?\()|[0-9][0-9.,]* reais"
     r"|[0-9][0-9.,]*(?=[ (]+(nov[oa]|new|extra|mensal|proporcional|retroativo)\)?$))"
@@ -40,13 +41,13 @@ _LOST_DIGITS = "has lost digits to scientific notation: format the column as tex
 _CPF = re.compile(r"""(?:'|=")?([0-9][0-9. /\u2010-\u2015-]*?)(?:[.,]0)?"?""").fullmatch
 _HAS_CPF = re.compile(r"[0-9]{3}\.?[0-9]{3}\.?[0-9]{3}-?[0-9]{2}").search
 _ERROR = re.compile(r"#[A-ZÚ/0!?._]+|Err:[0-9]+").fullmatch
-# The two ways to keep a spreadsheet from taking digits for a number.
+# People write '123 or ="123" to stop a spreadsheet from reading digits as a number.
 _MARKED_AS_TEXT = re.compile(r"""'(.*[^'])|="([^"]*)\"""").fullmatch
 _MANGLED_ID = re.compile(r"""[0-9]+[.,]00?|'.*|=?".*|nan|none|null|<na>""", re.IGNORECASE).fullmatch
 _INVISIBLE = dict.fromkeys(
     map(ord, "\u00ad\u200b\u200c\u200d\u200e\u200f\u202a\u202c\u202d\u2060\ufeff")
 )
-# What accents become when a file is in an old Mac's or DOS's encoding, or in a mix.
+# Accented letters become these when a file has an old Mac or DOS encoding, or a mix of encodings.
 _GARBLED = re.compile(
     "[\u2039\u203a\u2021\u2020\u02c6\u2030\u0192\u201e\u201a\xa1-\xa9\xb5\xc6\u2122\ufffd]"
     "|[a-z][\u017d\u0178]|[A-Za-z][\u2014\u0153][a-z]"
@@ -55,14 +56,14 @@ SAVE_AS_UTF_8 = "is in another encoding, such as Mac Roman or DOS: save the file
 
 
 class Formatted(float):
-    """A number that is shown through a format."""
+    """A workbook's number, with the format in which it is displayed."""
 
     __slots__ = ("format",)
     format: NumberFormat
 
 
 class Doubtful(str):
-    """A cell that refuses the file if it is read. It is harmless in a column that is not."""
+    """A cell whose value is uncertain. It is a fault if it is read, and harmless otherwise."""
 
     cause: str
 
@@ -84,7 +85,7 @@ BOOLEAN = doubtful("true or false", "is true or false, and not an amount or an i
 
 
 def apply_format(value: Cell, style: NumberFormat) -> Cell:
-    """The cell that a workbook's value makes with its format."""
+    """Combines a workbook's stored value with its number format."""
     if style.is_general or isinstance(value, Doubtful):
         return value
     if isinstance(value, str):
@@ -99,18 +100,21 @@ def apply_format(value: Cell, style: NumberFormat) -> Cell:
 
 
 def outdated(result: Cell) -> Doubtful:
-    """A formula's result in a workbook which says that its results are yet to be calculated."""
+    """Marks a formula's result in a workbook which says that it needs recalculating."""
     cause = f"is a formula whose result may be out of date: {_RECALCULATE}"
     return doubtful(text(result), cause) if result else NO_RESULT
 
 
 def is_never_zero(formula: str) -> bool:
-    """It only adds, multiplies and divides positive numbers, so a stored 0 is not its result."""
+    """Whether the formula only adds, multiplies and divides positive numbers.
+
+    If so, a stored 0 can't be its real result.
+    """
     return len(formula) < 200 and bool(_POSITIVE_ARITHMETIC(formula.lstrip("=+")))
 
 
 def stored(cell: Cell) -> Cell:
-    """The value alone, however it is shown."""
+    """Returns the stored value, ignoring its format."""
     if cell is NO_RESULT:
         return cell
     return str(cell) if isinstance(cell, str) else float(cell)
@@ -121,7 +125,7 @@ def text(cell: Cell) -> str:
 
 
 def words(cell: Cell) -> str:
-    """Without case, accents, punctuation or a note in brackets."""
+    """Normalizes a header or label: no case, accents, punctuation or notes in brackets."""
     plain = unicodedata.normalize("NFKD", NOTE.sub(" ", text(cell)[:200]).casefold())
     return " ".join(re.findall("[a-z0-9]+", re.sub("[\u0300-\u036f]|r\\$", "", plain)))
 
@@ -157,13 +161,16 @@ def may_be_money(cell: Cell) -> bool:
 
 
 def has_cpf_and_amount(row: list[Cell]) -> bool:
-    """It has a valid CPF and an amount. Short numbers can pass for CPFs, and long ones are ids."""
+    """Only long numbers count as CPFs, since short ones can pass the check by chance.
+
+    Only the other cells count as amounts, since long numbers are ids.
+    """
     long = {cell for cell in row if re.search("[0-9]{9}", re.sub("[. -]", "", text(cell)))}
     return any(map(is_cpf, long)) and any(map(may_be_money, {*row} - long))
 
 
 def is_labelled_footer(row: list[Cell]) -> bool:
-    """Such as "Gerado em" and a date, which may well stand in a column of amounts."""
+    """Finds a footer such as "Gerado em" with a date, which may be in a column of amounts."""
     if not _is_footer_label(text(next(filter(None, row), ""))):
         return False
     kinds = has_cpf, is_cpf, is_number, may_be_money
@@ -171,7 +178,7 @@ def is_labelled_footer(row: list[Cell]) -> bool:
 
 
 def label(cell: Cell) -> str:
-    """A name or other words. A dash is a blank."""
+    """Reads a name or other text. A dash counts as blank."""
     written = " ".join(text(cell).split())
     if _SCIENTIFIC(written):
         raise ValueError(_LOST_DIGITS)
@@ -181,7 +188,7 @@ def label(cell: Cell) -> str:
 
 
 def identifier(cell: Cell) -> str:
-    """The id that the cell shows, which must be whole."""
+    """Reads an id as the cell displays it, and refuses one that has lost digits."""
     if not isinstance(cell, str):
         if not abs(cell) < 1e15:
             raise ValueError(_LOST_DIGITS)
@@ -204,7 +211,7 @@ def identifier(cell: Cell) -> str:
 
 
 def centavos(cell: Cell) -> int:
-    """From reais, with their sign. A blank is zero."""
+    """Reads a signed amount in reais, and returns centavos. A blank is zero."""
     if isinstance(cell, Formatted):
         cell.format.check_amount(cell)
     amount = _from_text(cell) if isinstance(cell, str) else _from_number(cell)
@@ -214,7 +221,7 @@ def centavos(cell: Cell) -> int:
 
 
 def whole_centavos(cell: Cell) -> int:
-    """From a column that is in centavos."""
+    """Reads an amount from a column that is already in centavos."""
     whole, fraction = divmod(centavos(cell), 100)
     if fraction:
         raise ValueError("is not a whole number of centavos")
@@ -227,7 +234,7 @@ def whole_centavos(cell: Cell) -> int:
 def _from_number(reais: float) -> int:
     if not abs(reais) <= MAX_AMOUNT:
         raise ValueError("is more than the largest amount")
-    # A formula's result is off by the last bits of a float.
+    # The tolerance allows for floating-point error in a formula's result.
     if abs(reais * 100 - round(reais * 100)) > max(1e-6, abs(reais) * 1e-13):
         raise ValueError(f"{text(reais)} has a fraction of a centavo: round it")
     return round(reais * 100)
@@ -255,7 +262,7 @@ def _from_text(written: str) -> int:
 
 
 def cpf(cell: Cell) -> str:
-    """A spreadsheet takes a CPF for a number, and drops its leading zeros."""
+    """Restores the leading zeros that a spreadsheet drops when it reads a CPF as a number."""
     if isinstance(cell, Doubtful):
         raise ValueError(cell.cause)
     written = text(cell)[:40]

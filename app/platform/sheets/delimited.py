@@ -1,4 +1,4 @@
-"""Reads CSV text, a row at a time."""
+"""Reads CSV text with any of the usual separators, a row at a time."""
 
 import csv
 import re
@@ -30,7 +30,7 @@ _MARKUP = re.compile(
 
 
 def tables(file: BinaryIO, header_score: Callable[[Iterator[Row]], int]) -> Iterator[Table]:
-    """The one table, split at the separator that has the highest `fitness`."""
+    """Yields the file's only table, split at the separator with the highest `header_score`."""
     with TextIOWrapper(file, _encoding(_sample(file)), "replace", newline="") as content:
         content.seek(0)
         if _MARKUP(content.read(1_000).lstrip("\ufeff")):
@@ -43,7 +43,7 @@ def tables(file: BinaryIO, header_score: Callable[[Iterator[Row]], int]) -> Iter
 
 
 def _sample(file: BinaryIO) -> bytes:
-    """The first part that is not plain ASCII, which may be far down."""
+    """Returns the first block that is not plain ASCII, which may be far into the file."""
     while block := file.read(_SAMPLE_BYTES):
         if b"\0" in block[:20]:
             return block
@@ -61,8 +61,9 @@ def _encoding(sample: bytes) -> str:
         preemptive_behaviour=False,
     )
     if not matches:
-        raise unreadable(f"This is no workbook. If it is text, it {SAVE_AS_UTF_8}.")
-    # Text is not valid UTF-8 by chance, however odd a sign such as U+2212 looks to the library.
+        raise unreadable(f"This is not a workbook. If it is text, it {SAVE_AS_UTF_8}.")
+    # UTF-8 wins whenever it fits, since text is never valid UTF-8 by chance. The library would rank
+    # it lower for a rare sign such as U+2212.
     return "utf_8_sig" if any(m.encoding == "utf_8" for m in matches) else matches[0].encoding
 
 

@@ -1,4 +1,4 @@
-"""CSV that is safe to open in a spreadsheet."""
+"""Writes CSV that is safe to open in a spreadsheet."""
 
 import csv
 import io
@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 
 def as_csv(rows: Iterable[Iterable[object]]) -> str:
-    """Text is quoted, so that a program that splits at semicolons finds no new cell in it."""
+    """Quotes all text, so that a program which splits at semicolons keeps each cell whole."""
     content = io.StringIO()
     writer = csv.writer(content, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerows([_inert(cell) for cell in row] for row in rows)
@@ -14,6 +14,6 @@ def as_csv(rows: Iterable[Iterable[object]]) -> str:
 
 
 def _inert(cell: object) -> object:
-    """A spreadsheet would run text that begins like a formula."""
+    """Escapes text that begins like a formula, which a spreadsheet would run."""
     is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@", "'"))
     return f"'{cell}" if is_formula else cell

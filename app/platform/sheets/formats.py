@@ -1,4 +1,4 @@
-"""What a number format shows. Only those that are known to be harmless pass for reais or ids."""
+"""Parses number formats. An amount or an id is read only through a format known to be harmless."""
 
 import operator
 import re
@@ -22,13 +22,14 @@ _COMPARISONS: dict[str, Callable[[float, float], bool]] = {
     ">=": operator.ge,
     ">": operator.gt,
 }
-# In a section's shape, G is "General", L is a piece of text, and X is anything else.
+# A section's shape has one letter for each element: G for "General", L for literal text, the digit
+# placeholders and separators as themselves, and X for anything else.
 _AMOUNT_SHAPE = re.compile(r"L*(G|(?=\.?,?[0#?])(,?[0#?])*(?P<part>\.(,?[0#?])*)?)L*").fullmatch
 _ID_SHAPE = re.compile(r"L*GL*|[L0#?]*[0#?]L*").fullmatch
 _SCALES = re.compile(r"[0#?],+(?![0#?,])").search
 _REAIS = re.compile(r"[-\u2212+()]*(r\$|brl|reais)?[-\u2212+()]*(brl|reais)?\)?").fullmatch
 
-# The formats that a workbook names only by number. Those of currencies show the reader's own.
+# A workbook names these formats only by number. Its currency formats show the viewer's currency.
 BUILT_IN = {
     0: "General",
     1: "0",
@@ -49,14 +50,14 @@ BUILT_IN = {
 
 
 class _Section:
-    """The part of a format that is for positive numbers, or for negative ones, zero or text."""
+    """One of a format's four parts: for positive numbers, negative numbers, zero or text."""
 
     def __init__(self, tokens: list[str]) -> None:
         self.condition: tuple[str, float] | None = None
         self.is_coloured = False
         self.is_date = any(map(_DATE, tokens))
         self.is_for_text = "@" in tokens
-        # Each is a letter of the shape, and the text that it shows.
+        # Each element is a letter of the shape, and the text that it displays.
         self.elements: list[tuple[str, str]] = []
         for token in tokens:
             self._add(token)
@@ -131,9 +132,10 @@ class NumberFormat:
         return "r" in self._section(number).text
 
     def displayed_id(self, number: int) -> str:
-        """With the zeros and the text that the format adds."""
+        """Returns the number with the leading zeros and the text that the format adds."""
         section, digits = self._section(number), str(number)
-        # The mark that groups thousands depends on the reader's language.
+        # The thousands separator depends on the viewer's language, so a format may have one only if
+        # this number is too short to show it.
         groups = number < 1_000 and section.shape.count("0") < 4 and not section.scales
         if not _ID_SHAPE(section.shape.replace(",", "") if groups else section.shape):
             raise self.refusal("as a quantity", "text")

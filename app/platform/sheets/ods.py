@@ -22,7 +22,7 @@ from app.platform.sheets.tables import (
 )
 from app.platform.sheets.zipped_xml import Attributes, Package
 
-# A few bytes can ask for many copies of a filled row or cell, and each takes time to check.
+# A few bytes can ask for many copies of a filled row or cell, and each copy takes time to check.
 MAX_REPEATED = {"rows": 20_000, "cells": 5_000_000}
 
 _COLUMNS, _ROWS = f"{TABLE}number-columns-repeated", f"{TABLE}number-rows-repeated"
@@ -35,7 +35,7 @@ _DIGITS = re.compile(r"[-0-9.,\s\"]+")
 
 
 def tables(package: Package) -> Iterator[Table]:
-    """Those of the visible sheets. All are in one part, so each ends when the next is asked for."""
+    """Yields the visible sheets. They share one XML part, so each must be read before the next."""
     for layout, rows in groupby(_Content(package).rows(), itemgetter(0)):
         yield layout, map(itemgetter(1), rows)
 
@@ -45,7 +45,7 @@ class _Content(StylesReader):
         super().__init__(package)
         self._code_of = lru_cache(maxsize=1_024)(self.code_of)
         self._layout = Layout()
-        # Each with how many times it stands.
+        # Each row comes with the number of times that it is repeated.
         self._found: list[tuple[Layout, Row, int]] = []
         self._column_styles: list[str] = []
         self._row: Attributes = {}
@@ -65,7 +65,7 @@ class _Content(StylesReader):
                     yield layout, Row(number, row.cells, row.is_hidden)
             self._found.clear()
 
-    # These have text or tables that are no cell's.
+    # These elements hold text or tables that belong to no cell.
     start_annotation = start_frame = start_shapes = start_custom_shape = StylesReader.skip
     start_rect = start_g = start_dde_links = start_tracked_changes = StylesReader.skip
 
@@ -154,7 +154,8 @@ class _Content(StylesReader):
             elif cell.get(_CURRENCY, "BRL") not in ("BRL", "R$", ""):
                 code = f"[${cell[_CURRENCY][:10]}] 0.00"
             elif code == "General" and (beside := _DIGITS.sub("", written)):
-                # The file also keeps the text that was shown, as a conditional style made it.
+                # The file also stores the displayed text, which shows what a conditional style
+                # added.
                 code = f'General"{beside}"'
         return cells.apply_format(stored, number_format(code))
 

@@ -1,4 +1,4 @@
-"""Turns an ODS file's number styles into format codes, so that one set of rules judges them."""
+"""Turns an ODS file's number styles into Excel's format codes, which `formats.py` checks."""
 
 import re
 from itertools import filterfalse
@@ -13,7 +13,7 @@ _STYLE, _NUMBER = f"{_OASIS}:style:1.0 ", f"{_OASIS}:datastyle:1.0 "
 _MAX_PARENTS = 20
 _POINTS = {"pt": 1, "pc": 12, "in": 72, "cm": 72 / 2.54, "mm": 72 / 25.4, "px": 0.75}
 _LENGTH = re.compile(rf"([0-9]+\.?[0-9]*|\.[0-9]+)({'|'.join(_POINTS)})").fullmatch
-# Below these, in points, nothing of a cell can be seen.
+# A column or row smaller than this, in points, is too small to see.
 _LEAST = {"column": 3.5, "row": 2}
 
 
@@ -21,23 +21,23 @@ class StylesReader(PartReader):
     def __init__(self, package: Package) -> None:
         super().__init__(package)
         self.hidden_tables = set[str]()
-        # The styles that leave no room for a cell, each as "column" or "row" and its name.
+        # The styles that are too small to see, as pairs of "column" or "row" and the style's name.
         self.too_thin = set[tuple[str, str]]()
-        # By a cell style's name, its number style and its parent.
+        # Maps a cell style to its number style and its parent.
         self._cell_styles: dict[str, tuple[str, str]] = {}
-        # By a cell style's name, those that its conditions apply.
+        # Maps a cell style to the styles that its conditions apply.
         self._conditional: dict[str, list[str]] = {}
-        # By a number style's name, its own code, and the styles that its conditions apply.
+        # Maps a number style to its own code and the styles that its conditions apply.
         self._number_styles: dict[str, tuple[str, list[tuple[str, str]]]] = {}
         self._name = self._code = self._digits = ""
         self._maps: list[tuple[str, str]] = []
-        # What follows the whole digits, or None for a number in the general format.
+        # The format after the integer digits, or None for a number in the general format.
         self._after: str | None = None
         self._embedded_at = 0
         self._embedded: dict[int, str] = {}
 
     def code_of(self, cell_style: str) -> str:
-        """Conditions are not evaluated, so a format that one may apply is taken as applied."""
+        """Conditions are not evaluated. If one could apply a misleading format, that one counts."""
         applied = map(self._own_code, self._conditional.get(cell_style, ()))
         return next(filterfalse(is_for_reais, applied), self._own_code(cell_style))
 
@@ -152,7 +152,7 @@ class StylesReader(PartReader):
     start_currency_symbol = start_fill_character = start_text
 
     def end_currency_symbol(self) -> None:
-        # LibreOffice in English takes the $ of R$ for its own currency, which it writes as nothing.
+        # LibreOffice in English reads the $ of R$ as its own currency, and stores an empty symbol.
         if not "".join(self.text) and re.search('[A-Z]"$', self._code):
             self.text.append("$")
         self.end_text()

@@ -27,9 +27,9 @@ __all__ = ["IGNORED", "FileFaultsError", "Row", "Sheet", "open_sheet", "unreadab
 
 # The header is among this many rows that are not empty.
 HEADER_ROWS = 50
-# Counted from each row's first column to its last that is filled.
+# Cells are counted from each row's first column to its last filled one.
 MAX_CELLS = 50_000_000
-# What a column means that may stand beside the others, and is not read.
+# The meaning of a column that is allowed in the table, but is not read.
 IGNORED = ""
 
 Value = TypeVar("Value")
@@ -37,7 +37,10 @@ Value = TypeVar("Value")
 
 @contextmanager
 def open_sheet(file: Path, meanings: Mapping[str, str], key: str) -> Iterator["Sheet"]:
-    """`meanings` maps a header's `words` to what its column is. The header has a `key` column."""
+    """Opens the table whose header row has the `key` column.
+
+    `meanings` maps each known header, as `cells.words` normalizes it, to the column's meaning.
+    """
 
     def header_score(rows: Iterator[Row]) -> int:
         return _find_header(rows, meanings, key)[0]
@@ -55,7 +58,8 @@ class Sheet:
 
     def __init__(self, tables: Iterator[Table], meanings: Mapping[str, str], key: str) -> None:
         self._meanings, self._key = meanings, key
-        # The sheet and row of a CPF and an amount under no header. It is known after the last row.
+        # The sheet and row of a CPF and an amount in a sheet with no header. It is set once all
+        # rows are read.
         self.record_without_header: tuple[str, int] | None = None
         self._tables = self._with_headers(tables)
         if not (table := next(self._tables, None)):
@@ -64,11 +68,11 @@ class Sheet:
         self.rows_above, self._header = top[:at], top[at]
         self._rows = chain(top[at + 1 :], rest)
         self.header_row = self._header.number
-        # The table's first column. A workbook's need not be A.
+        # The table's first column. In a workbook, it need not be column A.
         self.left = 0 if self._layout.separator else min(_filled(r)[0] for r in top[: at + 1])
         self.faults: list[CellFault] = []
         self.columns: dict[str, int] = {}
-        # The columns that have a meaning, or a fault that says that they have none.
+        # The columns that have a meaning, or have already been reported for having none.
         self._known = set[int]()
         for index, title in enumerate(self._header.cells):
             if (meaning := meanings.get(words(title))) is not None:
@@ -78,9 +82,9 @@ class Sheet:
                 self.fault(self.header_row, index, f"means the same as the column {first}")
         self._money: list[int] = []
         self._in_centavos = False
-        # By column, the check of a cell that may name a currency or a unit.
+        # Checks for the columns whose cells may name a currency or a unit.
         self._unit_checks: dict[int, Callable[[Cell], None]] = {}
-        # Why a column refuses the file, as soon as it has something that counts.
+        # For each doubtful column, the fault to report once it turns out to hold a value.
         self._doubts: dict[int, str] = {}
         self._is_record = bytearray(MAX_ROWS + 1)
 
@@ -88,7 +92,7 @@ class Sheet:
         return [c for c, title in enumerate(self._header.cells) if words(title) in names]
 
     def unknown_columns(self, row: Row | None = None) -> list[int]:
-        """Those that mean nothing, and in which the row or the header has more than a zero."""
+        """Lists the columns with no meaning in which the row (or the header) is not blank or 0."""
         filled = compress(count(), (row or self._header).cells)
         return [column for column in filled if column not in self._known]
 
@@ -103,7 +107,7 @@ class Sheet:
     def expect_money(
         self, columns: Iterable[int], names: Iterable[str] = (), in_centavos: bool = False
     ) -> None:
-        """Has the unit of these columns checked. `names` may stand in their headers' notes."""
+        """Checks that these columns are in the right unit. Their headers may mention `names`."""
         self._money, self._in_centavos = list(columns), in_centavos
         for column in self._money:
             try:
@@ -122,7 +126,7 @@ class Sheet:
             self._doubts[column] = "is a hidden column that is not empty: show it or delete it"
 
     def is_another_header(self, row: Row) -> bool:
-        """Says so as a fault, since the rows below it would be read by the first."""
+        """Reports a second header as a fault, since its rows would be read by the first header."""
         if found := self._key in (self._meanings.get(words(cell)) for cell in {*row.cells}):
             self.fault(
                 row.number, None, "is a second header that differs: send a file for each table"
@@ -130,15 +134,16 @@ class Sheet:
         return found
 
     def lone_text(self, row: Row) -> str:
-        """What the row says if that is all in its first column, as a heading or a footer is."""
+        """Returns the row's text if only its first column is filled, as in a heading or footer."""
         first, *rest = _filled(row)
         is_lone = not rest and first <= self.left and not is_number(row.cells[first])
         return text(row.cells[first]) if is_lone else ""
 
     def rows(self, column: int, is_typical: Callable[[Cell], bool]) -> Iterator[Row]:
-        """Those below the header, each at least as wide as it.
+        """Yields the rows below the header, each padded to at least the header's width.
 
-        A record's cell in `column` `is_typical`, which gives away one that quotes have swallowed.
+        `is_typical` recognizes a record's cell in `column`. That reveals a record which a stray
+        quotation mark has pulled into the row before it.
         """
         header, separator, remaining = self._header, self._layout.separator, MAX_CELLS
         width = len(header.cells)
@@ -155,7 +160,8 @@ class Sheet:
             faults = len(self.faults)
             if is_labelled_footer(cells):
                 pass
-            # With commas, even an empty extra cell shows that a decimal comma has split one.
+            # With commas as separators, even an empty extra cell shows that a decimal comma has
+            # split an amount.
             elif separator and (row.width if separator == "," else len(cells)) > header.width:
                 self.fault(
                     row.number, None, "has more cells than the header: quote those with commas"
@@ -174,7 +180,7 @@ class Sheet:
     def read(
         self, row: Row, column: int, meaning: Callable[[Cell], Value], as_stored: bool = False
     ) -> Value | None:
-        """None for a faulty cell."""
+        """Reads a cell with `meaning`. If the cell is faulty, records that and returns None."""
         cell = stored(row.cells[column]) if as_stored else row.cells[column]
         try:
             if isinstance(cell, Doubtful):
@@ -188,12 +194,12 @@ class Sheet:
         return value
 
     def mark_record(self, row: Row, counts: bool = True) -> None:
-        """Marks a record, which must be in sight if it `counts` for something."""
+        """Marks the row as a record. If it `counts`, it must be visible and in the right unit."""
         self._is_record[row.number] = 1
         if counts and row.is_hidden:
             self.fault(row.number, None, "is a hidden or filtered row: show it or delete it")
         for column, check in self._unit_checks.items() if counts else ():
-            # A branch is not read, so any doubt about its cell is harmless.
+            # A unit column often names a company's branch, so a doubtful cell is harmless there.
             if check is units.check_currency or not isinstance(row.cells[column], Doubtful):
                 self.read(row, column, check)
 
@@ -237,7 +243,7 @@ class Sheet:
             raise unreadable("has a stray quotation mark (it takes in the next row)", row.number)
 
     def _check_ranges(self) -> None:
-        """A record may lack a cell that a merged one covers, or have one that nobody sees."""
+        """Refuses merged cells, which can hide a record's value, and misleading formats."""
         has_record, columns = self._is_record.find, sorted(self.columns.values())
         for top, bottom, left, right in self._layout.merged:
             for column in (column for column in columns if left <= column <= right):
@@ -265,9 +271,10 @@ def _filled(row: Row) -> list[int]:
 def _find_header(
     rows: Iterator[Row], meanings: Mapping[str, str], key: str
 ) -> tuple[int, int, list[Row]]:
-    """The first row that names the key and more. A title has a value beside its name.
+    """Finds the first row that names the key column and another, or else the key alone.
 
-    Gives how many columns it names, and its index among the rows that were taken to find it.
+    A row with a CPF in it is a title, and not a header. Returns how many columns the header names,
+    its index among the rows that were read, and those rows.
     """
     top: list[Row] = []
     lone = None
@@ -284,7 +291,7 @@ def _find_header(
 def _tables(
     content: BinaryIO, header_score: Callable[[Iterator[Row]], int]
 ) -> Generator[Table, None, None]:
-    """The content tells the kind of file. Its name may be wrong."""
+    """Detects the kind of file from its content, since its name may be wrong."""
     start = content.read(4)
     content.seek(0)
     if start == b"%PDF":
@@ -314,7 +321,7 @@ def _undamaged(rows: Iterator[Row]) -> Iterator[Row]:
 
 @contextmanager
 def _damage_refused() -> Iterator[None]:
-    """A damaged workbook fails in many ways, in the zip, the XML or a cell's value."""
+    """Turns any error into a refusal: a damaged zip, XML part or value fails in many ways."""
     try:
         yield
     except (FileFaultsError, MemoryError):

@@ -1,7 +1,7 @@
-"""Reads an upload in a subprocess, where it can't hold up purchases or exhaust our memory.
+"""Reads an upload in a subprocess, where it can't delay purchases or exhaust our memory.
 
-Each file gets a new process. So its limits start afresh, and its memory is free again before the
-caller works on the result.
+Each file gets a new process. So each has the full CPU and memory limits, and the memory is free
+again before the caller works on the result.
 """
 
 import os
@@ -22,7 +22,7 @@ from app.platform.sheets.reading import FileFaultsError
 # A few kilobytes of XLSX can describe billions of cells.
 MAX_MEMORY_BYTES = 210 * 1024**2
 MAX_CPU_SECONDS = 180
-# Only a machine that is too busy to give the reader its CPU time gets this far.
+# This wall-time limit is reached only if the machine is too busy to give the reader its CPU time.
 MAX_SECONDS = 600
 
 _TOO_LARGE = "The file takes too much memory to read. Split it, or save it as CSV."

@@ -1,4 +1,4 @@
-"""What every kind of file is read into: rows, one at a time, within the same limits."""
+"""The rows and layout that every kind of file is read into, and the limits that all kinds share."""
 
 from array import array
 from collections.abc import Iterator, Sequence, Sized
@@ -9,7 +9,7 @@ from app.platform.sheets.cells import Cell
 
 MAX_ROWS = 1_100_000
 MAX_COLUMNS = 500
-# Longer text is no amount, id or name, so its end is never needed.
+# Longer text can't be an amount, an id or a name, so it is cut off here.
 MAX_CELL_CHARACTERS = 400
 MAX_SHEETS = 1_000
 MAX_STYLES = 100_000
@@ -41,7 +41,7 @@ def check_count(things: Sized, most: int, name: str) -> None:
 
 
 class Row(NamedTuple):
-    """One that is not empty."""
+    """A row that is not empty."""
 
     number: int
     cells: list[Cell]
@@ -53,7 +53,7 @@ class Row(NamedTuple):
 
 
 class Ranges:
-    """Rectangles of cells, packed. Rows count from 1, columns from 0, and both ends are inside."""
+    """Rectangles of cells, packed. Rows count from 1 and columns from 0. Bounds are inclusive."""
 
     def __init__(self) -> None:
         self._edges = array("I")
@@ -71,7 +71,7 @@ class Ranges:
 
 
 class Layout:
-    """A workbook may give its ranges after its rows, so they are whole only at the end."""
+    """What is known of a sheet besides its rows. It is complete only after the last row."""
 
     def __init__(self, name: str = "", separator: str = "") -> None:
         self.name, self.separator = name, separator
@@ -93,7 +93,7 @@ def clipped(written: str) -> str:
 
 
 def put(cells: list[Cell], row: int, column: int, cell: Cell) -> None:
-    """An empty cell takes no room, wherever it is."""
+    """Stores a cell in its row. An empty cell is skipped, so it never exceeds a limit."""
     if cell == "":
         return
     if column >= MAX_COLUMNS or row > MAX_ROWS:

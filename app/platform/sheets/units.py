@@ -1,4 +1,7 @@
-"""Whether the words around an amount leave it in reais. A note must be known to be harmless."""
+"""Checks that the words around an amount name no unit other than reais.
+
+A note in a header may have only words that are known to be harmless.
+"""
 
 import re
 import unicodedata
@@ -8,7 +11,7 @@ from functools import lru_cache
 from app.platform.sheets import cells
 
 CURRENCY_COLUMNS = ("moeda", "currency", "currency code", "codigo da moeda")
-# These name a branch more often than a unit.
+# These headers name a company's branch more often than a unit of measure.
 UNIT_COLUMNS = (
     "unidade",
     "unidade de medida",
@@ -47,7 +50,7 @@ _PERIOD = re.compile(
     rf"\b(ref\W+|de )?(({_MONTH})(( de |[ /.-]*)(20)?[0-9]{{2}})?"
     r"|(0?[1-9]|1[0-2])(/|[/.-]20)[0-9]{2}|20[0-9]{2}-[01][0-9])\b"
 )
-# Numbers that are dates, places, examples or footnotes. Any other could be a price or a factor.
+# These numbers are dates, places, examples or footnotes. Any other could be a price or a factor.
 _HARMLESS_NUMBERS = re.compile(
     r"\b(20[0-9]{2}-[01][0-9](-[0-3][0-9])?|([0-3]?[0-9]/)?[01]?[0-9]/(20)?[0-9]{2}"
     r"|[01][0-9][.-]20[0-9]{2}|20[0-9]{2}|[0-9]{1,2}[ao]"
@@ -62,14 +65,14 @@ _COUNTS = (
     "(passage(m|ns)|dias?( uteis| util| trabalhados?)?|(working )?days?|horas|pontos"
     "|unidades|unid|und?)"
 )
-# Alone, these may as well name a benefit.
+# On their own, these words may name a benefit, and not a unit.
 _VOUCHERS = "(vales?|tickets?|tiquetes?|bilhetes?|refeic(ao|oes)|conduc(ao|oes))"
-# These leave no doubt, whatever stands around them.
+# These phrases state a unit, whatever text is around them.
 _states_a_unit = re.compile(
     rf"\b({_VALUES}( \w+)? (em|in) (r\$ )?({_MONEY}|dias(?! uteis)|days)"
     rf"|em {_MONEY} de rea(l|is)|r\$ ?mil(hares|hoes)?)(?!\w)"
 ).search
-# These count only as a whole phrase, since names and sentences have the same words.
+# These state a unit only as a whole phrase, since names and sentences use the same words.
 _is_a_unit = re.compile(
     rf"((obs|nota|todos|os) )*({_VALUES} ((expressos|informados|sao|estao|d[eo] v[art]) )?)?"
     rf"((em|in) )?(r\$ )?({_MONEY}( de)?( reais)?|x ?1 ?000|(?<=\$ )000|%|percentual"
@@ -81,16 +84,19 @@ _phrases = re.compile(r"[()\[\]|;,\u2013\u2014]|\s-\s|\.\s").split
 
 
 def _plain(written: str) -> str:
-    """Without case, accents, invisible characters or pictures."""
+    """Removes case, accents, invisible characters and emoji."""
     letters = unicodedata.normalize("NFKD", written.casefold())
     return "".join(c for c in letters if unicodedata.category(c) not in ("Mn", "Cf", "So"))
 
 
 def check_note(title: str, names: Iterable[str] = (), in_centavos: bool = False) -> None:
-    """`names` are the pockets'. Signs outside the brackets count, as `cells.words` drops them."""
+    """Refuses a header with an unknown word in its note. The words of `names` are allowed too.
+
+    Symbols outside the brackets are checked as well, because `cells.words` drops them.
+    """
     plain = _plain(title)
     known = _WORDS | {term for name in names for term in _terms(_plain(name))}
-    # "Com centavos" speaks of reais.
+    # "Com centavos" (with centavos) describes amounts in reais.
     known = known - {"com", "sem", "with"} | {"centavos"} if in_centavos else known | {*_REAIS}
     notes = _HARMLESS_NUMBERS.sub(" ", " ".join(cells.NOTE.findall(plain)))
     signs = re.sub(r"r\$|[a-z0-9_]", " ", cells.NOTE.sub(" ", plain))
@@ -101,7 +107,7 @@ def check_note(title: str, names: Iterable[str] = (), in_centavos: bool = False)
 
 
 def without_period(title: str) -> str:
-    """The `words` of a header such as VR Maio/2027."""
+    """Normalizes a header without its month: "VR Maio/2027" becomes "vr"."""
     return cells.words(_PERIOD.sub(" ", _plain(title)))
 
 
@@ -118,10 +124,11 @@ def _bare(phrase: str) -> str:
 def naming_another_unit(
     remark: Sequence[cells.Cell], headings: Container[int], is_labels: bool, in_centavos: bool
 ) -> int | None:
-    """The column in which a title or a footer does. It is free text, so only plain words count.
+    """Returns the column in which a title or footer names another unit, if there is one.
 
-    One word is enough in the `headings` of amounts. Elsewhere, Dias or Euro is a name.
-    A row `is_labels` if it has numbers below it, which are what it speaks of.
+    This is free text, so only unmistakable phrases count. One word is enough in the columns of
+    `headings`, which hold amounts. Elsewhere, "Dias" or "Euro" may be a name. `is_labels` says that
+    the row has numbers below it, so its words describe those numbers.
     """
     for column in reversed([column for column, cell in enumerate(remark) if cell != ""]):
         wording = _wording(remark[column], in_centavos)

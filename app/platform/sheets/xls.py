@@ -24,16 +24,16 @@ from app.platform.sheets.tables import (
     unreadable,
 )
 
-# Unlike the other kinds, this one is read from memory.
+# Unlike the other kinds of file, an XLS file is read whole into memory.
 MAX_BYTES = 32 * 1024**2
 MAX_CELLS = 2_000_000
 MAX_STRINGS = 500_000
 MAX_BOOK_RECORDS = 20_000
 
 _UNCALCED = 0x5E
-# In 256ths of a character, and in 20ths of a point.
+# The smallest visible width, in 256ths of a character, and height, in 20ths of a point.
 _LEAST_WIDTH, _LEAST_HEIGHT = 128, 40
-# The column, the kind, the style, and the number or the text's index.
+# A packed cell: its column, kind and style, and its number or the index of its text.
 _CELL = struct.Struct("<BBHd")
 _OUTDATED = 0x80
 # This is `cells.is_never_zero` for a formula's record: 22 bytes, and then tokens that are
@@ -45,7 +45,7 @@ _is_never_zero = re.compile(
 
 
 def tables(file: BinaryIO) -> Iterator[Table]:
-    """Those of the visible sheets."""
+    """Yields the visible sheets."""
     if file.seek(0, os.SEEK_END) > MAX_BYTES:
         raise unreadable("An XLS file may have at most 32 MiB. Save it as XLSX.")
     with (
@@ -65,7 +65,7 @@ def tables(file: BinaryIO) -> Iterator[Table]:
 
 
 class _Book(xlrd.Book):  # type: ignore[misc]
-    """`xlrd.open_workbook` tells no formula from its result, so this watches the records go by."""
+    """Inspects each record as xlrd reads it, since xlrd can't tell a formula from a value."""
 
     def __init__(self, content: mmap.mmap, log: object, is_calculated: bool) -> None:
         super().__init__()
@@ -104,7 +104,7 @@ class _Book(xlrd.Book):  # type: ignore[misc]
 
 
 class _Worksheet(xlrd.sheet.Sheet):  # type: ignore[misc]
-    """xlrd's own sheet would fill the gaps between cells."""
+    """Stores only the filled cells. xlrd's own sheet would fill the gaps between them."""
 
     def __init__(self, book: _Book, index: int, name: str) -> None:
         book._position, book.is_outdated = book._sh_abs_posn[index], False

@@ -29,14 +29,14 @@ MAX_STRINGS = 5_000_000
 MAX_STRINGS_BYTES = 128 * 1024**2
 MAX_FORMATS = 5_000
 
-# Below these, in characters and in points, nothing of a cell can be seen.
+# The smallest visible width, in characters, and height, in points.
 _LEAST_WIDTH, _LEAST_HEIGHT = 0.5, 2
 _ESCAPE = re.compile("_x(00[0-9A-Fa-f]{2})_")
 _DIGITS = "0123456789"
 
 
 def tables(package: Package) -> Iterator[Table]:
-    """Those of the visible sheets."""
+    """Yields the visible sheets."""
     links = _Links(package, "").paths if "_rels/.rels" in package.parts else {}
     book = _Book(package, links.get("officeDocument", "xl/workbook.xml"))
     styles = _Styles(package, book.paths.get("styles", "xl/styles.xml"))
@@ -81,7 +81,7 @@ class _Book(PartReader):
             check_count(self.sheets, MAX_SHEETS, "sheets")
 
     def start_calcpr(self, calculation: Attributes) -> None:
-        """A program that can't calculate stores any result, and leaves the rest to Excel."""
+        """A library that can't calculate stores dummy results, and asks Excel to recalculate."""
         self.is_outdated = (
             is_true(calculation.get("fullCalcOnLoad"))
             or not is_true(calculation.get("calcCompleted", "1"))
@@ -93,7 +93,7 @@ class _Book(PartReader):
 
 
 class _Styles(PartReader):
-    """The format code of each cell style, and the conditional styles that disguise a number."""
+    """Finds each cell style's format code, and the conditional styles that can mislead."""
 
     def __init__(self, package: Package, path: str) -> None:
         super().__init__(package)
@@ -129,7 +129,7 @@ class _Styles(PartReader):
 
 
 class _TextReader(PartReader):
-    """Joins the runs of a string, without their phonetic readings."""
+    """Joins the parts of a rich-text string, without their phonetic readings."""
 
     string = ""
     start_rph = PartReader.skip
@@ -149,7 +149,7 @@ class _TextReader(PartReader):
 
 
 class _Strings(_TextReader):
-    """The text that cells share. It is read only as far as a cell asks, and is kept on disk."""
+    """The workbook's shared strings. They are read only as far as needed, and are kept on disk."""
 
     def __init__(self, package: Package, path: str, spill_file: IO[bytes]) -> None:
         super().__init__(package)
@@ -236,7 +236,7 @@ class _Worksheet(_TextReader):
             self._is_outdated or (cell == 0 and cells.is_never_zero(self._formula))
         ):
             cell = cells.outdated(cell)
-        # Text may well be empty, as the result of =IF(...; "") is.
+        # An empty text result is valid, as from =IF(...; ""). Any other is missing.
         elif self._has_formula and not written and kind != "str":
             cell = cells.NO_RESULT
         if code := self._styles.of_cells.get(int(self._cell.get("s") or 0)):
@@ -268,7 +268,7 @@ class _Worksheet(_TextReader):
 @lru_cache(maxsize=16_384)
 def _column_of(letters: str) -> int:
     if not re.fullmatch("[A-Za-z]{1,3}", letters):
-        raise ValueError("a cell has no proper place")
+        raise ValueError("a cell has an invalid address")
     column = 0
     for letter in letters.upper():
         column = column * 26 + ord(letter) - ord("A") + 1

@@ -15,7 +15,7 @@ MAX_DEPTH = 100
 
 _ALWAYS_UNPACKED_BYTES = 16 * 1024**2
 _CHUNK_BYTES = 64 * 1024
-# The longest tag, text of one cell, or list of a zip's parts.
+# The size limit for one tag, one cell's text, or the zip's list of parts.
 _MAX_ITEM_BYTES = 1024**2
 _MAX_NAMES = 5_000
 
@@ -23,7 +23,7 @@ Attributes = dict[str, str]
 
 
 class _SmallReads(io.BufferedReader):
-    """ZipFile takes its list of parts in one read, and makes an object for each."""
+    """Limits the zip's list of parts, which ZipFile reads at once and turns into objects."""
 
     def read(self, size: int | None = -1) -> bytes:
         if size and size > _MAX_ITEM_BYTES:
@@ -36,7 +36,7 @@ class Package(zipfile.ZipFile):
         size = file.seek(0, io.SEEK_END)
         super().__init__(_SmallReads(io.FileIO(file.fileno(), closefd=False)))
         self._remaining = min(MAX_UNPACKED_BYTES, _ALWAYS_UNPACKED_BYTES + size * MAX_EXPANSION)
-        # Some programs write another case or slash in the zip than in their links.
+        # Some programs spell a part's name with another case or slash than their links use.
         self.parts = {
             i.filename.casefold().replace("\\", "/").lstrip("/"): i for i in self.filelist
         }
@@ -128,7 +128,7 @@ class _Handlers(dict[str, Callable[..., bool | None] | None]):
 
 
 def _refuse_doctype(*_: object) -> None:
-    """Its entities could expand without end."""
+    """A DOCTYPE could declare entities that expand without end."""
     raise ValueError("its XML has a DOCTYPE")
 
 

@@ -1,0 +1,1 @@
+"""Prometheus metrics and OpenTelemetry traces, at a cost that a purchase can afford."""

@@ -1,3 +1,5 @@
+"""A counter for limits on how often something happens in each second."""
+
 import time
 
 

@@ -1,4 +1,4 @@
-"""Makes one set of metrics out of those of a server's processes."""
+"""Merges the metrics of a server's processes into one set."""
 
 import os
 import tempfile
@@ -11,9 +11,10 @@ import psutil
 from prometheus_client.multiprocess import MultiProcessCollector, mark_process_dead
 from prometheus_client.registry import Collector
 
-# The library reads it when a process imports it, and then keeps each metric in a file there.
+# prometheus_client reads this variable on import, and then keeps its metrics in files in that
+# folder.
 FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
-# In memory, and writable even in a read-only container.
+# This folder is in memory, and is writable even in a read-only container.
 SHARED_MEMORY = "/dev/shm"
 
 prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
@@ -21,7 +22,7 @@ prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
 
 @contextmanager
 def shared_metrics() -> Iterator[None]:
-    """For the processes that are started inside it."""
+    """Makes the processes that start inside this context share their metrics."""
     parent = SHARED_MEMORY if os.access(SHARED_MEMORY, os.W_OK) else None
     with tempfile.TemporaryDirectory(prefix="bolso-metrics-", dir=parent) as folder:
         os.environ[FOLDER_VARIABLE] = folder
@@ -34,7 +35,7 @@ def shared_metrics() -> Iterator[None]:
 def metrics_of_all_processes() -> Collector:
     if not (folder := os.environ.get(FOLDER_VARIABLE)):
         return prometheus_client.REGISTRY
-    # A dead process's counts stay, so that no sum goes backwards. Its gauges go.
+    # A dead process's counters are kept, so that no sum decreases. Its gauges are removed.
     for path in Path(folder).glob("gauge_live*.db"):
         if not psutil.pid_exists(pid := int(path.stem.rpartition("_")[2])):
             with suppress(FileNotFoundError):
@@ -43,7 +44,7 @@ def metrics_of_all_processes() -> Collector:
 
 
 def serve_metrics(host: str, port: int) -> None:
-    """From a thread, for a process that has no API."""
+    """Serves metrics from a thread, for a process that has no API."""
     try:
         prometheus_client.start_http_server(port, host)
     except OSError as error:

@@ -1,3 +1,5 @@
+"""The settings for metrics, the decision log and traces."""
+
 from functools import cache
 
 from pydantic import Field

@@ -1,6 +1,6 @@
-"""OpenTelemetry traces. A request's context travels in its `Origin`, since a batch serves many.
+"""OpenTelemetry traces. A batch serves many requests, so each one carries its context in `Origin`.
 
-No span holds a path, a body or an error's text, any of which can hold a card token.
+No span holds a path, a body or an error's text, because any of them can hold a card token.
 """
 
 import os
@@ -26,7 +26,7 @@ class TracingError(Exception):
 
 
 def tracing_is_on() -> bool:
-    """By OpenTelemetry's own variables. Raises if they ask for what can't be done."""
+    """Reads OpenTelemetry's own variables, and raises if they ask for something unsupported."""
     if not (endpoint := _otlp_variable("ENDPOINT")):
         return False
     if not endpoint.startswith(("http://", "https://")):
@@ -68,7 +68,7 @@ def exporting_traces(service: str) -> Iterator[None]:
 
 
 class RequestSpans:
-    """Begins only so many traces a second, so that their cost does not grow with the load."""
+    """Limits how many traces start each second, so that their cost does not grow with the load."""
 
     def __init__(self, per_second: int) -> None:
         self._per_second = per_second
@@ -76,7 +76,7 @@ class RequestSpans:
 
     def start(self, route: tuple[str, str], traceparent: bytes | None) -> Span | None:
         parent = context_of(traceparent.decode("latin-1")) if traceparent else None
-        # A caller that traces has done the sampling.
+        # A request with a `traceparent` is exempt, since its caller has already done the sampling.
         if not parent and self._this_second.count_one() > self._per_second:
             return None
         attributes = {"http.request.method": route[0], "http.route": route[1]}
@@ -99,14 +99,14 @@ def traceparent_of(span: Span) -> str:
 
 
 def past_span(name: str, traceparent: str, seconds: float) -> None:
-    """For a step that has just ended."""
+    """Records a span for a step that has just ended."""
     began = time.time_ns() - int(seconds * 1e9)
     _tracer.start_span(name, context_of(traceparent), start_time=began).end()
 
 
 @contextmanager
 def spans(name: str, traceparents: Sequence[str], **attributes: int) -> Iterator[list[Span]]:
-    """One call to another server, as a span in each trace that waits for it."""
+    """Records one call to another server, as a span in each trace that waits for the call."""
     started = [
         _tracer.start_span(name, context_of(traceparent), SpanKind.CLIENT, attributes)
         for traceparent in traceparents
@@ -123,5 +123,5 @@ def spans(name: str, traceparents: Sequence[str], **attributes: int) -> Iterator
 
 
 def context_of(traceparent: str) -> Context:
-    """Empty for a malformed one."""
+    """Returns an empty context for a malformed `traceparent`."""
     return _w3c.extract({"traceparent": traceparent})

@@ -1,5 +1,4 @@
-"""Counts requests and decisions in plain dictionaries, and moves the sums to Prometheus's metrics
-a few times a second."""
+"""Counts requests cheaply in dictionaries, and publishes the sums to Prometheus every 100 ms."""
 
 import asyncio
 import re
@@ -31,10 +30,10 @@ _METHODS = frozenset(map(str, HTTPMethod))
 
 
 class RouteNames:
-    """Names a request by its route's template, also one that is refused before it is routed."""
+    """Finds a request's route template, even if the request is refused before it is routed."""
 
     def __init__(self, templates: Iterable[str]) -> None:
-        # A fixed word wins over a parameter in its place.
+        # Templates with fewer parameters come first, so a fixed segment wins over a parameter.
         self._templates = sorted(templates, key=lambda template: template.count("{"))
         patterns = ("[^/]+".join(map(re.escape, re.split("{.*?}", t))) for t in self._templates)
         self._match = re.compile("|".join(f"({pattern})" for pattern in patterns)).fullmatch
@@ -58,7 +57,7 @@ class Traffic:
     ) -> None:
         if not self._is_on:
             return
-        # Only a subject that the issuer signed for a processor. Any other could be a person.
+        # Only a processor's subject becomes a label. Any other subject could name a person.
         processor = caller.sub if caller and caller.role is Role.PROCESSOR else ""
         if processor not in self._processors:
             if len(self._processors) > MAX_PROCESSORS:
@@ -71,7 +70,7 @@ class Traffic:
             asyncio.get_running_loop().call_later(PUBLISH_SECONDS, self.publish)
 
     def count(self, counter: Counter, *labels: str) -> None:
-        """Published with the request that it belongs to."""
+        """Adds one to a counter during a request. It is published together with that request."""
         if self._is_on:
             self._counts[counter, labels] += 1
 
@@ -81,7 +80,7 @@ class Traffic:
             REQUESTS.labels(*route, processor, status).inc(len(durations))
             observe_all(DURATION.labels(*route, processor), durations)
             if processor:
-                # `rate` can't see the failures that a series is born with.
+                # These series start at 0, because Prometheus's `rate` misses a series' first value.
                 for failure in (500, 503):
                     REQUESTS.labels(*route, processor, failure)
         for (counter, labels), count in self._counts.items():
@@ -90,5 +89,5 @@ class Traffic:
         self._counts.clear()
 
 
-# One for the process, like the metrics that it feeds.
+# There is one for the whole process, like the metrics that it feeds.
 traffic = Traffic()
