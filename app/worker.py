@@ -12,7 +12,6 @@ from app.books.closing.service import close_ended_day
 from app.books.corrections.service import return_reversed_funding
 from app.books.verify.snapshots import Snapshots
 from app.cards.purchases.expiry import release_expired_holds
-from app.cards.registry.copying import CardCopier
 from app.employers.funding.crediting import credit_due_pages
 from app.events.jobs import relay_jobs
 from app.ledger.pacing import PacingSettings
@@ -42,7 +41,6 @@ JOBS: dict[Callable[[Services], Awaitable[bool]], float] = {
     settle_due: 2,
     Snapshots().take_snapshots: 5,
     close_ended_day: 300,
-    CardCopier().copy_cards: 1,
     make_partition: 60,
 }
 

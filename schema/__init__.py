@@ -1,8 +1,9 @@
-"""The database schema and its migrations."""
+"""The database schema and its migrations. docs/schema.md says how to change them."""
 
-# The newest migration, here so that the service can check it without loading Alembic.
+# The newest migration. It is repeated here so that the service can check it without Alembic.
 REVISION = "0003"
-# Where the functions are that the service calls. sql/0003/90_version_fence.sql says why.
+# Holds the functions that the service calls. functions/version_fence.sql says why.
 NAMESPACE = f"bolso_{REVISION}"
-# Archiving takes it alone, and so does an upgrade. Whoever needs the archive to stay shares it.
+# An advisory lock. Archiving and upgrades take it exclusively. A command that needs the set of
+# archived months to stay the same takes it shared.
 ARCHIVE_LOCK = 0xB0153

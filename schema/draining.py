@@ -1,4 +1,4 @@
-"""Waits for the transactions of an older release that were under way when it was shut out."""
+"""Waits for the transactions of an older release that were open when the upgrade committed."""
 
 import json
 import time
@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from schema.roles import Connection
 
-# Any role may see whose session it is, and its locks.
+# It reads only what any role may see of another's session: its user and its locks.
 _OPEN = """
     SELECT json_agg(pid || ' (' || virtualxid || ')')
     FROM pg_locks JOIN pg_stat_activity USING (pid), ledger
@@ -35,6 +35,6 @@ def _open_transactions(admin: Connection, citus: bool) -> set[str]:
         for host, port, done, result in admin.execute(query, [_OPEN]):
             names = json.loads(result or "[]") if done else ["unknown"]
             found |= {f"process {name} on {host}:{port}" for name in names}
-    # A transaction sees pg_stat_activity as it was at its first look.
+    # pg_stat_activity does not change within a transaction, so the next look needs a new one.
     admin.commit()
     return found

@@ -1,4 +1,8 @@
-"""Brings a database up to this code's schema, on plain PostgreSQL or on Citus."""
+"""Brings a database up to this code's schema, on plain PostgreSQL or on Citus.
+
+A new database gets its tables from tables/, and an older one through the migrations in versions/.
+Both then get the current functions, views and grants, and on Citus their distribution.
+"""
 
 import re
 import time
@@ -14,14 +18,14 @@ from alembic.script import ScriptDirectory
 from psycopg import sql
 from psycopg.conninfo import conninfo_to_dict
 
-from schema import ARCHIVE_LOCK, NAMESPACE
+from schema import ARCHIVE_LOCK, NAMESPACE, REVISION, definitions
 from schema.draining import drain
 from schema.roles import Connection, create_roles, roles_of, share_passwords
-from schema.scripts import ROOT, Roles, run_scripts
+from schema.scripts import ROOT, Scripts, files_in
 
 DEFAULT_TIME_ZONE = "America/Sao_Paulo"
 MIGRATION_LOCK = 0xB0150
-# Writers queue behind a lock that we wait for, so we give up soon, undo all and start again.
+# Writers queue behind a migration that waits for a lock. So it soon rolls back and tries again.
 LOCK_WAIT_MS = 200
 FIRST_PAUSE_SECONDS = 0.5
 LONGEST_PAUSE_SECONDS = 4
@@ -29,7 +33,8 @@ PATIENCE_SECONDS = 300
 
 _LOCK_FAILURES = (psycopg.errors.LockNotAvailable, psycopg.errors.DeadlockDetected)
 
-# A superuser is a member of every role. Before PostgreSQL 16, CREATEROLE can join nearly any.
+# A superuser is a member of every role. Before PostgreSQL 16, a role with CREATEROLE can make
+# itself a member of nearly any role.
 _CAN_DROP_GUARDS = """
     SELECT rolcreaterole OR EXISTS (
         SELECT FROM (
@@ -64,6 +69,8 @@ class Migrated:
     citus: str | None
     # For how long tables were locked while their rows were copied into shards.
     paused_seconds: float
+    # The files of functions, views and grants that were installed.
+    installed: list[str]
 
 
 def migrate(
@@ -114,23 +121,28 @@ def _try_to_migrate(
 
         engine = sqlalchemy.create_engine("postgresql+psycopg://", creator=lambda: admin)
         with engine.begin() as connection:
-            _take_turn(admin)
+            _begin_migration(admin)
             _check_login(admin, login, service_url)
             was = MigrationContext.configure(connection).get_current_revision()
             if was and was not in revisions:
                 raise MigrationError(
-                    f"The database is at schema {was}, newer than this code's {revisions[0]}. "
+                    f"The database is at schema {was}, newer than this code's {REVISION}. "
                     "Upgrade Bolso."
                 )
-            is_upgrade = was not in (None, revisions[0])
+            is_upgrade = was not in (None, REVISION)
             if is_upgrade:
-                # An older `archive` or `rebuild` runs as the owner, whom nothing can shut out.
+                # An older `archive` or `rebuild` runs as the owner, so the version fence does not
+                # stop it. The upgrade waits for it instead.
                 admin.execute("SELECT pg_advisory_xact_lock(%s)", [ARCHIVE_LOCK])
             roles = roles_of(admin)
             create_roles(admin, roles, login, password)
-            config.attributes.update(connection=connection, roles=roles)
-            command.upgrade(config, "head")
-            admin.execute(f"SET LOCAL search_path = public, {NAMESPACE}".encode())
+            scripts = Scripts(admin, roles)
+            config.attributes.update(connection=connection, scripts=scripts)
+            if was != REVISION:
+                _create_or_rename_namespace(admin, was)
+                _create_or_migrate_tables(scripts, config, was)
+            # A migration may have dropped a function or a view, so all are installed after one.
+            installed = definitions.update(scripts, everything=was != REVISION)
             if not was:
                 admin.execute(
                     "INSERT INTO ledger VALUES (gen_random_uuid(), %s, %s, %s)",
@@ -143,39 +155,60 @@ def _try_to_migrate(
             if tables and not may_copy:
                 citus = None
             if citus:
-                # Citus copies a role that is older than itself only if some table depends on it.
+                # A role from before Citus was installed reaches the workers only if a distributed
+                # table depends on it.
                 admin.execute(sql.SQL("GRANT SELECT ON ledger TO {}").format(sql.Identifier(login)))
-                _distribute(admin, connection, roles, tables)
+                _distribute(scripts, tables)
         paused_seconds = time.monotonic() - started
         if citus:
-            # After the commit, since the workers must already see the roles.
-            _take_turn(admin)
+            # This follows the commit, because the workers must already see the roles.
+            _begin_migration(admin)
             share_passwords(admin, roles, login, password)
             admin.commit()
         if is_upgrade and (left := drain(admin, bool(citus), PATIENCE_SECONDS, on_wait)):
             raise MigrationError(
-                f"The schema is now {revisions[0]}, but the older release still has transactions "
+                f"The schema is now {REVISION}, but the older release still has transactions "
                 f"open: {left}. Stop its processes before you start the new ones."
             )
-    return Migrated(was=was, now=revisions[0], citus=citus, paused_seconds=paused_seconds)
+    return Migrated(
+        was=was, now=REVISION, citus=citus, paused_seconds=paused_seconds, installed=installed
+    )
 
 
-def _take_turn(admin: Connection) -> None:
-    """Begins a transaction, after that of any other migration. Nothing here outlasts it."""
+def _begin_migration(admin: Connection) -> None:
+    """Begins a transaction and waits for other migrations. The settings end with it."""
     admin.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
     admin.execute("SELECT pg_advisory_xact_lock(%s)", [MIGRATION_LOCK])
     admin.execute("SET LOCAL search_path = public")
-    # Citus may have left it off, on a backend that a pooler shares with us.
+    # Behind a pooler, Citus may have used this backend before and left the setting off.
     admin.execute("SET LOCAL citus.enable_ddl_propagation = on")
-    # One connection to each node, so that all of the DDL can share a transaction.
+    # With one connection to each node, all of the DDL can share a transaction.
     admin.execute("SET LOCAL citus.multi_shard_modify_mode = sequential")
-    # Writers queue on the workers, so the limits must hold there too.
+    # Writers queue on the workers, so the timeouts must apply there too.
     admin.execute("SET LOCAL citus.propagate_set_commands = 'local'")
     admin.execute(f"SET LOCAL lock_timeout = {LOCK_WAIT_MS}")
     if admin.execute("SELECT WHERE has_parameter_privilege('deadlock_timeout', 'SET')").rowcount:
-        # Autovacuum gives way only to one that has waited this long.
+        # PostgreSQL cancels an autovacuum that holds a lock only after we have waited this long.
         admin.execute(f"SET LOCAL deadlock_timeout = {LOCK_WAIT_MS // 2}")
     admin.execute("SET LOCAL citus.propagate_set_commands = 'none'")
+
+
+def _create_or_rename_namespace(admin: Connection, was: str | None) -> None:
+    """Renames the older release's namespace, which makes every call of that release fail."""
+    older = f"bolso_{was}"
+    if admin.execute("SELECT FROM pg_namespace WHERE nspname = %s", [older]).rowcount:
+        admin.execute(f"ALTER SCHEMA {older} RENAME TO {NAMESPACE}".encode())
+    else:
+        admin.execute(f"CREATE SCHEMA {NAMESPACE}".encode())
+
+
+def _create_or_migrate_tables(scripts: Scripts, config: Config, was: str | None) -> None:
+    definitions.install(scripts, definitions.TABLE_SUPPORT)
+    if was:
+        command.upgrade(config, "head")
+    else:
+        scripts.run("types.sql", *files_in("tables"), "seed.sql")
+        command.stamp(config, "head")
 
 
 def _tables_to_copy(admin: Connection) -> list[str]:
@@ -184,21 +217,29 @@ def _tables_to_copy(admin: Connection) -> list[str]:
     return tables if in_use else []
 
 
-def _distribute(
-    admin: Connection, connection: sqlalchemy.Connection, roles: Roles, tables: list[str]
-) -> None:
-    """A table's own rows are dropped only once its shards are seen to have the same."""
+def _run_citus_scripts(scripts: Scripts) -> None:
+    names = scripts.expand(",".join(definitions.signatures_in(*files_in("functions"))))
+    is_first_time = ("wallets",) in scripts.connection.execute(_UNDISTRIBUTED).fetchall()
+    scripts.run("citus/tables.sql", "citus/functions.sql", "citus/grants.sql", functions=names)
+    if is_first_time:
+        # Citus has now copied the views to the workers, but not their grants.
+        scripts.run("grants.sql")
+
+
+def _distribute(scripts: Scripts, tables: list[str]) -> None:
+    """`tables` have rows to copy. The originals are deleted only if the shards match them."""
+    admin = scripts.connection
     if not tables:
-        return run_scripts(connection, "citus", roles)
-    # In the order that a commit takes them, so that none deadlocks with us.
+        return _run_citus_scripts(scripts)
+    # `wallets` comes first, as in a commit, so that no commit deadlocks with the migration.
     admin.execute(f"LOCK {', '.join(tables)}".encode())
     digest = "SELECT count(*), sum(hashtextextended(t::text, 0)) FROM {} AS t"
     before = {name: admin.execute(digest.format(name).encode()).fetchall()[0] for name in tables}
-    run_scripts(connection, "citus", roles)
+    _run_citus_scripts(scripts)
     for name in tables:
         if admin.execute(digest.format(name).encode()).fetchall()[0] != before[name]:
             raise MigrationError(f"The shards of {name} differ from it. Nothing was changed.")
-    # Past the guards against TRUNCATE, which can't tell the old copy from the shards.
+    # This skips the triggers that refuse TRUNCATE, which would also fire for the originals.
     admin.execute("SET LOCAL session_replication_role = replica")
     admin.execute(
         "SELECT truncate_local_data_after_distributing_table(logicalrelid) FROM pg_dist_partition"

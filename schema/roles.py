@@ -5,14 +5,19 @@ writer's rights, and becomes the reader for the length of a read.
 """
 
 import secrets
+from dataclasses import dataclass
 
 import psycopg
 from psycopg import sql
 from psycopg.rows import TupleRow
 
-from schema.scripts import Roles
-
 Connection = psycopg.Connection[TupleRow]
+
+
+@dataclass(frozen=True)
+class Roles:
+    writer: str
+    reader: str
 
 
 def roles_of(connection: Connection) -> Roles:
@@ -21,7 +26,7 @@ def roles_of(connection: Connection) -> Roles:
         return Roles(
             *connection.execute("SELECT writer_role, reader_role FROM ledger").fetchall()[0]
         )
-    # A pooler may know it by another name.
+    # The URL may have a pooler's name for the database, so the server is asked.
     [(database,)] = connection.execute("SELECT left(current_database(), 48)")
     return Roles(writer=f"{database}_writer", reader=f"{database}_reader")
 
@@ -46,7 +51,7 @@ def share_passwords(connection: Connection, roles: Roles, login: str, password: 
     if not connection.execute(
         "SELECT WHERE has_table_privilege('pg_dist_authinfo', 'INSERT')"
     ).rowcount:
-        # Managed Citus, whose nodes know each other by certificate.
+        # This is managed Citus, whose nodes authenticate each other by certificate.
         _allow_login(connection, roles.reader, None)
         return
     known = connection.execute(
@@ -55,7 +60,7 @@ def share_passwords(connection: Connection, roles: Roles, login: str, password: 
     if known:
         authinfo = {roles.reader: known[0]}
     else:
-        # Only the nodes ever learn this one.
+        # Only the nodes know the reader's password.
         secret = secrets.token_hex(24)
         _allow_login(connection, roles.reader, secret)
         authinfo = {roles.reader: psycopg.conninfo.make_conninfo(password=secret)}
@@ -75,7 +80,7 @@ def share_passwords(connection: Connection, roles: Roles, login: str, password: 
 
 
 def _exempt_from_audit(connection: Connection, login: str) -> None:
-    """`bolso cluster audit` has pgaudit record every login that it did not know as ours."""
+    """After `bolso cluster audit`, pgaudit would record every purchase of a new login."""
     query = "SELECT current_database() FROM pg_extension WHERE extname = 'pgaudit'"
     for (database,) in connection.execute(query + " AND current_setting('is_superuser')::boolean"):
         statement = sql.SQL("ALTER ROLE {} IN DATABASE {} SET pgaudit.log = none")
@@ -85,7 +90,7 @@ def _exempt_from_audit(connection: Connection, login: str) -> None:
 def _allow_login(connection: Connection, role: str, password: str | None) -> None:
     statement = sql.SQL("ALTER ROLE {} LOGIN").format(sql.Identifier(role))
     if password:
-        # Hashed here, so that the password is in no server log.
+        # It is hashed here, so that the password appears in no server log.
         verifier = connection.pgconn.encrypt_password(password.encode(), role.encode())
         statement += sql.SQL(" PASSWORD {}").format(verifier.decode())
     connection.execute(statement)

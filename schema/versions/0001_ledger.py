@@ -1,12 +1,7 @@
-"""The ledger: wallets, events, requests, funding orders, directories and the default program."""
+"""The schema of release 0.1.0, which is the oldest that can be upgraded.
 
-from alembic import context, op
-
-from schema.scripts import run_scripts
+It has no step, because a new database is made from tables/ and starts at the newest revision.
+"""
 
 revision = "0001"
 down_revision = None
-
-
-def upgrade() -> None:
-    run_scripts(op.get_bind(), "sql/0001", context.config.attributes["roles"])

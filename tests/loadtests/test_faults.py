@@ -50,7 +50,7 @@ def planted(tmp_path_factory):
         stage.environment["BOLSO_CARD_CACHE_SIZE"] = "0"
         rows(
             stage.cluster.admin_url,
-            "CREATE OR REPLACE FUNCTION rows_here(wanted regclass) RETURNS text LANGUAGE sql"
+            "CREATE OR REPLACE FUNCTION local_rows_query(wanted regclass) RETURNS text LANGUAGE sql"
             " RETURN format('(SELECT * FROM %s WHERE false) AS here', wanted)",
         )
 

@@ -133,12 +133,7 @@ def test_a_read_of_one_shard_sees_only_its_tenant(ledger, way):
 
 def test_a_reader_that_names_no_tenant_sees_nothing(ledger):
     *_, reader = roles(ledger.database)
-    coordinator, *workers = service_urls(ledger.database)
-    # Citus passes no grant on a view to its workers.
-    tables = [name for name in READABLE if name not in ("ledger_entries", "account_balances")]
-    for url, relations in [(coordinator, READABLE), *((url, tables) for url in workers)]:
+    for url in service_urls(ledger.database):
         with rolled_back(url) as connection:
             connection.execute(f"SET LOCAL ROLE {reader}")
-            assert [
-                name for name in relations if connection.execute(f"TABLE {name}").rowcount
-            ] == []
+            assert [name for name in READABLE if connection.execute(f"TABLE {name}").rowcount] == []

@@ -132,19 +132,6 @@ def test_a_card_that_was_a_stray_waits_for_the_node_that_has_its_old_messages(
     assert meal(api, holder) == 1_000
 
 
-def test_the_worker_copies_the_cards_of_an_earlier_release(deploy, servers):
-    deployment = deploy(servers)
-    deployment.database.rows(
-        "INSERT INTO card_directory"
-        " SELECT gen_random_uuid(), gen_random_uuid(), n > 500 FROM generate_series(1, 510) n"
-    )
-    deployment.start("worker")
-    cards = set(
-        deployment.database.rows("SELECT card_ref, wallet_id FROM card_directory WHERE NOT stray")
-    )
-    eventually(lambda: set(deployment.database.rows("TABLE card_copies")) == cards)
-
-
 def test_a_report_is_refused_and_not_kept_waiting_by_a_frozen_worker(cluster, impatient_apis):
     report = partial(impatient_apis["direct"].get, "/v1/reports/trial-balance")
     until_served(report)
