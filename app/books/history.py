@@ -9,24 +9,21 @@ from datetime import UTC, datetime
 from enum import IntEnum
 from itertools import groupby
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
 import msgspec
-import psycopg
 
 from app.ledger.database import FOR_LONG_QUERIES
 from app.ledger.events import Event
 from app.ledger.program import Program, ProgramVersion
 from app.ledger.stamps import EARLIEST
 from app.ledger.sweep import IdRange
-from sharding.connections import CONNECTION_OPTIONS
+from sharding.connections import Connection
 
 EVENTS_PER_RANGE = 50_000
 LATEST = datetime(9000, 1, 1, tzinfo=UTC)
-
-Connection = psycopg.Connection[Any]
 
 
 class RowKind(IntEnum):
@@ -103,10 +100,6 @@ class Programs(dict[int, Program]):
         [(document, zone)] = self._connection.execute(query, [version])
         self[version] = Program(ProgramVersion.model_validate(document), ZoneInfo(zone))
         return self[version]
-
-
-def connect(url: str) -> Connection:
-    return psycopg.connect(url, **CONNECTION_OPTIONS)
 
 
 @contextmanager

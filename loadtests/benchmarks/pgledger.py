@@ -7,13 +7,13 @@ from collections.abc import Callable
 
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
-from app.books.history import connect
 from loadtests.harness.database import Connection, require_durable_commits
 from loadtests.harness.errors import BenchmarkError
 from loadtests.harness.programs import require_program
 from loadtests.harness.seed import POCKET_CENTAVOS
 from loadtests.harness.storage import Stored
 from loadtests.harness.workload import CENTAVOS, MERCHANT_SKEW, MERCHANTS
+from sharding.connections import connect
 
 CLIENT_COUNTS = (1, 2, 4, 8, 16, 32, 64, 128)
 # The sweep ends once more clients bring the rate under this share of the best.

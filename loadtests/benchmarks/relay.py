@@ -12,7 +12,6 @@ import msgspec
 import psutil
 from pydantic import HttpUrl
 
-from app.books.history import connect
 from app.events.errors import require_extra
 from app.events.settings import KafkaSettings
 from app.ledger.sweep import IDS
@@ -29,6 +28,7 @@ from loadtests.harness.errors import BenchmarkError
 from loadtests.harness.generator import send_all, send_paced
 from loadtests.harness.percentiles import Percentiles
 from loadtests.harness.wrk import run_wrk
+from sharding.connections import connect
 from sharding.local.children import stop_processes
 
 SINK = "load-relay"

@@ -9,10 +9,10 @@ from tempfile import TemporaryDirectory
 
 from msgspec import Struct
 
-from app.books.history import connect
 from app.local.deployment import BOLSO
 from loadtests.harness.deployment import deploy, extra_api
 from loadtests.harness.seed import seed_wallets
+from sharding.connections import connect
 from sharding.local.cluster import DATABASE, LocalCluster
 from sharding.local.cpu_caps import cpu_caps
 

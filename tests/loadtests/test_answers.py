@@ -7,9 +7,9 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
-from app.books.history import connect
 from loadtests.runs.answers import Answers
 from loadtests.runs.protocol import Told
+from sharding.connections import connect
 
 
 @pytest.fixture

@@ -5,10 +5,10 @@ import shutil
 
 import pytest
 
-from app.books.history import connect
 from loadtests.harness.books import check_books
 from loadtests.harness.errors import BenchmarkError
 from loadtests.harness.workload import Tally
+from sharding.connections import connect
 from tests.support.client import Client, expect
 
 needs_wrk = pytest.mark.skipif(not shutil.which("wrk"), reason="wrk is not installed")

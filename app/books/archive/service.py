@@ -19,7 +19,6 @@ from psycopg import sql
 from app.books.archive import parquet
 from app.books.history import (
     EVENTS_PER_RANGE,
-    Connection,
     Programs,
     RowKind,
     long_transaction,
@@ -36,6 +35,7 @@ from app.ledger.database import ARCHIVE_NEWS_SECONDS
 from app.ledger.days.cutoff import BooksError
 from app.ledger.events import Event
 from schema import ARCHIVE_LOCK
+from sharding.connections import Connection
 from sharding.local.files import flush_to_disk
 
 LOCK_TRIES = 40

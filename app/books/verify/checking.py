@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from uuid import UUID
 
-from app.books.history import Connection, Programs, RowKind, WalletRange, read_history
+from app.books.history import Programs, RowKind, WalletRange, read_history
 from app.books.verify.positions import ExpectedRequests
 from app.books.verify.replay import BrokenHistoryError, Damage, WalletReplay
 from app.ledger.wallet import Wallet
+from sharding.connections import Connection
 
 
 @dataclass

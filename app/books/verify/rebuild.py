@@ -8,7 +8,7 @@ from uuid import UUID
 import msgspec
 
 from app.books.closing.service import CLOSE_LOCK
-from app.books.history import Connection, WalletRange, long_transaction
+from app.books.history import WalletRange, long_transaction
 from app.books.verify.checking import CheckedWallet, check_range
 from app.books.verify.replay import BEYOND_REPAIR, Damage
 from app.books.verify.service import OnProgress
@@ -16,6 +16,7 @@ from app.books.verify.snapshots import REPLACE_STATE
 from app.ledger.stamps import CLOCK_BOUND
 from app.ledger.wallet import Wallet
 from schema import ARCHIVE_LOCK
+from sharding.connections import Connection
 
 ROUNDS = 4
 

@@ -16,13 +16,7 @@ import psycopg
 from sqlalchemy import func, insert, select, text
 
 from app.books.closing.digest import DayFacts, measure_day
-from app.books.history import (
-    EVENTS_PER_RANGE,
-    WalletRange,
-    connect,
-    long_transaction,
-    wallet_ranges,
-)
+from app.books.history import EVENTS_PER_RANGE, WalletRange, long_transaction, wallet_ranges
 from app.books.repair.service import find_discrepancies
 from app.books.verify.checking import check_range
 from app.books.verify.replay import Damage
@@ -32,6 +26,7 @@ from app.ledger.days.totals import LONG_SECONDS, Total, events, stored_totals, w
 from app.ledger.tables import wallets
 from schema import ARCHIVE_LOCK
 from sharding.batching import is_transient
+from sharding.connections import connect
 
 TRIES = 4
 

@@ -18,7 +18,6 @@ import msgspec
 import psutil
 from pydantic import HttpUrl
 
-from app.books.history import Connection, connect
 from app.ledger.running import run_with_services
 from app.local.deployment import BOLSO
 from app.platform.identity.callers import Role
@@ -28,6 +27,7 @@ from loadtests.benchmarks.breadth.ledger import Ledger, catch_up, tidy
 from loadtests.harness.client import TOKEN_HOURS
 from loadtests.harness.deployment import extra_api
 from loadtests.harness.errors import BenchmarkError
+from sharding.connections import Connection, connect
 from sharding.local.children import stop_processes
 
 ANSWER_SECONDS = 900

@@ -13,7 +13,7 @@ import psycopg
 import uvloop
 from psycopg.conninfo import make_conninfo
 
-from app.books.history import Programs, connect
+from app.books.history import Programs
 from app.books.verify.service import OnProgress
 from app.ledger.calendar import next_month
 from app.ledger.wallet import Kind, Wallet
@@ -24,6 +24,7 @@ from loadtests.benchmarks.breadth.population import (
     Population,
 )
 from loadtests.benchmarks.breadth.rows import Rows
+from sharding.connections import connect
 from sharding.hashing import uuid_hash
 from sharding.shard_map import Shard, ShardMap
 

@@ -11,7 +11,6 @@ from zoneinfo import ZoneInfo
 import msgspec
 
 from app.books.closing import service as closing
-from app.books.history import connect
 from app.books.verify.service import OnProgress
 from app.ledger.calendar import DAY, Calendar
 from app.ledger.running import run_with_services
@@ -21,6 +20,7 @@ from loadtests.benchmarks.breadth.history import write_history
 from loadtests.benchmarks.breadth.population import Population, Size
 from loadtests.harness.deployment import deploy
 from loadtests.harness.errors import BenchmarkError
+from sharding.connections import connect
 from sharding.local.cluster import DATABASE, LocalCluster
 from sharding.local.files import write_private
 

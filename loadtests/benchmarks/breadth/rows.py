@@ -10,7 +10,6 @@ from uuid import UUID
 import msgspec
 from psycopg import sql
 
-from app.books.history import Connection
 from app.books.verify.snapshots import snapshot_row
 from app.cards.ids import CARD
 from app.cards.purchases.position import PURCHASE
@@ -31,6 +30,7 @@ from app.platform.answers import Answer
 from app.platform.ids import EMPLOYER, WALLET
 from loadtests.benchmarks.breadth.population import Cohort, card_of
 from loadtests.harness import seed
+from sharding.connections import Connection
 
 POCKET = "meal"
 AVAILABLE = accounts.available(POCKET)

@@ -8,6 +8,7 @@ import msgspec
 from app.books import history
 from app.books.verify.checking import check_range
 from app.ledger.events import Event as LedgerEvent
+from sharding.connections import connect
 from tests.app.books.scenes import every_kind_of_event
 from tests.support.client import expect
 from tests.support.deployment import eventually
@@ -30,7 +31,7 @@ def test_no_false_alarm_while_wallets_change(office):
         while not stop.is_set():
             expect(office.buy(holder.card, 1), 201)
 
-    with ThreadPoolExecutor() as threads, history.connect(office.database.service_url) as link:
+    with ThreadPoolExecutor() as threads, connect(office.database.service_url) as link:
         spending, sizes = [threads.submit(spend, holder) for holder in holders], set()
         try:
             while len(sizes) < 25:
