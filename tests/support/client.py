@@ -1,5 +1,6 @@
 """A client that takes turns among the API processes, with shortcuts for setting a scene."""
 
+import asyncio
 import itertools
 import re
 import secrets
@@ -10,7 +11,10 @@ from urllib.parse import quote
 
 import httpx
 
+from app.ledger.services import open_services
 from app.local.company import made_up_cpf
+from app.platform.settings import DatabaseSettings
+from tests.support.card_messages import with_usual_fields
 from tests.support.deployment import eventually
 
 _employees = itertools.count(1)
@@ -59,6 +63,16 @@ class Client:
 
     def post(self, path, token=None, **body):
         return self.request("POST", path, token=token, json=body)
+
+    def with_services(self, work, **settings):
+        """Runs `work(services)` in the test's own process, as for one round of a worker's job."""
+
+        async def run():
+            usual = {"database_url": self.database.service_url, "timeout_seconds": 30}
+            async with open_services(DatabaseSettings(**usual | settings)) as services:
+                return await work(services)
+
+        return asyncio.run(run())
 
     def set_card(self, card, status, token=None):
         return self.request("PATCH", f"/v1/cards/{card}", token=token, json={"status": status})
@@ -117,10 +131,7 @@ class Client:
         return self.post(f"/v1/{endpoint}", token, **with_usual_fields(endpoint, card, fields))
 
     def adjust(self, wallet, debit, credit, amount, **more):
-        legs = [
-            {"account": account, "side": side, "amount": amount}
-            for side, account in (("debit", debit), ("credit", credit))
-        ]
+        legs = legs_between(debit, credit, amount)
         body = {"external_id": new_id(), "reason": "test", "legs": legs, **more}
         return self.post(f"/v1/wallets/{wallet}/adjustments", **body)
 
@@ -160,10 +171,9 @@ class Client:
         return {name: pocket[part] for name, pocket in pockets.items() if pocket[part]}
 
 
-def with_usual_fields(endpoint, card, fields):
-    is_sale = endpoint not in ("reversals", "chargebacks")
-    sale = {"mcc": "5812", "merchant_id": "shop"} if is_sale else {}
-    return {"external_id": new_id(), "card_token": card, **sale, **fields}
+def legs_between(debit, credit, amount):
+    sides = (("debit", debit), ("credit", credit))
+    return [{"account": account, "side": side, "amount": amount} for side, account in sides]
 
 
 def books_of(legs):

@@ -1,5 +1,7 @@
 from functools import partial
 
+import pytest
+
 from tests.support.client import at_once, expect, new_id
 
 PATH = "/v1/reports/trial-balance"
@@ -9,6 +11,7 @@ def totals(report):
     return {a["account"]: (a["debits"], a["credits"], a["balance"]) for a in report["accounts"]}
 
 
+@pytest.mark.both_engines
 def test_a_merchant_is_summed_over_all_wallets_up_to_an_instant(api):
     merchant, employer = new_id(), api.employer(400)
     holders = [api.holder(employer) for _ in range(4)]
@@ -30,8 +33,9 @@ def test_before_anything_happened_the_books_are_empty(api):
     assert report == {"debits": 0, "credits": 0, "accounts": []}
 
 
+@pytest.mark.both_engines
 def test_the_books_balance_while_purchases_commit(api):
-    holder = api.holder(meal=1_000)
+    holder = api.give(api.holder(), meal=1_000)
     answers = at_once([partial(api.get, PATH)] * 3 + [partial(api.buy, holder.card, 1)] * 20)
     for report in (expect(answer, 200) for answer in answers[:3]):
         assert report["debits"] == report["credits"] > 0

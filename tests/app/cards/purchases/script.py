@@ -3,9 +3,13 @@
 After a step, `->` gives the response code or the outcome that it must get. All steps belong to one
 purchase, unless they say `alone`. `#b` gives a message the id b, `@b` makes it name b, and
 `@b:refund` adds the type. `by:acme` sends it as that processor, and `on:2` with a second card.
+
+A message with no verb of its own goes by its endpoint: `refunds 5`. Between messages there may be
+`fund 50 meal`, a card's new status, or in memory `wait 60`, which is in seconds.
 """
 
 from loadtests.faults.steps import message
+from tests.support.card_messages import KINDS
 from tests.support.client import new_id
 
 _MARKS = ("#", "@", "by:", "on:")
@@ -15,14 +19,16 @@ def parse(step, purchase):
     """The endpoint, the fields, the processor and the card's number."""
     words = step.split()
     marks = {m: word.removeprefix(m) for word in words for m in _MARKS if word.startswith(m)}
-    plain = " ".join(word for word in words if not word.startswith(_MARKS))
+    verb, *options = (word for word in words if not word.startswith(_MARKS))
+    # A refund has no fields of its own, so it stands in for any follow-up.
+    plain = " ".join(["refund" if verb in KINDS else verb, *options])
     endpoint, fields = message(plain, purchase, new_id())
     if "#" in marks:
         fields["external_id"] = marks["#"]
     if "@" in marks:
         fields["original_external_id"], _, kind = marks["@"].partition(":")
         fields |= {"original_type": kind} if kind else {}
-    return endpoint, fields, marks.get("by:"), marks.get("on:")
+    return verb if verb in KINDS else endpoint, fields, marks.get("by:"), marks.get("on:")
 
 
 def play(api, holder, script, purchase=None):
@@ -32,6 +38,8 @@ def play(api, holder, script, purchase=None):
         step, _, wanted = (part.strip() for part in line.partition("->"))
         if step in ("blocked", "cancelled", "active"):
             assert api.set_card(holder.card, step).is_success
+        elif step.startswith("wait"):
+            api.wait(int(step.split()[1]))
         elif step.startswith("fund"):
             _, amount, pocket = step.split()
             api.give(holder, **{pocket: int(amount)})

@@ -7,7 +7,6 @@ To run more than the tests do: python -m tests.app.cards.purchases.simulation FI
 import sys
 from collections import Counter
 from copy import copy
-from datetime import UTC, datetime, timedelta
 from functools import cache
 from random import Random
 
@@ -15,11 +14,13 @@ import msgspec
 
 from app.cards.ids import CARD
 from app.ledger.commands import Origin
+from app.ledger.program import DAY_SECONDS
 from app.ledger.wallet import Wallet
 from tests.app.cards.purchases.model import Model, Sale
-from tests.support.memory import RULES, WALLET, Memory, program_with
+from tests.support import card_messages
+from tests.support.memory import NOW, WALLET_ID, MemoryWallet, program_with
 
-PROGRAM, BEGAN = program_with(), datetime(2027, 1, 5, 15, tzinfo=UTC)
+PROGRAM = program_with()
 CARDS = {CARD.derive(f"card-{number}"): "active" for number in (0, 1)}
 ROUTES = {"5812": ["meal", "free"], "7832": ["free"]}
 FOLLOW_UPS = ["increment", "increment", "advice", "capture", "capture", "refund", "chargeback"]
@@ -54,9 +55,9 @@ def command_for(sender, mcc, merchant, name, kind, amount, flag, option, advice)
         fields["external_id"] = "first" if kind == "lone" else name
     else:
         endpoint = "chargebacks" if kind == "chargeback" else "refunds"
-    rule, model = RULES[endpoint]
+    schema, command = card_messages.KINDS[endpoint]
     origin = Origin(f"processor-{sender}", "test")
-    return rule.of(model(**fields), origin, is_admin=False).for_wallet(WALLET)
+    return command.of(schema(**fields), origin, is_admin=False).for_wallet(WALLET_ID)
 
 
 def story(chance, sender, length):
@@ -112,15 +113,15 @@ def simulate(seed, seen):
     random = Random(seed)
     funds = {"meal": int(random.random() * 16), "free": int(random.random() * 12)}
     sales, steps = steps_of(random)
-    model, now, answers, shared, counted = Model(funds, sales), BEGAN, {}, Counter(), 0
-    wallet = Wallet(wallet_id=WALLET, kind="employee", updated_at=now, version=1, cards=dict(CARDS))
+    model, answers, shared, counted = Model(funds, sales), {}, Counter(), 0
+    wallet = Wallet(wallet_id=WALLET_ID, kind="employee", updated_at=NOW, version=1)
+    wallet.cards = dict(CARDS)
     wallet.balances = {pocket: amount for pocket, amount in funds.items() if amount}
-    memory = Memory.of(wallet, PROGRAM, now)
+    memory = MemoryWallet(PROGRAM, state=wallet)
 
     for number, step in enumerate(steps):
         if step == "expire":
-            memory.set_time(now := now + timedelta(days=8))
-            memory.expire_holds()
+            memory.wait(8 * DAY_SECONDS)
             model.let_holds_expire()
         elif step == "block":
             model.blocked = not model.blocked

@@ -1,4 +1,4 @@
-"""The usual purchase is stored as a brief, and its id is taken for new. No caller can tell."""
+"""The usual purchase is a compact row, and new ids skip the lookup. No caller can tell."""
 
 from functools import partial
 
@@ -14,25 +14,26 @@ def stored(api, holder, external_id):
     return row
 
 
-def until_ids_are_guessed(api):
+def until_lookups_are_skipped(api):
     other = api.give(api.holder(), meal=1_000)
     for _ in range((LOOKUP_BATCHES + 1) * len(api.deployment.api_urls)):
         expect(api.buy(other.card, 1), 201)
 
 
+@pytest.mark.both_engines
 @pytest.mark.parametrize("merchant", ["shop", ' two  "words" \\ ', "{padaria São João}"])
-def test_a_brief_gives_the_same_answer_and_position_before_and_after_a_refund(api, merchant):
+def test_a_compact_row_gives_the_same_answer_before_and_after_a_chargeback(api, merchant):
     holder, name = api.give(api.holder(), meal=1_000), new_id()
     buy = partial(api.buy, holder.card, 700, external_id=name, merchant_id=merchant)
     first = buy()
-    brief, position = stored(api, holder, name)
-    assert (brief[:6], position) == (expect(first, 201)["auth_code"], None)
+    compact_row, position = stored(api, holder, name)
+    assert (compact_row[:6], position) == (expect(first, 201)["auth_code"], None)
     assert buy().text == first.text
 
     # It names no merchant, so only the position can say whom to debit.
     expect(api.send("chargebacks", holder.card, amount=200, original_external_id=name), 201)
     assert api.books(holder.wallet) == {"meal": 500, merchant: 500}
-    assert stored(api, holder, name)[0] == brief
+    assert stored(api, holder, name)[0] == compact_row
     assert buy().text == first.text
 
 
@@ -59,17 +60,18 @@ def test_reversals_that_share_batches_with_their_purchases_undo_them(api):
     assert all(stored(api, holder, name)[1]["purchase"]["standing"]["reversed"] for name in names)
 
 
-def test_an_id_that_was_wrongly_taken_for_new_moves_no_money(api):
+@pytest.mark.both_engines
+def test_a_used_id_that_skipped_the_lookup_moves_no_money(api):
     holder, bought, reversed_first = api.give(api.holder(), meal=1_000), new_id(), new_id()
     first = api.buy(holder.card, 100, external_id=bought)
     expect(api.send("reversals", holder.card, original_external_id=reversed_first), 201)
 
-    until_ids_are_guessed(api)
+    until_lookups_are_skipped(api)
     repeat = api.buy(holder.card, 100, external_id=bought)
     assert (repeat.text, repeat.headers["Idempotent-Replayed"]) == (first.text, "true")
-    until_ids_are_guessed(api)
+    until_lookups_are_skipped(api)
     expect(api.buy(holder.card, 101, external_id=bought), 409)
-    until_ids_are_guessed(api)
+    until_lookups_are_skipped(api)
     late = api.buy(holder.card, 100, external_id=reversed_first)
     assert expect(late, 422)["code"] == "already_reversed"
     assert api.books(holder.wallet) == {"meal": 900, "shop": 100}
@@ -80,5 +82,5 @@ def test_a_repeat_that_would_now_be_refused_gets_its_first_answer(api):
     take = partial(api.adjust, holder.wallet, "pocket:meal:available", "bank", 100)
     first = take(external_id=name)
     assert take().is_client_error
-    until_ids_are_guessed(api)
+    until_lookups_are_skipped(api)
     assert expect(take(external_id=name), 201) == first.json()

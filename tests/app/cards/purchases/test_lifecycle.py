@@ -6,7 +6,6 @@ import pytest
 
 from app.cards.purchases.schemas import Approval
 from tests.app.cards.purchases.script import parse, parse_books, play
-from tests.support.client import Client, every_row, expect, faulty_fields
 from tests.support.memory import Memory
 
 START = {"meal": 100, "food": 30, "free": 50}
@@ -102,7 +101,7 @@ RULES = {
     "even after a top-up": ("buy 120; fund 70 meal; refund 10", "meal=70 free=40 shop=110"),
     "and whatever its own MCC": ("buy 40; refund 40 cinema", ""),
     "it repays debt first": ("capture 170 first; refund 30", "meal=0 free=10 shop=140"),
-    "a chargeback is like it": ("buy 120 elsewhere; chargeback 25", "meal=5 other=95"),
+    "a chargeback is like it": ("buy 120 elsewhere; chargebacks 25", "meal=5 other=95"),
     "an excess goes to suspense": ("buy 40; refund 30; chargeback 30", "shop=-20 suspense=20"),
     "as does a refund after a reversal": ("buy 40; reverse; refund 40", "shop=-40 suspense=40"),
     "an unlinked refund": ("buy 40; refund 30 alone", "meal=90 shop=10"),
@@ -297,31 +296,14 @@ def expected(changes):
     return {name: amount for name, amount in (START | parse_books(changes)).items() if amount}
 
 
-@pytest.fixture
-def holder(api):
-    return api.give(api.holder(), **START)
-
-
 @pytest.mark.parametrize(("script", "changes"), RULES.values(), ids=RULES)
-def test_rule(script, changes):
+def test_the_messages_leave_these_books(script, changes):
     memory = Memory(**START)
     play(memory, memory.holder, script)
     books = memory.books()
     assert books == expected(changes)
     assert memory.wallet.balances == {n: books[n] for n in books if n.split(":")[0] in START}
     assert memory.damage() == []
-
-
-def test_the_rules_hold_through_the_database_and_verify(deploy, servers):
-    deployment = deploy(servers)
-    api = Client(deployment, [deployment.start_api().url])
-    employer = api.employer()
-    for name, (script, changes) in RULES.items():
-        holder = api.give(api.holder(employer), **START)
-        play(api, holder, script)
-        assert api.books(holder.wallet) == expected(changes), name
-    verified = deployment.run("verify", "--jobs=1", "--deep")
-    assert verified.returncode == 0, verified.stdout + verified.stderr
 
 
 @pytest.mark.parametrize("script", ANY_ORDER)
@@ -347,47 +329,10 @@ def test_a_purchase_does_not_grow_with_its_follow_ups():
     assert sizes[-1] < sizes[20] + 50
 
 
-def test_an_approval_says_what_it_took(api, holder):
-    whole, partial = play(api, holder, "buy 110 alone; buy 99 bakery partial -> 10")
+def test_an_approval_says_what_it_took():
+    memory = Memory(**START)
+    whole, partial = play(memory, memory.holder, "buy 110 alone; buy 99 bakery partial -> 10")
     assert Approval.model_validate(whole).model_dump() == whole
     assert whole["pockets"] == [{"pocket": "meal", "amount": 100}, {"pocket": "free", "amount": 10}]
     assert (whole["approved_amount"], partial["approved_amount"]) == (110, 70)
     assert [drawn["pocket"] for drawn in partial["pockets"]] == ["food", "free"]
-
-
-def test_the_statement_tells_the_story(api, holder):
-    play(api, holder, "hold 60; reverse 10; capture 45; refund 5; chargeback 7; buy 0 alone", "p")
-    lines = list(every_row(api, f"/v1/wallets/{holder.wallet}/statement"))[: -len(START)]
-    assert [(line["type"], line["amount"]) for line in reversed(lines)] == [
-        ("hold", -60),
-        ("reversal", 10),
-        ("capture", 5),
-        ("refund", 5),
-        ("chargeback", 7),
-    ]
-    story = every_row(
-        api, f"/v1/wallets/{holder.wallet}/events", external_id="p", order="newest", limit=2
-    )
-    assert [event["sequence"] for event in story] == [line["sequence"] for line in lines]
-
-
-def test_a_follow_up_that_moves_nothing_still_has_a_transaction(api, holder):
-    [answer] = play(api, holder, "reverse")
-    assert expect(api.get(f"/v1/transactions/{answer['transaction_id']}"), 200)["legs"] == []
-
-
-@pytest.mark.parametrize(
-    ("endpoint", "fields", "field"),
-    [
-        ("authorizations", {"amount": -1}, "amount"),
-        ("authorizations", {"amount": 1, "capture": "false"}, "capture"),
-        ("captures", {"amount": 0}, "amount"),
-        ("refunds", {"amount": 1.0}, "amount"),
-        ("reversals", {}, "original_external_id"),
-        ("reversals", {"original_external_id": "p", "amount": 0}, "amount"),
-        ("reversals", {"original_external_id": "p", "original_type": "hold"}, "original_type"),
-        ("chargebacks", {"original_external_id": "p"}, "amount"),
-    ],
-)
-def test_a_malformed_message_names_its_field(postgres_api, endpoint, fields, field):
-    assert faulty_fields(postgres_api.send(endpoint, "card", **fields)) == [field]

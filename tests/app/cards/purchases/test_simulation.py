@@ -1,19 +1,17 @@
-from collections import Counter
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
+import pytest
 
 from tests.app.cards.purchases.simulation import run
 
-SEQUENCES, PART = 100_000, 5_000
+# In parts, so that parallel workers can share them.
+SEQUENCES, PART = 100_000, 25_000
 
 
-def test_any_messages_in_any_order_and_with_repeats_do_what_the_model_does():
-    firsts = range(0, SEQUENCES, PART)
-    with ProcessPoolExecutor(2, get_context("spawn")) as pool:
-        seen = sum(pool.map(run, firsts, [PART] * len(firsts)), Counter())
+@pytest.mark.parametrize("first_seed", range(0, SEQUENCES, PART))
+def test_any_messages_in_any_order_and_with_repeats_do_what_the_model_does(first_seed):
+    seen = run(first_seed, PART)
     # It would prove little if the sequences missed some answer.
     outcomes = ("posted", "waiting", "suspense", "no_effect")
     wanted = [("reversal", None, outcome) for outcome in outcomes]
     wanted += [(kind, code, None) for kind in ("first", "increment") for code in ("12", "51", "62")]
     wanted += [("increment", "10", "posted"), ("alone", None, "posted"), "repeat"]
-    assert [answer for answer in wanted if seen[answer] < 100] == []
+    assert [answer for answer in wanted if seen[answer] < 25] == []

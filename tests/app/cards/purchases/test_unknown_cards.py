@@ -3,9 +3,12 @@ from types import SimpleNamespace
 import pytest
 
 from app.cards.ids import CARD
+from app.cards.purchases.messages import NoLongerStrayError
+from app.cards.registry.rules import CloseStray
 from app.platform.ids import WALLET
 from tests.app.cards.purchases.script import parse_books, play
 from tests.support.client import every_row, expect, new_id
+from tests.support.memory import MemoryWallet
 
 
 @pytest.fixture
@@ -32,12 +35,36 @@ def register(api, stray):
         ("refund 40 alone", "suspense=40 shop=-40"),
     ],
 )
-def test_what_cannot_be_refused_is_booked_to_suspense(api, stray, script, books):
-    play(api, stray, script)
-    assert api.books(stray.wallet) == parse_books(books)
-    listed = [row for row in every_row(api, "/v1/suspense") if row["wallet_id"] == stray.wallet]
-    waiting = [(True, parse_books(books)["suspense"])] if books else []
-    assert [(row["unknown_card"], row["balance"]) for row in listed] == waiting
+def test_what_cannot_be_refused_is_booked_to_suspense(script, books):
+    memory = MemoryWallet(wallet_id=CARD.derive("card"))
+    play(memory, memory.holder, script)
+    assert memory.books() == parse_books(books)
+    assert list(memory.suspense().values()) == ([parse_books(books)["suspense"]] if books else [])
+    assert memory.damage() == []
+
+
+def test_once_the_card_is_registered_only_its_old_purchases_stay():
+    card_ref = CARD.derive("card")
+    memory = MemoryWallet(wallet_id=card_ref)
+    play(memory, memory.holder, "advise 40 first; reverse @late -> waiting", "old")
+    memory.run(CloseStray, card_ref=card_ref)
+    play(memory, memory.holder, "advise 40 first -> repeat; refund 10; refund 5 alone #late", "old")
+    assert memory.books() == {"suspense": -30, "shop": 30}
+    for script in ("buy 5", "capture 5", "refund 5 alone", "reverse"):
+        with pytest.raises(NoLongerStrayError):
+            play(memory, memory.holder, script)
+
+
+@pytest.mark.both_engines
+def test_an_unknown_card_is_listed_while_it_has_money_in_suspense(api, stray):
+    def listed():
+        rows = [row for row in every_row(api, "/v1/suspense") if row["wallet_id"] == stray.wallet]
+        return [(row["unknown_card"], row["balance"]) for row in rows]
+
+    play(api, stray, "buy 40 -> 14", "p")
+    assert listed() == []
+    play(api, stray, "capture 40", "p")
+    assert listed() == [(True, -40)]
 
 
 @pytest.mark.parametrize(

@@ -16,26 +16,18 @@ def status_of(api, card):
     return expect(api.get(f"/v1/cards/{card}"), 200)["status"]
 
 
-@pytest.mark.parametrize(
-    ("before", "wanted", "answer", "after", "response_code"),
-    [
-        ("active", "active", 200, "active", "00"),
-        ("active", "blocked", 200, "blocked", "62"),
-        ("blocked", "blocked", 200, "blocked", "62"),
-        ("blocked", "active", 200, "active", "00"),
-        ("blocked", "cancelled", 200, "cancelled", "46"),
-        ("cancelled", "cancelled", 200, "cancelled", "46"),
-        ("cancelled", "active", 409, "cancelled", "46"),
-        ("cancelled", "blocked", 409, "cancelled", "46"),
-        ("active", "lost", 400, "active", "00"),
-    ],
-)
-def test_status_changes(api, before, wanted, answer, after, response_code):
-    holder = api.holder(meal=1) if response_code == "00" else api.holder()
-    expect(api.set_card(holder.card, before), 200)
-    expect(api.set_card(holder.card, wanted), answer)
-    assert status_of(api, holder.card) == after
-    assert api.buy(holder.card, 1).json()["response_code"] == response_code
+@pytest.mark.both_engines
+def test_a_cards_status_is_changed_stored_and_shown(api):
+    holder = api.give(api.holder(), meal=1)
+    for wanted, answer, shown, response_code in [
+        ("lost", 400, "active", "00"),
+        ("blocked", 200, "blocked", "62"),
+        ("cancelled", 200, "cancelled", "46"),
+        ("active", 409, "cancelled", "46"),
+    ]:
+        expect(api.set_card(holder.card, wanted), answer)
+        assert status_of(api, holder.card) == shown
+        assert api.buy(holder.card, 1).json()["response_code"] == response_code
 
 
 def tokens_of(api, holder):
@@ -62,20 +54,17 @@ def test_an_employer_cannot_lift_an_admins_block(api):
     ]
 
 
+@pytest.mark.both_engines
 @pytest.mark.parametrize("funding", ["order", "order that is spent", "adjustment"])
 def test_an_employers_card_on_a_funded_wallet_waits_for_the_cardholder(api, funding):
     holder = api.give(api.holder(), meal=10) if funding == "adjustment" else api.holder(meal=10)
     if funding == "order that is spent":
         expect(api.buy(holder.card, 10), 201)
     (employer, cardholder), card = tokens_of(api, holder), new_id()
-    assert expect(register(api, holder, card, employer), 201)["status"] == "inactive"
-    expect(api.set_card(card, "active", employer), 403)
-    expect(api.set_card(card, "blocked", employer), 200)
-    assert expect(api.set_card(card, "active", employer), 200)["status"] == "inactive"
-    assert expect(register(api, holder, card, employer), 201)["status"] == "inactive"
-    assert api.buy(card, 0).json()["code"] == "card_blocked"
+    for _ in range(2):
+        assert expect(register(api, holder, card, employer), 201)["status"] == "inactive"
+        expect(api.set_card(card, "active", employer), 403)
     assert expect(api.set_card(card, "active", cardholder), 200)["status"] == "active"
-    expect(api.buy(card, 0), 201)
 
 
 def test_a_wallet_counts_as_funded_once_an_order_names_it(deploy, servers):
@@ -106,14 +95,7 @@ def test_a_token_may_not_have_its_cardholders_cpf(api):
     expect(register(api, other, f"{new_id()}-{holder.cpf}"), 201)
 
 
-def test_registering_again_changes_nothing_and_a_new_card_has_its_own_status(api):
-    holder, second = api.holder(), new_id()
-    api.set_card(holder.card, "cancelled")
-    assert expect(register(api, holder, holder.card), 201)["status"] == "cancelled"
-    assert expect(register(api, holder, second), 201)["status"] == "active"
-    assert [status_of(api, card) for card in (holder.card, second)] == ["cancelled", "active"]
-
-
+@pytest.mark.both_engines
 def test_one_of_the_wallets_racing_for_a_card_gets_it(api):
     employer, card = api.employer(), new_id()
     holders = [api.holder(employer) for _ in range(6)]

@@ -5,6 +5,7 @@ import pytest
 
 from tests.app.cards.purchases.script import play
 from tests.support.client import at_once, expect
+from tests.support.memory import Memory, program_with
 
 AT_MOST_TWO = {"fraud": {"velocity": {"count": 2, "seconds": 600}}}
 NO_REPEATS = {"fraud": {"repeat": {"seconds": 600}}}
@@ -56,32 +57,34 @@ def limits(**values):
         (NO_REPEATS, "buy 5; reverse; buy 5 alone; buy 5 alone -> 59", "repeat"),
     ],
 )
-def test_the_last_request_is_declined_and_the_feed_says_why(issuer, changes, script, why):
-    holder = issuer.give(issuer.holder(), meal=200)
-    expect(issuer.set_program(**changes), 200)
-    *_, decline = play(issuer, holder, script)
-    feed = issuer.get(f"/v1/wallets/{holder.wallet}/events", type="decline", order="newest")
-    event = expect(feed, 200)["data"][0]
-    assert (event["reason"], *event["details"].values()) == (decline["code"], why)
+def test_the_last_request_is_declined_and_its_event_says_why(changes, script, why):
+    memory = Memory(program_with(**changes), meal=200)
+    *_, decline = play(memory, memory.holder, script)
+    event = memory.last("decline")
+    key = "fraud" if "fraud" in changes else "limit"
+    assert (event.reason, event.details[key]) == (decline["code"], why)
+    assert memory.damage() == []
 
 
-def test_a_new_limit_counts_what_was_spent_before_it(issuer):
-    holder = issuer.give(issuer.holder(), meal=200)
-    play(issuer, holder, "buy 45")
-    expect(issuer.set_program(**limits(month_amount=50)), 200)
-    play(issuer, holder, "buy 6 alone -> 61; buy 5")
+def test_a_new_limit_counts_what_was_spent_before_it():
+    memory = Memory(meal=200)
+    play(memory, memory.holder, "buy 45")
+    memory.set_program(**limits(month_amount=50))
+    play(memory, memory.holder, "buy 6 alone -> 61; buy 5")
 
 
 @pytest.mark.parametrize(
-    ("changes", "code"),
+    ("changes", "code", "why"),
     [
-        (limits(day_amount=79), "61"),
-        (limits(day_count=7), "65"),
-        ({"fraud": {"velocity": {"count": 7, "seconds": 600}}}, "59"),
+        (limits(day_amount=79), "61", {"limit": "day_amount"}),
+        (limits(day_count=7), "65", {"limit": "day_count"}),
+        ({"fraud": {"velocity": {"count": 7, "seconds": 600}}}, "59", {"fraud": "velocity"}),
     ],
 )
-def test_limits_hold_exactly_in_a_race(issuer, changes, code):
+def test_limits_hold_exactly_in_a_race_and_the_feed_says_why(issuer, changes, code, why):
     holder = issuer.give(issuer.holder(), meal=10_000)
     expect(issuer.set_program(**changes), 200)
     answers = at_once([partial(issuer.buy, holder.card, 10)] * 60)
     assert Counter(answer.json()["response_code"] for answer in answers) == {"00": 7, code: 53}
+    feed = issuer.get(f"/v1/wallets/{holder.wallet}/events", type="decline", limit=1)
+    assert expect(feed, 200)["data"][0]["details"] == why

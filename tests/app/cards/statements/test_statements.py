@@ -46,6 +46,7 @@ def test_balances_show_every_pocket(api, path):
     }
 
 
+@pytest.mark.both_engines
 def test_balances_at_an_instant_count_the_events_up_to_it(api, path, events):
     def at(instant):
         balances = expect(api.get(f"{path}/balances", at=instant), 200)
@@ -61,6 +62,7 @@ def test_balances_at_an_instant_count_the_events_up_to_it(api, path, events):
     assert expect(unescaped_plus, 200)["version"] == 0
 
 
+@pytest.mark.both_engines
 @pytest.mark.parametrize(
     ("query", "expected"),
     [
@@ -134,6 +136,7 @@ def test_the_feed_has_everything_oldest_first_and_says_why_a_purchase_was_declin
     assert api.get(f"{path}/events", after=8).json() == {"data": [], "next_cursor": None}
 
 
+@pytest.mark.both_engines
 def test_a_statement_line_leads_to_its_transaction(api, path):
     line = api.get(f"{path}/statement").json()["data"][0]
     transaction = expect(api.get(f"/v1/transactions/{line['transaction_id']}"), 200)
@@ -158,7 +161,7 @@ def test_what_does_not_exist_is_not_found(api):
 
 
 def test_pages_never_skip_or_repeat_while_writes_go_on(api):
-    holder, done = api.holder(meal=10**6), threading.Event()
+    holder, done = api.give(api.holder(), meal=10**6), threading.Event()
     path = f"/v1/wallets/{holder.wallet}"
     for _ in range(12):
         api.buy(holder.card, 1)
@@ -184,6 +187,7 @@ def test_pages_never_skip_or_repeat_while_writes_go_on(api):
     assert feed[-1] > lines[0] >= 15
 
 
+@pytest.mark.both_engines
 def test_a_cardholder_sees_only_the_effect_on_their_pockets(api):
     holder, staff = api.holder(meal=1_000), api.deployment.token("admin", "staff-member")
     legs = [

@@ -10,8 +10,6 @@ from app.cards.purchases.schemas import Authorization
 from app.cards.purchases.service import send
 from app.cards.registry.directory import card_directory
 from app.ledger.commands import Origin
-from app.ledger.services import open_services
-from app.platform.settings import DatabaseSettings
 from sharding.router import Router
 from sharding.shard_map import ShardMap
 from tests.support.client import expect, new_id
@@ -31,8 +29,9 @@ def a_holder_on_each_worker(api):
 
 
 @pytest.mark.parametrize("repeater", [0, 1], ids=["on the batch's node", "on another node"])
-def test_a_repeat_in_a_batch_that_spans_nodes_moves_no_money(citus_api, monkeypatch, repeater):
-    api, holders = citus_api, a_holder_on_each_worker(citus_api)
+@pytest.mark.parametrize("engine", ["citus"])
+def test_a_repeat_in_a_batch_that_spans_nodes_moves_no_money(api, monkeypatch, repeater):
+    holders = a_holder_on_each_worker(api)
     names = [new_id(), new_id()]
     first = api.buy(holders[repeater].card, 100, external_id=names[repeater])
     expect(first, 201)
@@ -40,24 +39,19 @@ def test_a_repeat_in_a_batch_that_spans_nodes_moves_no_money(citus_api, monkeypa
     async def no_map(router, seconds=None):
         router.shard_map = ShardMap()
 
-    async def buy_together():
-        settings = DatabaseSettings(database_url=api.database.service_url, timeout_seconds=60)
-        async with open_services(settings) as services:
-            sales = [
-                Authorization(
-                    external_id=name, card_token=h.card, amount=100, mcc="5812", merchant_id="shop"
-                )
-                for name, h in zip(names, holders, strict=True)
-            ]
-            for sale in sales:
-                await card_directory(services).find(CARD.derive(sale.card_token))
-            origin = Origin("test", "test")
-            return await asyncio.gather(
-                *(send(services, origin, Authorize, s, True) for s in sales)
-            )
+    async def buy_together(services):
+        sale = {"amount": 100, "mcc": "5812", "merchant_id": "shop"}
+        sales = [
+            Authorization(external_id=name, card_token=holder.card, **sale)
+            for name, holder in zip(names, holders, strict=True)
+        ]
+        for holder in holders:
+            await card_directory(services).find(CARD.derive(holder.card))
+        origin = Origin("test", "test")
+        return await asyncio.gather(*(send(services, origin, Authorize, s, True) for s in sales))
 
     monkeypatch.setattr(Router, "refresh", no_map)
-    answers = asyncio.run(buy_together())
+    answers = api.with_services(buy_together)
 
     assert [answer.replayed for answer in answers] == [repeater == 0, repeater == 1]
     assert answers[repeater].body == first.text
