@@ -12,8 +12,8 @@ workflow:
 test:
   stage: test
   image: python:3.13-bookworm
-  timeout: 90 minutes
-  # The upgrade test runs the previous release.
+  timeout: 60 minutes
+  # The upgrade drills run the earlier releases.
   variables: {GIT_DEPTH: 0}
   script: [bash .ci/run]
 

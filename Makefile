@@ -1,10 +1,12 @@
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 GENERATOR := .venv/generator/bin/openapi-python-client
+# A file's tests stay in one process, since they may share servers.
+IN_PARALLEL := --numprocesses=auto --dist=loadfile
 EXTRAS = import tomllib; \
 	print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["optional-dependencies"], sep=",")
 
-.PHONY: run install check generator test up constraints
+.PHONY: run install check lint types generator rules test drills up constraints
 
 # Options go in ARGS: make run ARGS="--port 8080"
 run: install
@@ -14,16 +16,30 @@ install: $(INSTALLED)
 	@$(BIN)/python scripts/install_postgresql.py
 
 check: $(INSTALLED)
+	@$(MAKE) --no-print-directory --jobs=2 types lint
+
+types: $(INSTALLED)
+	$(BIN)/mypy
+
+lint: $(INSTALLED)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/sqlfluff lint schema
 
 generator: $(GENERATOR)
 
+# The tests that need no database.
+rules: $(INSTALLED)
+	$(BIN)/pytest $(IN_PARALLEL) -m rules $(ARGS)
+
+# All but the drills. For one test: make test ARGS=tests/app/test_roles.py::NAME
 test: install check generator
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest $(IN_PARALLEL) $(ARGS)
+
+# Moves, kills, failover, upgrades and load runs.
+drills: install
+	$(BIN)/pytest $(IN_PARALLEL) -m drill $(ARGS)
 
 up: .env
 	docker compose up --build --detach

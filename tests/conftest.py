@@ -1,13 +1,19 @@
 """A test that takes `api` or `servers` runs on Citus. With `both_engines`, on PostgreSQL too."""
 
+import shutil
+from collections import Counter
+from contextlib import ExitStack
+
 import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.client import Client
 from tests.support.clusters import local_servers, machine_has_citus
 from tests.support.containers import container_servers, why_no_containers
-from tests.support.deployment import Deployment
+from tests.support.deployment import deployed
 from tests.support.releases import COMMITS, Upgrade, code_of
+
+pytest_plugins = ["tests.support.tiers"]
 
 settings.register_profile(
     "seeded",
@@ -19,6 +25,16 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 NO_CITUS = "Citus is not installed here"
+# A report has this property if its test ran on plain PostgreSQL in place of Citus.
+WITHOUT_CITUS = "without_citus"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_data_left(tmp_path_factory):
+    """Keeps the logs of a run, but not its databases, which a later run would be slow to remove."""
+    yield
+    for settings_file in list(tmp_path_factory.getbasetemp().rglob("postgresql.conf")):
+        shutil.rmtree(settings_file.parent, ignore_errors=True)
 
 
 @pytest.fixture(scope="session")
@@ -46,9 +62,16 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("engine", ["postgres", "citus"])
 
 
+def without_citus(request, obstacle):
+    """Returns the other engine, and notes that for the summary at the end of the run."""
+    request.node.user_properties.append((WITHOUT_CITUS, f"{NO_CITUS}, and {obstacle}"))
+    return "postgres"
+
+
 @pytest.fixture
-def engine():
-    return "citus" if machine_has_citus() else "postgres"
+def engine(request):
+    obstacle = not machine_has_citus() and why_no_containers()
+    return without_citus(request, obstacle) if obstacle else "citus"
 
 
 @pytest.fixture
@@ -57,11 +80,8 @@ def servers(request, engine):
 
 
 def _shared(servers, tmp_path_factory):
-    deployment = Deployment(servers.new_database(), tmp_path_factory.mktemp("deployment"))
-    try:
+    with deployed(servers, tmp_path_factory.mktemp("deployment")) as deployment:
         yield Client(deployment.with_two_apis_and_a_worker())
-    finally:
-        deployment.stop()
 
 
 @pytest.fixture(scope="session")
@@ -104,15 +124,16 @@ def issuer(request, engine):
 @pytest.fixture
 def deploy(tmp_path_factory):
     """Makes a ledger of the test's own on the given servers, with no process started."""
-    deployments = []
+    with ExitStack() as stack:
+        yield lambda servers: stack.enter_context(deployed(servers, tmp_path_factory.mktemp("own")))
 
-    def make(servers):
-        deployments.append(Deployment(servers.new_database(), tmp_path_factory.mktemp("own")))
-        return deployments[-1]
 
-    yield make
-    for deployment in deployments:
-        deployment.stop()
+@pytest.fixture
+def idle_api(deploy, servers):
+    """One API process and no worker, on a ledger of the test's own."""
+    deployment = deploy(servers)
+    deployment.api_urls = [deployment.start_api().url]
+    return Client(deployment)
 
 
 @pytest.fixture(params=COMMITS)
@@ -130,8 +151,15 @@ def upgrade(servers, release, tmp_path, tmp_path_factory):
 
 
 def pytest_terminal_summary(terminalreporter):
-    skipped = [r for r in terminalreporter.stats.get("skipped", []) if NO_CITUS in str(r.longrepr)]
-    if skipped:
-        reason = skipped[0].longrepr[2].removeprefix("Skipped: ")
+    """Reads only the reports, since under xdist the tests ran in other processes."""
+    gaps = Counter()
+    for report in terminalreporter.getreports("skipped"):
+        if NO_CITUS in (reason := report.longrepr[2].removeprefix("Skipped: ")):
+            gaps[f"were skipped: {reason}"] += 1
+    for report in terminalreporter.getreports("passed") + terminalreporter.getreports("failed"):
+        if reason := dict(getattr(report, "user_properties", [])).get(WITHOUT_CITUS):
+            gaps[f"ran on plain PostgreSQL only: {reason}"] += 1
+    if gaps:
         terminalreporter.section("SHARDING WAS NOT TESTED", sep="!", red=True, bold=True)
-        terminalreporter.line(f"{len(skipped)} tests were skipped: {reason}.", red=True)
+    for gap, count in gaps.most_common():
+        terminalreporter.line(f"{count} tests {gap}.", red=True)

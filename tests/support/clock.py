@@ -2,7 +2,7 @@
 
 import os
 from contextlib import ExitStack, contextmanager
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import UTC, datetime, time, timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
@@ -21,7 +21,10 @@ class Clock:
 
     def __init__(self, file):
         self._file = file
-        self.set(datetime.combine(date(2020, 1, 10), time(9), ZONE))
+        self.reset()
+
+    def reset(self):
+        self.set(datetime(2020, 2, 1, 9, tzinfo=ZONE))
 
     def now(self):
         return datetime.now(ZONE) + timedelta(seconds=self._offset)
@@ -56,6 +59,17 @@ class Clock:
         return self.next_day((first - self.today()).days)
 
 
+def _without_waits(library):
+    """Hides libfaketime's own versions of the calls in which PostgreSQL waits, by renaming them.
+
+    During those, it gives the real time to a signal handler. A timer that was left from an earlier
+    statement would then find the current statement's time limit years overdue, and cancel it.
+    """
+    for call in (b"epoll_wait", b"poll", b"select", b"nanosleep"):
+        library = library.replace(call + b"\0", call.upper() + b"\0")
+    return library
+
+
 @contextmanager
 def servers_with_a_clock(folder, workers):
     if not FAKETIME:
@@ -63,10 +77,12 @@ def servers_with_a_clock(folder, workers):
     with TemporaryDirectory() as shared, ExitStack() as stack:
         # The servers may run as another user.
         Path(shared).chmod(0o755)
-        file = Path(shared, "offset")
+        file, library = Path(shared, "offset"), Path(shared, FAKETIME.name)
+        library.write_bytes(_without_waits(FAKETIME.read_bytes()))
+        library.chmod(0o755)
         clock = Clock(file)
         faking = {"FAKETIME_TIMESTAMP_FILE": str(file), "FAKETIME_NO_CACHE": "1"}
-        with patch.dict(os.environ, faking, LD_PRELOAD=str(FAKETIME), DONT_FAKE_MONOTONIC="1"):
+        with patch.dict(os.environ, faking, LD_PRELOAD=str(library), DONT_FAKE_MONOTONIC="1"):
             servers = stack.enter_context(local_servers(folder, workers))
         servers.clock = clock
         yield servers

@@ -2,6 +2,7 @@
 
 import secrets
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import cache
 
 import docker
 import psycopg
@@ -18,6 +19,7 @@ IMAGE = "citusdata/citus:13.2.0"
 PLATFORM = "linux/amd64"
 
 
+@cache
 def why_no_containers():
     """None if Docker can run the image."""
     try:

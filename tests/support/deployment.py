@@ -1,20 +1,27 @@
 """Bolso's real processes on a migrated database."""
 
+import itertools
 import os
 import subprocess
-import sys
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import httpx
 
+from app.local.deployment import BOLSO, ledger_settings
 from app.platform.identity.callers import Role
-from app.platform.identity.signer import ensure_keys, sign_token
+from app.platform.identity.signer import sign_token
 from app.platform.settings import SignerSettings
 from schema.migrate import migrate
 from sharding.local.ports import free_port
+from tests.support.processes import ForkedBolso, can_fork
 
-BOLSO = [sys.executable, "-m", "bolso"]
+# Opens a connection for each request, as `httpx.get` does, but does not load the CAs each time.
+HTTP = httpx.Client(timeout=60, trust_env=False, limits=httpx.Limits(max_keepalive_connections=0))
+
+_numbers = itertools.count(1)
 
 
 def eventually(check, seconds=60, pause=0.05):
@@ -27,46 +34,55 @@ def eventually(check, seconds=60, pause=0.05):
 
 
 class Deployment:
+    # Turn it off where a test needs a process's real command line.
+    forks = True
+
     def __init__(self, database, folder):
         self.database = database
         self.folder = folder
         self.api_urls = []
         self.processes = []
-        migrate(database.admin_url, database.service_url)
-        signing_key, key_set = ensure_keys(folder)
-        self.signer = SignerSettings(
-            jwt_issuer="tests", jwt_audience="bolso", signing_key_file=signing_key
-        )
+        if not database.is_migrated:
+            migrate(database.admin_url, database.service_url)
         self.environment = {
             **{name: value for name, value in os.environ.items() if not name.startswith("BOLSO_")},
-            "BOLSO_DATABASE_URL": database.service_url,
-            "BOLSO_ADMIN_DATABASE_URL": database.admin_url,
-            "BOLSO_JWT_ISSUER": "tests",
-            "BOLSO_JWT_AUDIENCE": "bolso",
-            "BOLSO_JWKS_FILE": str(key_set),
-            "BOLSO_SIGNING_KEY_FILE": str(signing_key),
+            **ledger_settings(database, folder),
             # So that a slow machine fails no test.
             "BOLSO_TIMEOUT_SECONDS": "30",
         }
+        self.signer = SignerSettings(
+            jwt_issuer=self.environment["BOLSO_JWT_ISSUER"],
+            jwt_audience=self.environment["BOLSO_JWT_AUDIENCE"],
+            signing_key_file=self.environment["BOLSO_SIGNING_KEY_FILE"],
+        )
 
     def token(self, role="admin", subject=None, **claims):
         return sign_token(self.signer, Role(role), subject or f"test-{role}", **claims)
 
     def start(self, *arguments, **settings):
         """`settings` are named without their prefix: route="coordinator"."""
-        path = self.folder / f"process-{len(self.processes)}.log"
-        with path.open("wb") as log:
-            process = subprocess.Popen(
-                [*BOLSO, *arguments], env=self._with(settings), stdout=log, stderr=log
-            )
-        process.log = path
+        log = self.folder / f"process-{next(_numbers)}.log"
+        process = self._start(arguments, settings, log, log)
+        process.log = log
         self.processes.append(process)
         return process
 
     def run(self, *arguments, **settings):
-        return subprocess.run(
-            [*BOLSO, *arguments], env=self._with(settings), capture_output=True, text=True
-        )
+        with TemporaryDirectory() as folder:
+            outputs = Path(folder, "stdout"), Path(folder, "stderr")
+            process = self._start(arguments, settings, *outputs)
+            try:
+                status = process.wait()
+            finally:
+                process.kill()
+            return subprocess.CompletedProcess(arguments, status, *map(Path.read_text, outputs))
+
+    def _start(self, arguments, settings, stdout, stderr):
+        environment = self._with(settings)
+        with stdout.open("ab") as out, stderr.open("ab") as err:
+            if self.forks and can_fork(arguments, environment):
+                return ForkedBolso(arguments, environment, stdout, stderr)
+            return subprocess.Popen([*BOLSO, *arguments], env=environment, stdout=out, stderr=err)
 
     def start_api(self, **settings):
         port = free_port()
@@ -76,9 +92,9 @@ class Deployment:
         def is_up():
             assert process.poll() is None, process.log.read_text()
             with suppress(httpx.TransportError):
-                return httpx.get(f"{process.url}/healthz", trust_env=False).is_success
+                return HTTP.get(f"{process.url}/healthz").is_success
 
-        eventually(is_up, seconds=300)
+        eventually(is_up, seconds=300, pause=0.02)
         return process
 
     def with_two_apis_and_a_worker(self):
@@ -93,3 +109,14 @@ class Deployment:
 
     def _with(self, settings):
         return self.environment | {f"BOLSO_{k.upper()}": str(v) for k, v in settings.items()}
+
+
+@contextmanager
+def deployed(servers, folder):
+    """A new ledger with no process started. At the end its processes and its database go."""
+    deployment = Deployment(servers.new_ledger(), folder)
+    try:
+        yield deployment
+    finally:
+        deployment.stop()
+        servers.drop(deployment.database)

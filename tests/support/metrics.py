@@ -1,12 +1,13 @@
 """Reads /metrics as Prometheus would."""
 
-import httpx
 from prometheus_client.parser import text_string_to_metric_families
+
+from tests.support.deployment import HTTP
 
 
 class Scrape:
     def __init__(self, url):
-        response = httpx.get(f"{url}/metrics", trust_env=False, timeout=60)
+        response = HTTP.get(f"{url}/metrics")
         self.text = response.raise_for_status().text
         families = text_string_to_metric_families(self.text)
         self.samples = [sample for family in families for sample in family.samples]

@@ -2,11 +2,13 @@ import json
 
 import pytest
 
-from tests.conftest import NO_CITUS
+from tests.conftest import NO_CITUS, without_citus
 from tests.support.client import Client
 from tests.support.clock import servers_with_a_clock
-from tests.support.clusters import machine_has_citus
-from tests.support.deployment import Deployment, eventually
+from tests.support.clusters import PAST_THE_GUARDS, machine_has_citus
+from tests.support.deployment import eventually
+
+NO_CLOCK = "a container's clock can't be set"
 
 
 @pytest.fixture(scope="session")
@@ -18,7 +20,7 @@ def postgres_timed(tmp_path_factory):
 @pytest.fixture(scope="session")
 def citus_timed(tmp_path_factory):
     if not machine_has_citus():
-        pytest.skip(f"{NO_CITUS}, and a container's clock can't be set")
+        pytest.skip(f"{NO_CITUS}, and {NO_CLOCK}")
     with servers_with_a_clock(tmp_path_factory.mktemp("timed"), workers=2) as servers:
         yield servers
 
@@ -30,14 +32,9 @@ class Office(Client):
         super().__init__(deployment, [deployment.start_api().url])
         self.clock = clock
 
-    def request(self, *arguments, **options):
-        """Under libfaketime, a statement's time limit now and then ends long before it is due."""
-        answer = super().request(*arguments, **options)
-        return super().request(*arguments, **options) if answer.status_code == 503 else answer
-
     def worker(self):
         process = self.deployment.start("worker")
-        eventually(lambda: "worker_started" in process.log.read_text())
+        eventually(lambda: "worker_started" in process.log.read_text(), pause=0.02)
         return process
 
     def stop(self, process):
@@ -57,19 +54,20 @@ class Office(Client):
 
     def tamper(self, *statements):
         """As a superuser who gets past the triggers."""
-        past_the_guards = (
-            "SET LOCAL citus.propagate_set_commands = 'local';"
-            " DO $$ BEGIN SET LOCAL session_replication_role = replica; END $$;"
-        )
-        self.database.rows(past_the_guards + ";".join(statements))
+        self.database.rows(PAST_THE_GUARDS + ";".join(statements))
 
 
 @pytest.fixture
-def office(request, engine, tmp_path):
+def timed_servers(request, engine):
+    """Their clock is at the first morning of a month."""
+    on_both = request.node.get_closest_marker("both_engines")
+    if engine == "citus" and not on_both and not machine_has_citus():
+        engine = without_citus(request, NO_CLOCK)
     servers = request.getfixturevalue(f"{engine}_timed")
-    servers.clock.next_month()
-    deployment = Deployment(servers.new_database(), tmp_path)
-    try:
-        yield Office(deployment, servers.clock)
-    finally:
-        deployment.stop()
+    servers.clock.reset()
+    return servers
+
+
+@pytest.fixture
+def office(timed_servers, deploy):
+    return Office(deploy(timed_servers), timed_servers.clock)

@@ -52,6 +52,14 @@ def findings(office, check):
     return [f["problem"] for f in json.loads(done.stdout)["findings"] if f["check"] == check]
 
 
+def test_the_faked_clock_cancels_no_statement_early(timed_servers):
+    with psycopg.connect(timed_servers.urls[0], autocommit=True) as connection:
+        # This limit's timer is still running during the sleep.
+        connection.execute("SET statement_timeout = '300ms'")
+        connection.execute("SET statement_timeout = '1h'")
+        assert connection.execute("SELECT pg_sleep(0.4)").rowcount == 1
+
+
 def test_a_purchase_after_an_early_close_is_in_an_open_day(office):
     holder, midnight = office.give(office.holder(), meal=100), half_past_eleven(office)
     with office.clock.wrong_by(hours=1):
@@ -129,13 +137,10 @@ def test_a_wallet_works_as_soon_as_the_clock_is_right(office, days):
 
 
 @pytest.fixture
-def punctual(request, engine, deploy):
+def punctual(timed_servers, deploy):
     """Like `office`, but the database's clock agrees with that of Bolso's processes."""
-    servers = request.getfixturevalue(f"{engine}_timed")
-    with servers.clock.wrong_by(seconds=(datetime.now(ZONE) - servers.clock.now()).total_seconds()):
-        office = Office(deploy(servers), servers.clock)
-        yield office
-        office.deployment.stop()
+    timed_servers.clock.set(datetime.now(ZONE))
+    return Office(deploy(timed_servers), timed_servers.clock)
 
 
 def test_a_fast_database_alone_closes_settles_and_expires_nothing(punctual):
@@ -182,9 +187,8 @@ def test_a_month_with_no_partition_is_an_outage(office):
     assert office.balances(holder) == {"meal": 99}
 
 
-def test_a_released_ledgers_closed_days_are_sealed_and_its_archive_opens(request, engine, tmp_path):
-    servers = request.getfixturevalue(f"{engine}_timed")
-    servers.clock.next_month()
+def test_an_upgrade_seals_closed_days_and_keeps_the_archive(request, timed_servers, tmp_path):
+    servers = timed_servers
     upgrade = Upgrade(servers.new_database(), code_of("0.2.0", tmp_path.parent), tmp_path)
     request.addfinalizer(upgrade.stop)
     old, archive = Office(upgrade.old, servers.clock), ("archive", f"--dir={tmp_path}/a", "--yes")
