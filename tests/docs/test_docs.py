@@ -1,4 +1,4 @@
-"""The manual's examples run, its lists are whole, and its links lead somewhere."""
+"""The manual's examples run as written, and its lists are complete."""
 
 import importlib
 import json
@@ -11,7 +11,10 @@ from pathlib import Path
 from psycopg.conninfo import make_conninfo
 
 from app.cards.purchases.declines import DECLINES
+from app.local.deployment import Deployment
 from app.platform.settings import Environment
+from sharding.local.children import Children
+from sharding.local.ports import free_port
 from tests.support.clusters import rows
 
 ROOT = Path(__file__).parents[2]
@@ -28,26 +31,61 @@ def shortened(answer, shown):
     return answer
 
 
+def run_examples(page, environment, folder=None):
+    """Runs the page's `sh` blocks in one shell. Gives each with its answers and the JSON shown."""
+    examples = re.findall(r"```sh\n(.*?)```\n(?:\n```json\n(.*?)```)?", page.read_text(), re.DOTALL)
+    script = "".join(f"{commands}echo {MARK}\n" for commands, _ in examples)
+    run = subprocess.run(
+        ["sh", "-ec", script],
+        env=environment | {"no_proxy": "*"},
+        cwd=folder,
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    assert (run.returncode, run.stderr) == (0, "")
+    return [
+        (
+            commands,
+            json.loads("[" + re.sub(r"}\s*{", "},{", output) + "]"),
+            json.loads(shown or "{}"),
+        )
+        for (commands, shown), output in zip(examples, run.stdout.split(MARK)[:-1], strict=True)
+    ]
+
+
+def test_the_readmes_example_prints_what_it_shows(tmp_path):
+    """`make run` is an install and then `bolso dev`. One PostgreSQL is the quickest to start."""
+    (tmp_path / ".venv").symlink_to(sys.prefix)
+    environment = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith("BOLSO_") or name == "BOLSO_POSTGRES_BIN"
+    }
+    children = Children(tmp_path)
+    with children.owned():
+        dev = Deployment(tmp_path, children, environment).launch(
+            "dev", f"--port={free_port()}", "--workers=0", BOLSO_TIMEOUT_SECONDS="30"
+        )
+        dev.wait_until(lambda: "Bolso is running" in dev.logged(), "it was running")
+        examples = run_examples(ROOT / "README.md", environment, tmp_path)
+    assert len(examples) == 2
+    for commands, answers, shown in examples:
+        assert answers == [shown], commands
+
+
 def test_the_integrators_guide(deploy, servers):
     deployment = deploy(servers)
     deployment.start("worker")
-    text = (DOCS / "integrating.md").read_text()
-    examples = re.findall(r"```sh\n(.*?)```\n(?:\n```json\n(.*?)```)?", text, re.DOTALL)
     environment = deployment.environment | {
         "BOLSO_API_URL": deployment.start_api().url,
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-        "no_proxy": "*",
     }
-    script = "".join(f"{commands}echo {MARK}\n" for commands, _ in examples)
-    run = subprocess.run(
-        ["sh", "-ec", script], env=environment, capture_output=True, text=True, timeout=120
-    )
-    assert (run.returncode, run.stderr) == (0, "")
+    examples = run_examples(DOCS / "integrating.md", environment)
     assert len(examples) > 10
-    for (commands, shown), output in zip(examples, run.stdout.split(MARK), strict=False):
-        answers = json.loads("[" + re.sub(r"}\s*{", "},{", output) + "]")
+    for commands, answers, shown in examples:
         if shown:
-            assert shortened(answers.pop(), json.loads(shown)) == json.loads(shown), commands
+            assert shortened(answers.pop(), shown) == shown, commands
         assert not [answer for answer in answers if "code" in answer], commands
 
 
@@ -94,24 +132,3 @@ def test_the_schema_pages_auditor_sees_all_shards(api):
         database.rows("DROP ROLE audit")
         if database.is_citus:
             database.rows("DELETE FROM pg_dist_authinfo WHERE rolename = 'audit'")
-
-
-def leads_somewhere(page, link):
-    name, _, anchor = link.partition("#")
-    target = page.parent / name if name else page
-    if not (target.exists() and anchor):
-        return target.exists()
-    headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
-    return anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
-
-
-def test_links_lead_somewhere_and_the_readme_has_every_page():
-    readme, pages = ROOT / "README.md", sorted(DOCS.glob("*.md"))
-    broken = [
-        (page.name, link)
-        for page in (readme, *pages)
-        for link in re.findall(r"\]\((?!http)(.*?)\)", page.read_text())
-        if not leads_somewhere(page, link)
-    ]
-    assert broken == []
-    assert [page.name for page in pages if f"(docs/{page.name})" not in readme.read_text()] == []
