@@ -47,7 +47,7 @@ class Company:
 
     async def open(self) -> None:
         employer = NewEmployer(external_id=self._name, name=self._name, cnpj=CNPJ)
-        await _sure(lambda: open_employer(self._services, self._origin, employer))
+        await _retried(lambda: open_employer(self._services, self._origin, employer))
 
     async def enrol(self, numbers: Sequence[int]) -> None:
         await for_each(numbers, self._enrol, AT_ONCE)
@@ -62,8 +62,8 @@ class Company:
             for pocket, amount in amounts.items()
         ]
         order = NewOrder.model_validate({"external_id": external_id, "items": items})
-        await _sure(lambda: deposit(self._services, self._origin, self.id, money))
-        await _sure(lambda: place_order(self._services, self._origin, self.id, order))
+        await _retried(lambda: deposit(self._services, self._origin, self.id, money))
+        await _retried(lambda: place_order(self._services, self._origin, self.id, order))
 
     async def last_funded(self) -> int:
         """The highest number that `fund` has placed an order for, or 0."""
@@ -89,8 +89,8 @@ class Company:
             external_id=card, employer_id=self.id, name=card, cpf=made_up_cpf(number)
         )
         wallet_id = self.wallet_id(number)
-        await _sure(lambda: open_wallet(self._services, self._origin, wallet, wallet_id))
-        await _sure(
+        await _retried(lambda: open_wallet(self._services, self._origin, wallet, wallet_id))
+        await _retried(
             lambda: register_card(self._services, self._origin, self._caller, wallet_id, card)
         )
 
@@ -103,17 +103,17 @@ def made_up_cpf(number: int) -> str:
     return "".join(map(str, digits))
 
 
-async def _sure(step: Callable[[], Awaitable[Answer]], tries: int = TRIES) -> None:
+async def _retried(step: Callable[[], Awaitable[Answer]], tries: int = TRIES) -> None:
     try:
         answer = await step()
     except UnavailableError:
         if tries == 1:
             raise
-        return await _sure(step, tries - 1)
+        return await _retried(step, tries - 1)
     if answer.status >= 400:
         raise RuntimeError(msgspec.json.decode(answer.body)["detail"])
 
 
 def seeded_wallet(company: str, card: int) -> UUID:
-    """A made-up employee has nothing to hide, so any process can work out its id with no key."""
+    """A made-up employee's id needs no secret key, so that any process can compute it."""
     return WALLET.derive(EMPLOYER.derive(company), f"{company}-{card}")

@@ -60,7 +60,7 @@ def wait_until(
     while not (found := check()):
         if time.monotonic() > deadline:
             raise DeploymentError(f"Gave up after {seconds:g} s of waiting until {what}.")
-        time.sleep(0.1)
+        time.sleep(0.05)
     return found
 
 

@@ -1,20 +1,30 @@
-"""`bolso load faults` and `bolso load overload`."""
+"""The commands of `bolso load` that break things, on clusters that they start themselves."""
 
 import time
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from bolso.reporting import AsJson, report, say, show_table
+from bolso.load import tables
+from bolso.reporting import AsJson, report, say
+from loadtests.harness.errors import BenchmarkError
 from loadtests.scenarios import OUT
 
-if TYPE_CHECKING:
-    from loadtests.benchmarks.overload import Round
-    from loadtests.faults.verdict import Verdict
-
 commands = typer.Typer()
+
+Workers = Annotated[int, typer.Option(min=1, max=4, help="Citus workers.")]
+Rate = Annotated[float, typer.Option(min=10, max=1_000, help="Purchases a second.")]
+
+
+class FailoverFault(StrEnum):
+    WORKER_SWITCHOVER = "worker-switchover"
+    WORKER_CRASH = "worker-crash"
+    WORKER_LOSS = "worker-loss"
+    COORDINATOR_SWITCHOVER = "coordinator-switchover"
+    COORDINATOR_CRASH = "coordinator-crash"
+    COORDINATOR_LOSS = "coordinator-loss"
 
 
 class Sink(StrEnum):
@@ -26,7 +36,7 @@ class Sink(StrEnum):
 def faults(
     operations: Annotated[int, typer.Option(min=1, max=5_000_000, help="At least.")] = 10_000,
     count: Annotated[int, typer.Option("--faults", min=0, max=10_000)] = 14,
-    seed: Annotated[int, typer.Option(help="Picks the stories and the faults.")] = 1,
+    seed: Annotated[int, typer.Option(help="Picks the clients' requests and the faults.")] = 1,
     rate: Annotated[float, typer.Option(min=1, max=10_000, help="Operations a second.")] = 150,
     wallets: Annotated[int, typer.Option(min=1, max=100_000, help="At the start.")] = 200,
     apis: Annotated[int, typer.Option(min=2, max=16, help="API processes.")] = 3,
@@ -39,74 +49,53 @@ def faults(
     as_json: AsJson = False,
 ) -> None:
     """Start a local cluster, break it under load, and check what its clients were told."""
-    from loadtests.faults.campaign import Campaign, Plan
-    from loadtests.faults.verdict import judge
+    from loadtests.faults.campaign import Campaign, CampaignOptions
+    from loadtests.faults.report import check_history
 
     folder = check or out or OUT / time.strftime("faults-%Y%m%d-%H%M%S")
     if not check:
-        plan = Plan(seed, operations, count, rate, wallets, apis, sink, only or [])
-        Campaign(plan, folder, say).run()
+        options = CampaignOptions(seed, operations, count, rate, wallets, apis, sink, only or [])
+        Campaign(options, folder, say).run()
         say(f"Checking the history in {folder}.")
-    verdict = judge(folder)
-    report(verdict, as_json, _show_verdict)
-    if verdict.broken:
+    result = check_history(folder)
+    report(result, as_json, tables.show_campaign)
+    if result.broken:
         raise typer.Exit(1)
 
 
 @commands.command()
-def overload(
-    factor: Annotated[float, typer.Option(min=1, max=10, help="Times the peak rate.")] = 3,
-    duration: Annotated[int, typer.Option(min=1, max=600, help="Seconds for each run.")] = 10,
-    rounds: Annotated[int, typer.Option(min=1, max=100)] = 3,
+def failover(
+    faults: Annotated[
+        list[FailoverFault] | None,
+        typer.Option("--fault", help="Repeat it for more. By default, all."),
+    ] = None,
+    workers: Workers = 2,
+    rate: Rate = 200,
     as_json: AsJson = False,
 ) -> None:
-    """Find the API's peak rate, offer it several times that, and check the books."""
-    from loadtests.benchmarks.overload import measure_overload
+    """Lose primaries under load, on a Patroni cluster that it starts. Fails if a write is lost."""
+    from loadtests.faults.failover.machines import drill_failovers
 
-    report(measure_overload(factor, duration, rounds, say), as_json, _show_rounds)
-
-
-def _show_rounds(rounds: list["Round"]) -> None:
-    rows = {
-        "Peak, a second": "{0.peak:,}",
-        "Offered": "{0.offered:,}",
-        "Approved": "{0.approved:,}",
-        "Share of the peak": "{0.share_of_peak:.0%}",
-        "Refused": "{0.refused:,}",
-        "Not sent, or lost": "{0.unsent:,}",
-        "An approval, p50 and p99 in ms": "{0.approval_ms[0]:,} / {0.approval_ms[1]:,}",
-        "A refusal": "{0.refusal_ms[0]:,} / {0.refusal_ms[1]:,}",
-    }
-    show_table(
-        ["Round", *(str(number + 1) for number in range(len(rounds)))],
-        ([name, *map(cell.format, rounds)] for name, cell in rows.items()),
-    )
+    result = drill_failovers(faults or list(FailoverFault), workers, rate, say)
+    report(result, as_json, tables.show_failovers)
+    if result.verify_faults or any(each.lost or each.doubled for each in result.failovers):
+        raise BenchmarkError("The ledger is not what its clients were told.")
 
 
-def _show_verdict(verdict: "Verdict") -> None:
-    from loadtests.faults.findings import Promise
+@commands.command()
+def promotion(
+    stall: Annotated[
+        float,
+        typer.Option(min=0, max=30, help="Seconds that one worker's link is down beforehand."),
+    ] = 0,
+    workers: Workers = 2,
+    rate: Rate = 200,
+    as_json: AsJson = False,
+) -> None:
+    """Lose a region under load, promote its standby and repair, on clusters that it starts."""
+    from loadtests.faults.failover.regions import drill_promotion
 
-    seen = verdict.availability
-    figures = {
-        "Operations": sum(verdict.operations.values()),
-        "Tries": sum(verdict.tries.values()),
-        "Events, all checked": verdict.events,
-        "Deliveries that were repeats": verdict.repeated_deliveries,
-        **{f"Faults: {kind}": count for kind, count in verdict.faults.items()},
-        **{f"Hits: {kind}": count for kind, count in verdict.hits.items()},
-        "Tries on healthy nodes while another was down": seen.spared,
-        "Of those, failed": seen.spared_failed,
-        "Answers with 503": seen.refusals,
-        "The slowest of those, in seconds": seen.slowest_refusal_seconds,
-        "The slowest recovery, in seconds": seen.slowest_recovery_seconds,
-    }
-    title = f"Seed {verdict.seed}, {verdict.seconds:,} seconds"
-    show_table([title, ""], ((name, f"{figure:,}") for name, figure in figures.items()))
-    broken = {promise: f"{breaches.count:,} times" for promise, breaches in verdict.broken.items()}
-    show_table(
-        ["Promise", "Broken"], ((promise, broken.get(promise, "never")) for promise in Promise)
-    )
-    for breaches in verdict.broken.values():
-        print(*breaches.examples, sep="\n")
-    for skipped in verdict.skipped:
-        print(f"SKIPPED: {skipped}.")
+    result = drill_promotion(workers, rate, stall, say)
+    report(result, as_json, tables.show_promotion)
+    if result.faults_after_repair or result.doubled:
+        raise BenchmarkError("The promoted ledger is not sound.")

@@ -1,11 +1,22 @@
-"""The benchmarks' results, for people."""
+"""Prints the results of benchmarks and drills. `--help` imports this, so it imports little."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 from bolso.reporting import show_table
-from loadtests.benchmarks.compare import BEHIND_MS, Comparison
-from loadtests.benchmarks.drill import DrillReport
-from loadtests.benchmarks.memory import MemoryReport
-from loadtests.reports.page import Page
 from loadtests.scenarios import Scenario
+
+if TYPE_CHECKING:
+    from loadtests.benchmarks.compare import Comparison
+    from loadtests.benchmarks.drill import DrillReport
+    from loadtests.benchmarks.memory import MemoryReport
+    from loadtests.benchmarks.overload import OverloadRound
+    from loadtests.benchmarks.relay import RelayReport
+    from loadtests.faults.failover.machines import FailoverReport
+    from loadtests.faults.failover.regions import PromotionReport
+    from loadtests.faults.report import CampaignReport
+    from loadtests.reports.page import Page
 
 
 def show_page(page: Page) -> None:
@@ -20,6 +31,8 @@ def show_page(page: Page) -> None:
 
 
 def show_comparison(result: Comparison) -> None:
+    from loadtests.benchmarks.compare import BEHIND_MS
+
     print(
         f"{result.engine}, {result.wallets:,} wallets, {result.connections} connections, "
         f"runs of {result.seconds} s"
@@ -86,6 +99,88 @@ def show_drill(report: DrillReport) -> None:
     show_table(["Requests", "Count", "p50 ms", "p99 ms", "Slowest ms"], rows)
     print(f"Calls went to an old node for at most {report.misrouted_seconds} s after a step.")
     _show_checked(report.approvals_checked)
+
+
+def show_overload(rounds: list[OverloadRound]) -> None:
+    rows = {
+        "Peak, a second": "{0.peak:,}",
+        "Offered": "{0.offered:,}",
+        "Approved": "{0.approved:,}",
+        "Share of the peak": "{0.share_of_peak:.0%}",
+        "Refused": "{0.refused:,}",
+        "Not sent, or lost": "{0.unsent:,}",
+        "An approval, p50 and p99 in ms": "{0.approval_ms[0]:,} / {0.approval_ms[1]:,}",
+        "A refusal": "{0.refusal_ms[0]:,} / {0.refusal_ms[1]:,}",
+    }
+    show_table(
+        ["Round", *(str(number + 1) for number in range(len(rounds)))],
+        ([name, *map(cell.format, rounds)] for name, cell in rows.items()),
+    )
+
+
+def show_relay(result: RelayReport) -> None:
+    peak, delays, backlog = result.peak, result.half_peak, result.backlog
+    rows = {
+        "Approvals a second, with no sink": f"{peak.without_sink_per_second:,}",
+        "With the relay": f"{peak.per_second:,}",
+        "The relay was behind by at most": f"{peak.most_behind_seconds} s",
+        "And at the end by": f"{peak.behind_at_end_seconds} s",
+        f"Until delivery at {delays.per_second:,} a second, p50": f"{delays.p50_ms:,.0f} ms",
+        "And p99": f"{delays.p99_ms:,.0f} ms",
+        f"Events a second, from a backlog of {backlog.events:,}": f"{backlog.per_second:,}",
+        "The worker's MB after each quarter of that": ", ".join(map(str, backlog.megabytes)),
+    }
+    show_table([f"Brokers: {result.brokers}", ""], rows.items())
+
+
+def show_campaign(result: CampaignReport) -> None:
+    from loadtests.faults.findings import Promise
+
+    seen = result.availability
+    figures = {
+        "Operations": sum(result.operations.values()),
+        "Tries": sum(result.tries.values()),
+        "Events, all checked": result.events,
+        "Deliveries that were repeats": result.repeated_deliveries,
+        **{f"Faults: {kind}": count for kind, count in result.faults.items()},
+        **{f"Hits: {kind}": count for kind, count in result.hits.items()},
+        "Tries on healthy nodes while another was down": seen.spared,
+        "Of those, failed": seen.spared_failed,
+        "Answers with 503": seen.refusals,
+        "The slowest of those, in seconds": seen.slowest_refusal_seconds,
+        "The slowest recovery, in seconds": seen.slowest_recovery_seconds,
+    }
+    title = f"Seed {result.seed}, {result.seconds:,} seconds"
+    show_table([title, ""], ((name, f"{figure:,}") for name, figure in figures.items()))
+    broken = {promise: f"{breaches.count:,} times" for promise, breaches in result.broken.items()}
+    show_table(
+        ["Promise", "Broken"], ((promise, broken.get(promise, "never")) for promise in Promise)
+    )
+    for breaches in result.broken.values():
+        print(*breaches.examples, sep="\n")
+    for skipped in result.skipped:
+        print(f"SKIPPED: {skipped}.")
+
+
+def show_failovers(result: FailoverReport) -> None:
+    import msgspec
+
+    show_table(
+        ["Fault", "Purchases paused, s", "Orders paused, s", "Acknowledged", "Lost", "Doubled"],
+        ([*map(str, msgspec.structs.astuple(each))] for each in result.failovers),
+    )
+    print(f"Faults that verify found: {result.verify_faults}.")
+
+
+def show_promotion(result: PromotionReport) -> None:
+    print(
+        f"Lost {result.lost:,} of {result.acknowledged:,} acknowledged writes, from the last "
+        f"{result.lost_seconds} s. Doubled {result.doubled}. "
+        f"The standby had trailed by at most {result.lag_seconds} s.\n"
+        f"Service was back after {result.recovery_seconds} s.\n"
+        f"Faults that verify found: {result.faults_before_repair} before the repair, and "
+        f"{result.faults_after_repair} after it."
+    )
 
 
 def _show_checked(approvals: int) -> None:

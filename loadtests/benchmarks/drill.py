@@ -1,40 +1,35 @@
 """`bolso load drill`: grows, splits and shrinks the cluster while purchases run."""
 
 import time
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from threading import Event
 from typing import Any
 
 import msgspec
-from psycopg.conninfo import make_conninfo
 
 from app.local.company import seeded_wallet
 from app.operations.cluster.ledger import connect_to_coordinator
 from app.platform.ids import WALLET
+from loadtests.benchmarks.purchases import Purchases, Say
 from loadtests.harness import seed
-from loadtests.harness.api import named_api
-from loadtests.harness.books import check_books
 from loadtests.harness.database import (
-    connect_to_ledger,
-    full_rate_connections,
     required_admin_url,
     shard_changes,
 )
 from loadtests.harness.errors import BenchmarkError
-from loadtests.harness.generator import Timings, send_all, send_until
-from loadtests.harness.percentiles import Latencies, Percentiles
+from loadtests.harness.generator import Timings, send_until
+from loadtests.harness.percentiles import Latencies
 from loadtests.harness.programs import run_bolso
-from loadtests.harness.wrk import run_wrk
 from sharding.cluster.coordinator import parse_node
-from sharding.connections import connect
+from sharding.connections import connect, url_of_node
 from sharding.hashing import uuid_hash
 
 PEAK_SECONDS = 10
 CALM_SECONDS = 5
 
-# A node runs these only for a call that the API sent to another. Snapshots read wallets too.
+# Calls that the API sent to the wrong node, and Citus forwarded. The last condition leaves out the
+# jobs that read all wallets.
 _FORWARDED = """
     SELECT extract(epoch FROM query_start) AS at FROM pg_stat_activity
     WHERE application_name ^@ 'citus_internal' AND usename <> current_user
@@ -54,37 +49,33 @@ class DrillReport(msgspec.Struct):
     misrouted_seconds: float
 
 
-def drill(spares: list[str], rate: float | None, say: Callable[[str], None]) -> DrillReport:
+def drill(spares: list[str], rate: float | None, say: Say) -> DrillReport:
     if not spares:
         raise BenchmarkError(
             "Name spare nodes in BOLSO_SPARE_NODES, as `bolso dev --spare 2` does."
         )
     url, stop = required_admin_url("The drill"), Event()
-    cards, api = seed.funded_cards(), named_api(seed.NAME)
-    say(f"Warming up, with a purchase on each of {cards:,} cards")
-    tallies = [send_all(api, seed.NAME, range(1, cards + 1))]
-    if not rate:
-        peak, tally = run_wrk(api, cards, PEAK_SECONDS, full_rate_connections())
-        rate, tallies = peak / 2, [*tallies, tally]
+    purchases = Purchases.at_named_api(say)
+    purchases.warm_up()
+    rate = rate or purchases.at_full_rate(PEAK_SECONDS) / 2
 
     with ThreadPoolExecutor() as threads:
         forwarded = threads.submit(_watch_forwarding, url, spares, stop)
         changing = threads.submit(_change, spares, stop, say)
         try:
-            timings = send_until(api, seed.NAME, cards, rate, changing.done)
+            timings = send_until(purchases.api, seed.NAME, purchases.cards, rate, changing.done)
         finally:
             stop.set()
     spans = changing.result()
 
-    say("Checking the books")
-    with connect_to_ledger() as ledger:
-        check_books(ledger, [*tallies, timings.tally])
+    purchases.tallies.append(timings.tally)
+    purchases.check_books()
     changes = shard_changes(url, timings.started)
     ends = [change.ended for change in changes]
     lags = [at - max(e for e in ends if e <= at) for at in forwarded.result() if at >= ends[0]]
     return DrillReport(
         per_second=round(rate),
-        seconds=round(max(timings.due)),
+        seconds=round(max(timings.arrivals)[0]),
         shards_changed=len(changes),
         approvals_checked=timings.tally.approved,
         latencies=_latencies(timings, spans, changes),
@@ -92,10 +83,8 @@ def drill(spares: list[str], rate: float | None, say: Callable[[str], None]) -> 
     )
 
 
-def _change(
-    spares: list[str], stop: Event, say: Callable[[str], None]
-) -> dict[str, tuple[float, float]]:
-    """When each kind of command began and ended."""
+def _change(spares: list[str], stop: Event, say: Say) -> dict[str, tuple[float, float]]:
+    """Returns when each kind of command began and ended."""
     spans: dict[str, tuple[float, float]] = {}
 
     def run(*arguments: str) -> dict[str, object]:
@@ -123,17 +112,16 @@ def _change(
 
 
 def _watch_forwarding(url: str, spares: list[str], stop: Event) -> set[float]:
-    """On connections of its own: through the coordinator, each look would open new ones."""
+    """Connects to each node, since the coordinator would open new connections for each query."""
     with connect_to_coordinator(url) as coordinator:
         nodes = {member.node for member in coordinator.registered_nodes()} | set(
             map(parse_node, spares)
         )
     seen: set[float] = set()
     with ExitStack() as stack:
-        urls = [make_conninfo(url, host=node.host, port=node.port) for node in nodes]
-        links = [stack.enter_context(connect(node_url)) for node_url in urls]
+        connections = [stack.enter_context(connect(url_of_node(url, node))) for node in nodes]
         while not stop.wait(0.5):
-            seen.update(float(at) for link in links for (at,) in link.execute(_FORWARDED))
+            seen.update(float(at) for node in connections for (at,) in node.execute(_FORWARDED))
     return seen
 
 
@@ -143,8 +131,9 @@ def _latencies(
     groups: dict[str, list[float]] = {
         name: [] for name in ("all", *spans, "changing shard", "other shards")
     }
-    hashes = {card: uuid_hash(seeded_wallet(seed.NAME, card)) for card in set(timings.cards)}
-    for due, card, seconds in zip(timings.due, timings.cards, timings.until_answered, strict=True):
+    cards = {card for _, card in timings.arrivals}
+    hashes = {card: uuid_hash(seeded_wallet(seed.NAME, card)) for card in cards}
+    for (due, card), seconds in zip(timings.arrivals, timings.until_answered, strict=True):
         at = timings.started + due
         names = ["all", *(name for name, (began, ended) in spans.items() if began <= at < ended)]
         for _, low, high, began, ended in changes:
@@ -152,12 +141,4 @@ def _latencies(
                 names.append("changing shard" if low <= hashes[card] <= high else "other shards")
         for name in names:
             groups[name].append(seconds)
-    return {
-        name: Latencies(
-            **msgspec.structs.asdict(Percentiles.of(group)),
-            requests=len(group),
-            max_ms=round(max(group) * 1000, 1),
-        )
-        for name, group in groups.items()
-        if group
-    }
+    return {name: Latencies.of_all(group) for name, group in groups.items() if group}

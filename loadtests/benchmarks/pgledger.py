@@ -7,13 +7,13 @@ from collections.abc import Callable
 
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
-from loadtests.harness.database import Connection, require_durable_commits
+from loadtests.harness.database import require_durable_commits
 from loadtests.harness.errors import BenchmarkError
 from loadtests.harness.programs import require_program
 from loadtests.harness.seed import POCKET_CENTAVOS
-from loadtests.harness.storage import Stored
+from loadtests.harness.storage import HistorySize
 from loadtests.harness.workload import CENTAVOS, MERCHANT_SKEW, MERCHANTS
-from sharding.connections import connect
+from sharding.connections import Connection, connect
 
 CLIENT_COUNTS = (1, 2, 4, 8, 16, 32, 64, 128)
 # The sweep ends once more clients bring the rate under this share of the best.
@@ -44,7 +44,7 @@ _FUND = f"""
             ::transfer_request
         FROM generate_series(%s::bigint, %s::bigint) AS number), event_at => NULL)
 """
-_STORED = """
+_HISTORY_SIZE = """
     SELECT count(*),
         pg_total_relation_size('pgledger_transfers') + pg_total_relation_size('pgledger_entries')
     FROM pgledger_transfers
@@ -78,17 +78,17 @@ class Pgledger:
                 with connection.transaction():
                     connection.execute(_OPEN, numbers)
                     connection.execute(_FUND, numbers)
-        self.tidy()
+        self.vacuum()
 
-    def tidy(self) -> None:
+    def vacuum(self) -> None:
         with connect(self._url) as connection:
             connection.execute(
                 "VACUUM ANALYZE pgledger_accounts, pgledger_transfers, pgledger_entries"
             )
 
-    def stored(self) -> Stored:
+    def history_size(self) -> HistorySize:
         with connect(self._url) as connection:
-            return Stored(*connection.execute(_STORED).fetchall()[0])
+            return HistorySize(*connection.execute(_HISTORY_SIZE).fetchall()[0])
 
     def sweep(self, seconds: int, say: Callable[[str], None]) -> dict[int, int]:
         """Transfers a second, by client count."""

@@ -6,11 +6,12 @@ import msgspec
 
 from loadtests.faults.findings import Findings, Promise
 from loadtests.faults.history import COORDINATOR, TIMED_OUT, Attempt, Fault, Operation
+from loadtests.harness.percentiles import percentile
 
 PROMPT_SECONDS = 2
-# From when a node or a process answers again, until it must be in full use.
+# A node or a process must be in full use this long after it answers again.
 RECOVERY_SECONDS = 2.5
-# These must cost no request its answer.
+# No request may fail because of these faults.
 HARMLESS = ("cut connections in mid-commit", "move a shard")
 
 
@@ -21,7 +22,7 @@ class Availability(msgspec.Struct):
     # Those that needed none of the nodes that were down while they ran, and how many failed.
     spared: int = 0
     spared_failed: int = 0
-    # Those that ran while no node was down, and how many failed.
+    # How many failed while no node was down.
     calm_failed: int = 0
     refusals: int = 0
     refusal_p99_seconds: float = 0
@@ -46,9 +47,9 @@ class AvailabilityCheck:
             for attempt in operation.attempts:
                 self._check(operation, attempt)
         figures = self._figures
-        if refusals := sorted(self._refusals):
-            figures.refusals, figures.slowest_refusal_seconds = len(refusals), refusals[-1]
-            figures.refusal_p99_seconds = refusals[len(refusals) * 99 // 100]
+        figures.refusals = len(self._refusals)
+        figures.refusal_p99_seconds = percentile(self._refusals, 99)
+        figures.slowest_refusal_seconds = max(self._refusals, default=0)
         return figures
 
     def _check(self, operation: Operation, attempt: Attempt) -> None:

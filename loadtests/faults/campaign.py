@@ -1,15 +1,13 @@
-"""Runs the stories and the faults together, lets the service catch up, and saves the history."""
+"""Runs the clients' flows and the faults together, lets the service catch up, and saves the history."""
 
 import asyncio
+import json
 import shutil
 import signal
-import subprocess
 import time
 from collections.abc import Awaitable, Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import islice
 from pathlib import Path
 from random import Random
@@ -18,27 +16,30 @@ import psycopg
 import uvloop
 
 from app.ledger.pseudonyms import read_pseudonyms
-from app.local.deployment import BOLSO
-from app.platform.server.accepting import allow_many_sockets
-from loadtests.faults.client import Client, NoAnswerError
-from loadtests.faults.history import History, Run
-from loadtests.faults.saboteur import Saboteur
+from app.local.deployment import BOLSO, Deployment, wait_until
+from app.platform.identity.callers import Role
+from loadtests.faults.client import NoAnswerError, RetryingClient
+from loadtests.faults.deployment import BACKGROUND_WORKERS, CampaignDeployment
+from loadtests.faults.flows import EXPIRING_PLACE, Flows
+from loadtests.faults.history import CampaignHistory, CampaignSummary, Delivery
+from loadtests.faults.injector import LANES, FaultInjector
 from loadtests.faults.sinks import SINKS
-from loadtests.faults.stage import Stage, wait_until
 from loadtests.faults.steps import WORDS
-from loadtests.faults.stories import FORGETFUL_PLACE, Stories
+from loadtests.harness.client import ApiClient, load_token
+from loadtests.harness.deployment import wait_until_drained
 from loadtests.harness.errors import BenchmarkError
+from loadtests.harness.programs import run_program
 from sharding.shard_map import ShardMap
 
 TICK_SECONDS = 0.4
-OPERATIONS_PER_STORY = 1.35
-# Past this many seconds' worth, no further story starts.
+OPERATIONS_PER_FLOW = 1.35
+# No new flow starts while this many seconds' worth of flows are unfinished.
 WAITING_SECONDS = 4
-# The rate gives way on a machine that is short of time. Overload has a test of its own.
+# The pace is a share of the rate. It drops on a busy machine, since overload is tested elsewhere.
 LEAST_PACE, SLOWING, QUICKENING = 0.2, 0.85, 0.05
 SETTLEMENTS = 8
 HOLD_SECONDS = 2
-# After a fault, so that its recovery is seen apart from the next one.
+# The pause after a fault, which keeps its recovery apart from the next fault.
 CALM_SECONDS = 2.5
 PROGRESS_SECONDS = 30
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -63,7 +64,7 @@ _WALLETS = "SELECT json_build_array(wallet_id, version, balances)::text FROM wal
 
 
 @dataclass
-class Plan:
+class CampaignOptions:
     seed: int
     operations: int
     faults: int
@@ -76,161 +77,158 @@ class Plan:
 
 
 class Campaign:
-    def __init__(self, plan: Plan, folder: Path, say: Callable[[str], None]) -> None:
+    def __init__(self, options: CampaignOptions, folder: Path, say: Callable[[str], None]) -> None:
         if folder.exists() and any(folder.iterdir()):
             raise BenchmarkError(f"{folder} is not empty. Choose another --out.")
         folder.mkdir(parents=True, exist_ok=True)
-        self._plan, self._say, self._history = plan, say, History(folder)
-        disk_bytes = DISK_BYTES + plan.operations * DISK_BYTES_PER_OPERATION
-        self.stage = Stage(folder / "cluster", plan.apis, disk_bytes)
-        self._struck = 0
+        self._options, self._say, self._history = options, say, CampaignHistory(folder)
+        disk_bytes = DISK_BYTES + options.operations * DISK_BYTES_PER_OPERATION
+        self._deployment = CampaignDeployment(folder / "cluster", options.apis, disk_bytes)
+        self._injected = 0
         self._is_stopping = False
 
-    def run(self, prepare: Callable[[Stage], object] = lambda _: None) -> None:
-        """`prepare` may change the stage before any service starts."""
-        plan, history, stage = self._plan, self._history, self.stage
-        allow_many_sockets()
-        with ExitStack() as stack:
-            for journal in (history.operations, history.faults, history.deliveries):
-                stack.enter_context(journal)
+    def run(self, prepare: Callable[[Deployment], object] = lambda _: None) -> None:
+        """`prepare` may change the deployment before any API or worker starts."""
+        options, history, deployment = self._options, self._history, self._deployment
+        with history.operations, history.faults, history.deliveries, ExitStack() as stack:
             stack.callback(self._delete_data)
-            sink = stack.enter_context(SINKS[plan.sink](history.deliveries))
-            stack.enter_context(stage.running(sink))
-            prepare(stage)
-            stage.start_services({str(WORDS[FORGETFUL_PLACE]["mcc"]): HOLD_SECONDS})
-            self._run = Run(plan.seed, plan.sink, stage.placements(), time.time())
-            if stage.no_disk:
-                self._run.skipped.append(f"Filling a disk, since {stage.no_disk}")
-                self._say(f"SKIPPED: {self._run.skipped[-1]}.")
+            sink = SINKS[options.sink](lambda event: history.deliveries.add(Delivery.of(event)))
+            stack.enter_context(deployment.running(stack.enter_context(sink)))
+            prepare(deployment.bolso)
+            deployment.start(*BACKGROUND_WORKERS, *deployment.apis)
+            wait_until(self._shorten_holds, "the program is set")
+            summary = CampaignSummary(
+                options.seed, options.sink, deployment.placements(), time.time()
+            )
+            self._troubles = summary.troubles
+            if deployment.why_no_disk:
+                summary.skipped.append(f"Filling a disk, since {deployment.why_no_disk}")
+                self._say(f"SKIPPED: {summary.skipped[-1]}.")
             handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS}
-            uvloop.run(self._play())
+            uvloop.run(self._run_flows_and_faults())
             for number, handler in handlers.items():
                 signal.signal(number, handler)
-            self._run.seconds = time.time() - self._run.began
+            summary.seconds = time.time() - summary.began
             self._say("Waiting for the worker to finish, and saving the ledger.")
             self._finish()
         with history.run:
-            history.run.add(self._run)
+            history.run.add(summary)
 
-    async def _play(self) -> None:
-        plan, stage, random = self._plan, self.stage, Random(self._plan.seed)
-        self._client = Client(list(stage.ports.values()), stage.token, self._history.operations)
-        async with await psycopg.AsyncConnection.connect(stage.cluster.admin_url) as connection:
+    def _shorten_holds(self) -> bool:
+        holds = {"hold_seconds_by_mcc": {WORDS[EXPIRING_PLACE]["mcc"]: HOLD_SECONDS}}
+        with ApiClient(self._deployment.apis["api-0"], subject="campaign") as api:
+            program = json.loads(api.request("GET", "/v1/program").body)
+            return api.request("PUT", "/v1/program", program | holds).is_success
+
+    async def _run_flows_and_faults(self) -> None:
+        options, cluster = self._options, self._deployment.cluster
+        random, token = Random(options.seed), load_token(Role.ADMIN, "campaign")
+        client = RetryingClient(self._deployment.apis.values(), token, self._history.operations)
+        self._client = client
+        async with await psycopg.AsyncConnection.connect(cluster.admin_url) as connection:
             shard_map = await ShardMap.read(connection, "wallets")
-        stories = Stories(self._client, shard_map, read_pseudonyms(stage.cluster.service_url))
-        await stories.open(random, plan.wallets)
+        flows = Flows(client, shard_map, read_pseudonyms(cluster.service_url))
+        await flows.open(random, options.wallets)
         for number in STOP_SIGNALS:
             asyncio.get_running_loop().add_signal_handler(number, self._stop_early)
-        sabotage = asyncio.create_task(self._sabotage(Random(random.random())))
+        faults = asyncio.create_task(self._inject_faults(Random(random.random())))
         running: set[asyncio.Task[None]] = set()
 
-        def start(story: Awaitable[None]) -> None:
-            running.add(task := asyncio.create_task(self._tell(story)))
+        def start(flow: Awaitable[None]) -> None:
+            running.add(task := asyncio.create_task(self._note_failure(flow)))
             task.add_done_callback(running.remove)
 
-        kinds, weights = list(stories.weights), list(stories.weights.values())
+        kinds, weights = list(flows.weights), list(flows.weights.values())
         settlements, said, owed, pace = 1, time.monotonic(), 0.0, LEAST_PACE
-        while not (sabotage.done() and self._has_sent(plan.operations)):
-            # In bursts, so that they race.
+        while not (faults.done() and self._has_sent(options.operations)):
+            # Flows start in bursts, so that they race.
             pause = asyncio.create_task(asyncio.sleep(TICK_SECONDS))
-            pace = pace * SLOWING if self._client.was_kept_waiting() else pace + QUICKENING
+            pace = pace * SLOWING if client.sees_slow_answers() else pace + QUICKENING
             pace = min(1, max(LEAST_PACE, pace))
-            if len(running) < (rate := plan.rate * pace) * WAITING_SECONDS:
-                due, owed = divmod(owed + rate * TICK_SECONDS / OPERATIONS_PER_STORY, 1)
+            if len(running) < (rate := options.rate * pace) * WAITING_SECONDS:
+                due, owed = divmod(owed + rate * TICK_SECONDS / OPERATIONS_PER_FLOW, 1)
                 for kind in random.choices(kinds, weights, k=int(due)):
                     start(kind(Random(random.random())))
             if settlements <= min(self._progress() * SETTLEMENTS, SETTLEMENTS - 1):
                 settlements += 1
-                start(stories.settle())
+                start(flows.settle())
             if time.monotonic() - said > PROGRESS_SECONDS:
                 said = time.monotonic()
-                self._say(f"{self._client.finished:,} operations, {self._struck} faults")
+                self._say(f"{client.finished:,} operations, {self._injected} faults")
             await pause
-        await asyncio.gather(self._tell(sabotage), *running)
-        await self._tell(stories.settle())
-        for api in self._client.apis:
-            api.close()
+        await asyncio.gather(self._note_failure(faults), *running)
+        await self._note_failure(flows.settle())
+        for pool in client.pools:
+            pool.close()
 
     def _stop_early(self) -> None:
-        self._say("Stopping once the current fault is mended. What has run is then checked.")
+        self._say("Stopping once the current fault is repaired. What has run is then checked.")
         self._is_stopping = True
 
     def _has_sent(self, operations: float) -> bool:
         return self._is_stopping or self._client.finished >= operations
 
     def _progress(self) -> float:
-        faults = self._struck / self._plan.faults if self._plan.faults else 1
-        return min(self._client.finished / self._plan.operations, faults)
+        faults = self._injected / self._options.faults if self._options.faults else 1
+        return min(self._client.finished / self._options.operations, faults)
 
-    async def _tell(self, story: Awaitable[None]) -> None:
-        """A story that fails is noted, and the others go on."""
+    async def _note_failure(self, work: Awaitable[None]) -> None:
+        """The other flows go on after one has failed."""
         try:
-            await story
+            await work
         except NoAnswerError:
-            self._run.troubles.append("A client gave up, since the service did not recover.")
+            self._troubles.append("A client gave up, since the service did not recover.")
         except Exception as error:
-            self._run.troubles.append(f"The campaign itself failed: {error!r}")
+            self._troubles.append(f"The campaign itself failed: {error!r}")
 
-    async def _sabotage(self, random: Random) -> None:
-        plan, loop = self._plan, asyncio.get_running_loop()
-
-        async def hang_up() -> int:
-            return self._client.hang_up()
-
-        saboteur = Saboteur(
-            self.stage, lambda: asyncio.run_coroutine_threadsafe(hang_up(), loop).result()
+    async def _inject_faults(self, random: Random) -> None:
+        options, client, loop = self._options, self._client, asyncio.get_running_loop()
+        injector = FaultInjector(
+            self._deployment,
+            lambda: asyncio.run_coroutine_threadsafe(client.hang_up(), loop).result(),
         )
-        kinds = list(islice(saboteur.plan(random, plan.only), plan.faults))
-        seeds, first = [random.random() for _ in kinds], self._client.finished
+        kinds = list(islice(injector.schedule(random, options.only), options.faults))
+        seeds, first = [random.random() for _ in kinds], client.finished
 
-        async def strike_in_turn(own_lane: int) -> None:
-            for number, (lane, kind) in enumerate(kinds):
-                if lane != own_lane:
+        async def run_lane(lane: int) -> None:
+            for number, kind in enumerate(kinds):
+                if kind.lane != lane:
                     continue
-                due = first + (plan.operations - first) * number / len(kinds)
+                due = first + (options.operations - first) * number / len(kinds)
                 await asyncio.sleep(CALM_SECONDS)
                 while not self._has_sent(due):  # noqa: ASYNC110
                     await asyncio.sleep(TICK_SECONDS)
                 if self._is_stopping:
                     return
-                strike = partial(saboteur.strike, lane, kind, Random(seeds[number]))
-                self._history.faults.add(await loop.run_in_executor(threads, strike))
-                self._struck += 1
+                fault = await asyncio.to_thread(injector.inject, kind, Random(seeds[number]))
+                self._history.faults.add(fault)
+                self._injected += 1
 
-        with ThreadPoolExecutor() as threads:
-            await asyncio.gather(*map(strike_in_turn, range(len(saboteur.lanes))))
+        await asyncio.gather(*map(run_lane, LANES))
         await asyncio.sleep(CALM_SECONDS)
 
     def _finish(self) -> None:
-        stage, troubles = self.stage, self._run.troubles
-        services = (*stage.ports, *stage.background, *stage.nodes)
-        troubles += [f"{name} ended by itself." for name in services if stage.has_ended(name)]
-        left = None
+        deployment, troubles = self._deployment, self._troubles
+        names = (*deployment.apis, *BACKGROUND_WORKERS, *deployment.nodes)
+        troubles += [f"{name} ended by itself." for name in filter(deployment.has_ended, names)]
 
-        def has_advanced() -> bool:
-            nonlocal left
-            time.sleep(1)
+        def unfinished() -> object:
             with suppress(psycopg.OperationalError):
-                before, [(left,)] = left, stage.rows(_UNFINISHED)
-                return before is None or left < before
-            return False
+                return deployment.rows(_UNFINISHED)[0][0]
+            return "unknown"
 
         try:
-            while left != 0:
-                wait_until(has_advanced, "the worker has finished")
+            wait_until_drained(unfinished, "the worker has finished")
         except BenchmarkError as error:
             troubles.append(str(error))
-        for journal, query in ((self._history.events, _EVENTS), (self._history.wallets, _WALLETS)):
-            with journal, stage.connect() as connection:
+        for file, query in ((self._history.events, _EVENTS), (self._history.wallets, _WALLETS)):
+            with file, deployment.connect() as connection:
                 for (row,) in connection.cursor().stream(query.encode()):
-                    journal.add_json(row.encode())
-        verified = subprocess.run(
-            [*BOLSO, "verify"], env=stage.environment, capture_output=True, text=True
-        )
-        if verified.returncode:
+                    file.add_json(row.encode())
+        if (verified := run_program([*BOLSO, "verify"])).returncode:
             troubles.append(f"`bolso verify` failed: {(verified.stdout + verified.stderr)[-500:]}")
 
     def _delete_data(self) -> None:
         """The logs stay."""
-        for folder in self.stage.cluster.folder.glob("node-?"):
+        for folder in self._deployment.cluster.folder.glob("node-?"):
             shutil.rmtree(folder, ignore_errors=True)

@@ -3,19 +3,20 @@
 import asyncio
 import random
 import time
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
+from pydantic import HttpUrl
 
-from loadtests.faults.history import NO_CONNECTION, TIMED_OUT, Attempt, Journal, Operation
-from loadtests.harness.connections import Links
-from sharding.local.ports import HOST
+from loadtests.faults.history import NO_CONNECTION, TIMED_OUT, Attempt, JsonLines, Operation
+from loadtests.harness.connections import ConnectionPool, format_request
 
 TIMEOUT_SECONDS = 4
 # What the API's Retry-After says.
 RETRY_AFTER_SECONDS = 1
 RECONNECT_SECONDS = 0.1
-# Only a service that never recovers comes to this.
+# Only a service that never recovers reaches these limits.
 GIVE_UP_SECONDS, GIVE_UP_ERRORS = 300, 5
 SLOW_SECONDS = 1.0
 
@@ -24,23 +25,17 @@ class NoAnswerError(Exception):
     pass
 
 
-class Client:
-    def __init__(self, ports: list[int], token: str, journal: Journal[Operation]) -> None:
-        self.apis = [Links(HOST, port) for port in ports]
-        self.finished = 0
-        self._answers = self._slow_answers = 0
-        self._journal = journal
-        self._head = f"HTTP/1.1\r\nHost: {HOST}\r\nAuthorization: Bearer {token}\r\n"
+class RetryingClient:
+    def __init__(self, apis: Iterable[HttpUrl], token: str, saved: JsonLines[Operation]) -> None:
+        self.pools = list(map(ConnectionPool, apis))
+        self.finished = self._answers = self._slow_answers = 0
+        self._token, self._saved = token, saved
 
     async def send(
         self, operation: Operation, target: str, fields: object = None, once: bool = False
     ) -> Any:
         """Returns the final answer's body. `target` is the method and the path."""
-        body = b"" if fields is None else msgspec.json.encode(fields)
-        request = (
-            f"{target} {self._head}X-Correlation-ID: {operation.name}\r\n"
-            f"Content-Length: {len(body)}\r\n\r\n"
-        ).encode() + body
+        request = format_request(target, self._token, operation.name, fields)
         try:
             while (answer := await self._try(operation, request)) is None:
                 errors = sum(attempt.status == 500 for attempt in operation.attempts)
@@ -51,35 +46,31 @@ class Client:
                 pause = RETRY_AFTER_SECONDS if refused else RECONNECT_SECONDS
                 pause *= 1.3 ** min(len(operation.attempts) - 1, 6)
                 await asyncio.sleep(pause * random.uniform(1, 1.3))
-            _note(operation, answer)
+            _record_answer(operation, answer)
             return answer
         finally:
             if operation.attempts:
                 self.finished += 1
-                self._journal.add(operation)
+                self._saved.add(operation)
 
-    def was_kept_waiting(self) -> bool:
-        """Since it was last asked, and by requests that were served in the end."""
+    def sees_slow_answers(self) -> bool:
+        """Whether a tenth or more of the answers since the last call were slow."""
         was = self._slow_answers * 10 >= self._answers
         self._answers = self._slow_answers = 0
         return was
 
-    def hang_up(self) -> int:
-        """On every request that waits for its answer. Returns how many."""
-        waiting = [link for api in self.apis for link in api.busy]
-        for link in waiting:
-            link.hang_up()
-        return len(waiting)
+    async def hang_up(self) -> int:
+        """Closes each connection that waits for an answer. Returns how many there were."""
+        return sum(pool.close(only_busy=True) for pool in self.pools)
 
     async def _try(self, operation: Operation, request: bytes) -> Any:
         if operation.attempts:
-            api = (operation.attempts[-1].api + 1) % len(self.apis)
+            api = (operation.attempts[-1].api + 1) % len(self.pools)
         else:
-            api = random.randrange(len(self.apis))
+            api = random.randrange(len(self.pools))
         sent, status, body = time.time(), NO_CONNECTION, b""
         try:
-            async with asyncio.timeout(TIMEOUT_SECONDS):
-                status, body = await self.apis[api].exchange(request)
+            status, body = await self.pools[api].exchange(request, TIMEOUT_SECONDS)
         except TimeoutError:
             status = TIMED_OUT
         except OSError:
@@ -92,7 +83,7 @@ class Client:
         return msgspec.json.decode(body)
 
 
-def _note(operation: Operation, answer: dict[str, Any]) -> None:
+def _record_answer(operation: Operation, answer: dict[str, Any]) -> None:
     operation.status = operation.attempts[-1].status
     operation.code = answer.get("response_code") or answer.get("code") or ""
     operation.transaction_id = answer.get("transaction_id", "")

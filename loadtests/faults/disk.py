@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 BLOCK = bytes(4096)
-# Left when the filesystem shrinks, since the node writes meanwhile. A file then takes it.
+# The filesystem shrinks until this much is free, since the node still writes. A file fills it.
 MARGIN_BYTES = 32 * 2**20
 
 
@@ -22,7 +22,7 @@ class SmallDisk:
         self._folder, self._size = folder, size
 
     def mount(self) -> None:
-        """Over the folder of a server that is stopped, with a copy of what is there."""
+        """Mounts it over a stopped server's folder, with a copy of what is there."""
         if os.geteuid():
             raise NoDiskError("only root can mount one")
         original = self._folder.rename(self._folder.with_suffix(".original"))

@@ -22,8 +22,8 @@ class Promise(StrEnum):
     PROMPT = "Each answer came within 2 seconds"
 
 
-# A machine that is short of processor time breaks these too.
-TIMELY = {Promise.SPARED, Promise.PROMPT}
+# These also break on a machine that is short of processor time.
+TIMING_PROMISES = {Promise.SPARED, Promise.PROMPT}
 
 
 class Breaches(msgspec.Struct):

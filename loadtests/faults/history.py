@@ -6,7 +6,7 @@ from typing import Generic, NamedTuple, Self, TypeVar
 
 import msgspec
 
-# In place of an HTTP status.
+# An attempt with no answer has one of these in place of an HTTP status.
 NO_CONNECTION, TIMED_OUT = 0, 1
 COORDINATOR = "node-0"
 
@@ -26,22 +26,22 @@ class Operation(msgspec.Struct, array_like=True, gc=False):
     # Also its correlation id, and its external id if it takes one.
     name: str
     step: str
-    # The wallet that it writes to or reads. An unknown card's is found by `name`.
+    # The wallet that it writes to or reads. It is empty for an unknown card.
     wallet: str = ""
     purchase: str = ""
-    # The shards that it can't do without, and None for the coordinator.
+    # The shards that it needs. None stands for the coordinator.
     needs: tuple[int | None, ...] = ()
-    # Of a funding order: wallet, pocket and amount.
+    # A funding order's items: wallet, pocket and amount.
     items: tuple[tuple[str, str, int], ...] = ()
     attempts: list[Attempt] = []
     # The final answer. A client that gave up has none.
     status: int | None = None
     code: str = ""
     transaction_id: str = ""
-    # Of a read.
+    # What a read returned.
     version: int = 0
     balances: dict[str, int] | None = None
-    # Of an approval: its amount, and what it says that each pocket gave.
+    # An approval's amount, and how much it says that each pocket paid.
     approved: int | None = None
     pockets: dict[str, int] | None = None
 
@@ -65,14 +65,14 @@ class Fault(msgspec.Struct):
     began: float
     # When its targets answered again.
     ended: float = 0
-    # Of a move.
+    # The shard that was moved.
     shard: int | None = None
     # How many connections were cut, or writes refused for lack of space.
     hits: int = 0
     error: str | None = None
 
 
-class Event(msgspec.Struct, gc=False):
+class StoredEvent(msgspec.Struct, gc=False):
     """A row of `ledger_events`. They are stored by wallet, and then by sequence."""
 
     wallet: str
@@ -93,7 +93,7 @@ class Event(msgspec.Struct, gc=False):
         return f"txn_{self.wallet.replace('-', '')}_{self.sequence}"
 
 
-class Projection(NamedTuple):
+class WalletRow(NamedTuple):
     wallet: str
     version: int
     balances: dict[str, int]
@@ -103,8 +103,13 @@ class Delivery(NamedTuple):
     id: str
     hash: str
 
+    @classmethod
+    def of(cls, cloud_event: bytes) -> "Delivery":
+        event = msgspec.json.decode(cloud_event)
+        return cls(event["id"], event["data"]["hash"])
 
-class Run(msgspec.Struct):
+
+class CampaignSummary(msgspec.Struct):
     seed: int
     sink: str
     # Where each shard was at first.
@@ -116,7 +121,7 @@ class Run(msgspec.Struct):
     troubles: list[str] = []
 
 
-class Journal(Generic[Record]):
+class JsonLines(Generic[Record]):
     def __init__(self, path: Path, record: type[Record]) -> None:
         self.path = path
         self._decode = msgspec.json.Decoder(record).decode
@@ -139,11 +144,11 @@ class Journal(Generic[Record]):
             yield from map(self._decode, lines)
 
 
-class History:
+class CampaignHistory:
     def __init__(self, folder: Path) -> None:
-        self.run = Journal(folder / "run.jsonl", Run)
-        self.operations = Journal(folder / "operations.jsonl", Operation)
-        self.faults = Journal(folder / "faults.jsonl", Fault)
-        self.deliveries = Journal(folder / "deliveries.jsonl", Delivery)
-        self.events = Journal(folder / "events.jsonl", Event)
-        self.wallets = Journal(folder / "wallets.jsonl", Projection)
+        self.run = JsonLines(folder / "run.jsonl", CampaignSummary)
+        self.operations = JsonLines(folder / "operations.jsonl", Operation)
+        self.faults = JsonLines(folder / "faults.jsonl", Fault)
+        self.deliveries = JsonLines(folder / "deliveries.jsonl", Delivery)
+        self.events = JsonLines(folder / "events.jsonl", StoredEvent)
+        self.wallets = JsonLines(folder / "wallets.jsonl", WalletRow)

@@ -1,7 +1,7 @@
-"""A wallet as coins that are moved one at a time. It shares no code with the service.
+"""A model of a wallet, which moves one centavo (a "coin") at a time.
 
-It takes the steps of `loadtests.faults.steps`, and knows only messages in their natural order, and
-a reversal that overtakes its authorization.
+It shares no code with the service. It takes the steps of `loadtests.faults.steps`. It knows
+only messages in their natural order, and a reversal that overtakes its authorization.
 """
 
 from collections import Counter, defaultdict

@@ -6,12 +6,14 @@ from itertools import groupby
 from operator import attrgetter
 
 from loadtests.faults.findings import Findings, Promise
-from loadtests.faults.history import Delivery, Event, History, Operation
-from loadtests.faults.replay import PREFUNDED, Credits, Replay
+from loadtests.faults.history import CampaignHistory, Delivery, Operation, StoredEvent
+from loadtests.faults.replay import PREFUNDED, Credits, WalletReplay
 
 
 class MoneyCheck:
-    def __init__(self, history: History, operations: list[Operation], findings: Findings) -> None:
+    def __init__(
+        self, history: CampaignHistory, operations: list[Operation], findings: Findings
+    ) -> None:
         self.events = self.repeated_deliveries = 0
         self._history, self._findings = history, findings
         self._by_wallet: defaultdict[str, list[Operation]] = defaultdict(list)
@@ -46,7 +48,7 @@ class MoneyCheck:
         for wallet in projections:
             add(Promise.BALANCE, f"Wallet {wallet} has no events")
         for operations in self._by_wallet.values():
-            Replay(operations, self._owed, self._findings).finish()
+            WalletReplay(operations, self._owed, self._findings).finish()
         for (order, wallet, _), pockets in self._owed.items():
             if pockets:
                 add(Promise.ONCE, f"{order} was accepted, and never credited {wallet}")
@@ -72,7 +74,7 @@ class MoneyCheck:
                 self._findings.add(Promise.DELIVERED, f"{event_id} came in two forms")
         return hashes
 
-    def _check_legs(self, events: list[Event]) -> None:
+    def _check_legs(self, events: list[StoredEvent]) -> None:
         add, balances = self._findings.add, Counter[str]()
         for sequence, event in enumerate(events, 1):
             self.events += 1
@@ -91,10 +93,10 @@ class MoneyCheck:
             if self._undelivered.pop(event.id, None) != event.hash:
                 add(Promise.DELIVERED, f"{event.id} never came")
 
-    def _replay(self, events: list[Event]) -> None:
+    def _replay(self, events: list[StoredEvent]) -> None:
         operations = self._by_wallet.pop(events[0].wallet, None)
         operations = operations or self._by_wallet.pop(events[0].external_id or "", [])
-        replay = Replay(operations, self._owed, self._findings)
+        replay = WalletReplay(operations, self._owed, self._findings)
         # A wallet buys from one merchant only.
         merchant = next((event.merchant_id for event in events if event.merchant_id), "")
         for event in events:
@@ -106,7 +108,7 @@ class MoneyCheck:
         replay.finish()
 
     def _check_payouts(self) -> None:
-        """A run may find that a later one has paid already, so some cut-offs can be passed over."""
+        """A cut-off may have no payout of its own, if a later settlement ran first."""
         for merchant in self._earned.keys() | self._payouts.keys():
             earned, paid = self._earned[merchant], 0
             for payout in self._payouts[merchant]:

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from math import inf
 
 from loadtests.faults.findings import Findings, Promise
-from loadtests.faults.history import Event, Operation
+from loadtests.faults.history import Operation, StoredEvent
 from loadtests.faults.model import Model
 
 STATUSES = ("blocked", "active")
@@ -20,13 +20,13 @@ COMMIT_SECONDS = 5
 Credits = defaultdict[tuple[str, str, int], list[str]]
 
 
-class Replay:
+class WalletReplay:
     def __init__(self, operations: list[Operation], owed: Credits, findings: Findings) -> None:
         self.model = Model()
         self._owed, self._findings = owed, findings
         self._reads = [o for o in operations if o.verb == "read" and o.status]
         self._switches = {o.name: o for o in operations if o.step in STATUSES}
-        # Twins have one name.
+        # A request that was sent twice at once has two operations of one name.
         self._writes: defaultdict[str, list[Operation]] = defaultdict(list)
         for operation in operations:
             if operation.step == "conflict":
@@ -42,7 +42,7 @@ class Replay:
         self._latest_send = -inf
         self._statuses = [(-inf, "active")]
 
-    def step(self, event: Event) -> None:
+    def step(self, event: StoredEvent) -> None:
         self._known_at.append(inf)
         shared = self.model.books["shop"], self.model.books["suspense"]
         self._apply(event)
@@ -53,19 +53,19 @@ class Replay:
         if (totals, moved) != (event.balances, credited):
             words = f"{event.id} left {event.balances}, and the model has {totals}"
             self._findings.add(Promise.MODEL, f"{words}; legs {event.legs}")
-            # So that one fault is reported once.
+            # The model follows the ledger from here, so that one fault is reported once.
             self.model.books = Counter(
                 event.balances, **{name: self.model.books[name] for name in ("shop", "suspense")}
             )
 
     def finish(self) -> None:
         add = self._findings.add
-        for name, twins in self._writes.items():
-            if name not in self._stored and any(twin.status for twin in twins):
-                add(Promise.ONCE, f"{name} got {twins[0].status}, and is not in the ledger")
+        for name, copies in self._writes.items():
+            if name not in self._stored and any(copy.status for copy in copies):
+                add(Promise.ONCE, f"{name} got {copies[0].status}, and is not in the ledger")
         if held := [name for name, purchase in self.model.purchases.items() if purchase.held]:
             add(Promise.ONCE, f"{held[0]} was never released")
-        # From each event on, the first moment at which a client knew of any.
+        # A client that knew of an event also knew that all earlier ones were stored.
         known = self._known_at
         for index in reversed(range(len(known) - 1)):
             known[index] = min(known[index], known[index + 1])
@@ -83,7 +83,7 @@ class Replay:
             ):
                 add(Promise.ONCE, f"{switch.name} did not make its card {switch.step}")
 
-    def _apply(self, event: Event) -> None:
+    def _apply(self, event: StoredEvent) -> None:
         if event.type == "funding":
             return self._credit(event)
         if event.type == "expiry":
@@ -97,7 +97,7 @@ class Replay:
         elif event.type != "settlement_completed":
             self._write(event)
 
-    def _credit(self, event: Event) -> None:
+    def _credit(self, event: StoredEvent) -> None:
         pockets = self._owed[event.correlation_id, event.wallet, _sum_of(event, "in_transit:")]
         credited = (name.split(":")[1] for name in event.legs if name.startswith("pocket:"))
         if (pocket := next(credited, "")) not in pockets:
@@ -105,35 +105,35 @@ class Replay:
         pockets.remove(pocket)
         self.model.apply("", f"fund {_sum_of(event, 'in_transit:')} {pocket}")
 
-    def _write(self, event: Event) -> None:
+    def _write(self, event: StoredEvent) -> None:
         add, name = self._findings.add, event.external_id or event.correlation_id
-        if not (twins := self._writes.get(name)):
+        if not (copies := self._writes.get(name)):
             return add(Promise.REFUSED, f"Nobody sent {event.id}")
         if name in self._stored:
             return add(Promise.ONCE, f"{name} is there again as {event.id}")
         self._stored.add(name)
         owed = _owed(self._balances[-1])
-        code = self._predict(twins[0], event)
+        code = self._predict(copies[0], event)
         is_decline = code not in ("", "10")
-        is_approval = twins[0].verb in REQUESTS and event.type != "decline"
+        is_approval = copies[0].verb in REQUESTS and event.type != "decline"
         if is_approval and (code == "51" or _owed(event.balances) > owed):
             add(Promise.OVERDRAFT, f"{name} was approved for more than its pockets had")
         if is_decline != (event.type == "decline"):
             add(Promise.MODEL, f"{event.id} is a {event.type}, and the model says {code or '00'}")
 
-        self._latest_send = max(self._latest_send, min(twin.sent for twin in twins))
-        for twin in (twin for twin in twins if twin.status):
-            self._known_at[-1] = min(self._known_at[-1], twin.answered)
-            if twin.answered + 0.001 < self._latest_send:
+        self._latest_send = max(self._latest_send, min(copy.sent for copy in copies))
+        for copy in (copy for copy in copies if copy.status):
+            self._known_at[-1] = min(self._known_at[-1], copy.answered)
+            if copy.answered + 0.001 < self._latest_send:
                 add(Promise.ORDER, f"{name} is stored after a write that was sent after its answer")
-            if twin.status and twin.status >= 400 and event.legs:
-                add(Promise.REFUSED, f"{name} got {twin.status}, and {event.id} moved money")
-            if twin.transaction_id not in ("", event.id):
-                add(Promise.ONCE, f"{name} was told {twin.transaction_id}, and is {event.id}")
-            if twin.code.removeprefix("00") != code:
-                add(Promise.MODEL, f"{name} got {twin.code}, and the model says {code or '00'}")
-            elif twin.approved is not None:
-                self._check_amounts(twin)
+            if copy.status and copy.status >= 400 and event.legs:
+                add(Promise.REFUSED, f"{name} got {copy.status}, and {event.id} moved money")
+            if copy.transaction_id not in ("", event.id):
+                add(Promise.ONCE, f"{name} was told {copy.transaction_id}, and is {event.id}")
+            if copy.code.removeprefix("00") != code:
+                add(Promise.MODEL, f"{name} got {copy.code}, and the model says {code or '00'}")
+            elif copy.approved is not None:
+                self._check_amounts(copy)
 
     def _check_amounts(self, approval: Operation) -> None:
         amount, pockets = int(approval.step.split()[1]), approval.pockets
@@ -145,7 +145,7 @@ class Replay:
             words = f"{approval.name} was told of {approval.approved} from {approval.pockets}"
             self._findings.add(Promise.MODEL, f"{words}, and the model took {pockets}")
 
-    def _predict(self, operation: Operation, event: Event) -> str:
+    def _predict(self, operation: Operation, event: StoredEvent) -> str:
         books, verb = self.model.books, operation.verb
         if verb == "register":
             self._has_card = True
@@ -162,7 +162,7 @@ class Replay:
         return ""
 
 
-def _sum_of(event: Event, prefix: str) -> int:
+def _sum_of(event: StoredEvent, prefix: str) -> int:
     return sum(amount for account, amount in event.legs.items() if account.startswith(prefix))
 
 

@@ -1,82 +1,34 @@
-"""The far end of the relay. Each sink gives the worker's settings, and notes what arrives."""
+"""Where the relay delivers during a campaign. Each sink yields the settings that lead to it."""
 
-import base64
-import secrets
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from contextlib import closing, contextmanager
 from threading import Event, Thread
 
-import msgspec
-
-from loadtests.faults.history import Delivery, Journal
-from sharding.local.ports import HOST
+from loadtests.harness.webhook import webhook_sink
 
 TOPIC = "bolso.events"
-
-Settings = dict[str, str]
-
-
-class _Data(msgspec.Struct):
-    hash: str
-
-
-class _CloudEvent(msgspec.Struct):
-    id: str
-    data: _Data
-
-
-def _as_delivery(body: bytes) -> Delivery:
-    event = msgspec.json.decode(body, type=_CloudEvent)
-    return Delivery(event.id, event.data.hash)
-
-
-class _Server(ThreadingHTTPServer):
-    request_queue_size = 256
-
-    def handle_error(self, *_: object) -> None:
-        """A relay that is killed cuts its connections."""
+# After the campaign, the consumer stops once this many polls in a row have brought nothing.
+EMPTY_POLLS = 20
 
 
 @contextmanager
-def webhook(journal: Journal[Delivery]) -> Iterator[Settings]:
-    class Handler(BaseHTTPRequestHandler):
-        protocol_version = "HTTP/1.1"
-
-        def do_POST(self) -> None:
-            journal.add(_as_delivery(self.rfile.read(int(self.headers["content-length"]))))
-            self.send_response_only(204)
-            self.end_headers()
-
-    with _Server((HOST, 0), Handler) as server:
-        Thread(target=server.serve_forever).start()
-        try:
-            yield {
-                "BOLSO_WEBHOOK_URL": f"http://{HOST}:{server.server_port}/",
-                "BOLSO_WEBHOOK_SECRET": base64.b64encode(secrets.token_bytes(24)).decode(),
-            }
-        finally:
-            server.shutdown()
-
-
-@contextmanager
-def kafka(journal: Journal[Delivery]) -> Iterator[Settings]:
+def kafka_sink(on_event: Callable[[bytes], object]) -> Iterator[dict[str, str]]:
     from confluent_kafka import Consumer
 
     from loadtests.harness.kafka import built_in_brokers, end_offsets
 
     def consume() -> None:
-        quiet_polls = 0
-        while quiet_polls < 20:
+        empty_polls = 0
+        while empty_polls < EMPTY_POLLS:
             records = consumer.consume(500, timeout=0.1)
-            quiet_polls = quiet_polls + 1 if over.is_set() and not records else 0
+            empty_polls = empty_polls + 1 if over.is_set() and not records else 0
             for record in records:
                 if not record.error():
-                    journal.add(_as_delivery(record.value() or b""))
+                    on_event(record.value() or b"")
 
     with built_in_brokers() as (brokers, _):
         options, over = {"bootstrap.servers": brokers}, Event()
-        # These brokers keep only a few megabytes, so the consumer must not dawdle.
+        # These brokers keep only a few megabytes, so the consumer must read promptly.
         eager = {"group.id": "faults", "fetch.wait.max.ms": 50, "auto.offset.reset": "earliest"}
         with closing(Consumer(options | eager)) as consumer:
             consumer.assign(end_offsets(options, TOPIC))
@@ -88,7 +40,4 @@ def kafka(journal: Journal[Delivery]) -> Iterator[Settings]:
                 reader.join()
 
 
-SINKS: dict[str, Callable[[Journal[Delivery]], AbstractContextManager[Settings]]] = {
-    "webhook": webhook,
-    "kafka": kafka,
-}
+SINKS = {"webhook": webhook_sink, "kafka": kafka_sink}

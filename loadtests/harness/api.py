@@ -51,7 +51,7 @@ def named_api(company: str) -> HttpUrl:
 
 
 def api_processes(api: HttpUrl) -> list[psutil.Process]:
-    """Those of ours that listen there. A proxy, such as Docker's, is not the API."""
+    """This user's processes that listen there. A proxy, such as Docker's, is not the API."""
     found = []
     for process in psutil.process_iter() if _is_loopback(api) else []:
         with suppress(psutil.Error):

@@ -6,11 +6,11 @@ from datetime import datetime
 from app.ledger import accounts
 from app.ledger.stamps import EARLIEST
 from app.platform.ids import WALLET
-from loadtests.harness.database import Connection
 from loadtests.harness.errors import BenchmarkError
 from loadtests.harness.workload import CENTAVOS, Tally
+from sharding.connections import Connection
 
-# Leaving out the unanswered by id, and not by count, means that none can hide a lost approval.
+# Unanswered purchases are left out by id. If only counted, one could hide a lost approval.
 _PURCHASES = """
     SELECT split_part(external_id, '-', 1), count(*), sum(amount)
     FROM ledger_events

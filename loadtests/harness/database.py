@@ -3,17 +3,13 @@
 import os
 from typing import Any
 
-import psycopg
-
 from app.operations.cluster.ledger import connect_to_coordinator
 from app.platform.settings import DatabaseSettings
 from loadtests.harness.errors import BenchmarkError
 from loadtests.scenarios import CLIENTS_PER_NODE, MAX_CONNECTIONS
 from sharding.cluster.coordinator import ClusterError, Coordinator
-from sharding.connections import connect
+from sharding.connections import Connection, connect
 from sharding.shard_map import Node
-
-Connection = psycopg.Connection[tuple[Any, ...]]
 
 
 def connect_to_ledger() -> Connection:

@@ -1,7 +1,8 @@
 """Deployments for load tools, which find their ledger through the BOLSO_* variables."""
 
 import os
-from collections.abc import Collection, Iterator
+import time
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,6 +12,7 @@ from pydantic import HttpUrl
 
 from app.local.deployment import Deployment, ledger_settings
 from app.platform.server.accepting import allow_many_sockets
+from loadtests.harness.errors import BenchmarkError
 from schema.migrate import migrate
 from sharding.local.children import Children
 from sharding.local.cluster import LocalCluster
@@ -22,6 +24,7 @@ TUNING = (
     *("METRICS", "LOG_DECISIONS", "POSTGRES_BIN", "ROUTE"),
     *("QUEUE_SIZE", "TIMEOUT_SECONDS", "CARD_CACHE_SIZE", "JOB_SHARE"),
 )
+STALL_SECONDS = 180
 
 
 @contextmanager
@@ -62,3 +65,14 @@ def extra_api(
 ) -> Iterator[HttpUrl]:
     with extra_processes(output) as extra:
         yield HttpUrl(extra.start_api(processes, **settings).url)
+
+
+def wait_until_drained(backlog: Callable[[], object], what: str) -> None:
+    """Waits until `backlog` returns something false, for as long as its result keeps changing."""
+    last, deadline = None, 0.0
+    while left := backlog():
+        if left != last:
+            last, deadline = left, time.monotonic() + STALL_SECONDS
+        elif time.monotonic() > deadline:
+            raise BenchmarkError(f"Gave up after {STALL_SECONDS} s of waiting until {what}.")
+        time.sleep(0.5)

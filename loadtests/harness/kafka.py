@@ -1,4 +1,4 @@
-"""The far end of the relay's benchmark: brokers, and a consumer that times what arrives."""
+"""Kafka brokers on loopback for a worker's relay, and a consumer that times what arrives."""
 
 import multiprocessing
 import time
@@ -12,6 +12,7 @@ import msgspec
 import psutil
 from confluent_kafka import Consumer, Producer, TopicPartition
 
+from app.local.deployment import wait_until
 from loadtests.harness.errors import BenchmarkError
 
 ANSWER_SECONDS = 120
@@ -22,39 +23,33 @@ class _Stamp(msgspec.Struct):
     time: datetime
 
 
-class Child:
-    """A process of its own, so that it shares no interpreter with the load generator."""
-
-    def __init__(self, pipe: Connection, process: psutil.Process) -> None:
-        self.pipe = pipe
-        self.process = process
-
-    def answer(self) -> Any:
-        with suppress(EOFError):
-            if self.pipe.poll(ANSWER_SECONDS):
-                return self.pipe.recv()
-        raise BenchmarkError("The benchmark's Kafka process stopped answering.")
-
-
 @contextmanager
-def _child(work: Callable[..., None], *arguments: object) -> Iterator[Child]:
+def _child(work: Callable[..., None], *arguments: object) -> Iterator[tuple[Connection, int]]:
+    """Yields a pipe to a new process, which shares no interpreter with the load, and its id."""
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe()
     process = context.Process(target=work, args=(theirs, *arguments), daemon=True)
     process.start()
     theirs.close()
     try:
-        yield Child(ours, psutil.Process(process.pid))
+        yield ours, process.pid or 0
     finally:
         process.kill()
         process.join()
 
 
+def _receive(pipe: Connection, what: str) -> Any:
+    with suppress(EOFError):
+        if pipe.poll(ANSWER_SECONDS):
+            return pipe.recv()
+    raise BenchmarkError(f"The benchmark's Kafka process stopped answering before {what}.")
+
+
 @contextmanager
 def built_in_brokers() -> Iterator[tuple[str, psutil.Process]]:
-    """librdkafka's own cluster, on loopback. It speaks the real protocol, and keeps no disk."""
-    with _child(_serve) as child:
-        yield child.answer(), child.process
+    """librdkafka's own cluster. It speaks the real protocol, and stores nothing."""
+    with _child(_serve) as (pipe, pid):
+        yield _receive(pipe, "its brokers had started"), psutil.Process(pid)
 
 
 def _serve(pipe: Connection) -> None:
@@ -64,31 +59,26 @@ def _serve(pipe: Connection) -> None:
 
 
 def end_offsets(options: dict[str, Any], topic: str) -> list[TopicPartition]:
-    """Makes the topic, if the brokers allow that."""
+    """Also creates the topic, if the brokers allow that."""
     reader = options | {"group.id": "bolso-load", "allow.auto.create.topics": True}
     with closing(Consumer(reader)) as consumer:
-        deadline = time.monotonic() + ANSWER_SECONDS
-        while not (numbers := consumer.list_topics(topic, 30).topics[topic].partitions):
-            if time.monotonic() > deadline:
-                raise BenchmarkError(f"The brokers have no topic {topic}.")
-            time.sleep(0.2)
-        return [
-            TopicPartition(
-                topic, n, consumer.get_watermark_offsets(TopicPartition(topic, n), 30)[1]
-            )
-            for n in numbers
-        ]
+        numbers = wait_until(
+            lambda: consumer.list_topics(topic, 30).topics[topic].partitions,
+            f"the brokers have the topic {topic}",
+        )
+        ends = {n: consumer.get_watermark_offsets(TopicPartition(topic, n), 30) for n in numbers}
+    return [TopicPartition(topic, number, end) for number, (_, end) in ends.items()]
 
 
 @contextmanager
 def timing_consumer(options: dict[str, Any], topic: str) -> Iterator[Callable[[int], list[float]]]:
-    """Gives a function that waits for that many events, and returns how long each took."""
-    with _child(_consume, options, topic) as child:
-        child.answer()
+    """Yields a function that waits for that many events, and returns how long each took."""
+    with _child(_consume, options, topic) as (pipe, _):
+        _receive(pipe, "its consumer had started")
 
         def delays(count: int) -> list[float]:
-            child.pipe.send(count)
-            return list(child.answer())
+            pipe.send(count)
+            return list(_receive(pipe, f"{count:,} events had arrived"))
 
         yield delays
 

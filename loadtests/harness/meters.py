@@ -17,7 +17,6 @@ import msgspec
 import psutil
 import psycopg
 from psycopg import sql
-from psycopg.conninfo import make_conninfo
 from pydantic import HttpUrl
 
 from app.operations.cluster.ledger import connect_to_coordinator
@@ -25,6 +24,7 @@ from app.platform.settings import DatabaseSettings
 from loadtests.harness.api import api_processes
 from loadtests.harness.database import admin_url
 from sharding.cluster.coordinator import ClusterError, Coordinator
+from sharding.connections import url_of_node
 from sharding.local.cpu_caps import read_cap
 from sharding.shard_map import Node
 
@@ -91,12 +91,12 @@ class Meters:
         self.find_nodes()
 
     def find_nodes(self) -> None:
-        """Also those that have joined since the last look."""
+        """Adds the nodes that have joined since the last call."""
         members = self._coordinator.registered_nodes() if self.shards else []
         workers = [m.node for m in members if m.active and not m.is_coordinator]
         for node in [None, *workers]:
             if node not in self._nodes:
-                ask = self._reach(node) if node else self._coordinator.ask_here
+                ask = self._ask_function(node) if node else self._coordinator.ask_here
                 name = f"Worker {node}" if node else "Coordinator" if workers else "PostgreSQL"
                 part, meter = _meter_node(
                     ask, name, "worker" if node or not workers else "coordinator"
@@ -113,7 +113,7 @@ class Meters:
 
     @contextmanager
     def usage(self) -> Iterator[Usage]:
-        """Filled in when the block ends."""
+        """The result is filled in when the block ends."""
         usage: Usage = {}
         before, began = self.read(), time.monotonic()
         yield usage
@@ -127,9 +127,9 @@ class Meters:
             time.sleep(min(seconds, MAX_REST_SECONDS))
         return usage
 
-    def _reach(self, node: Node) -> Ask:
-        """Directly if we can, since the coordinator would pay for each look."""
-        url = make_conninfo(self._coordinator.url, host=node.host, port=node.port, hostaddr="")
+    def _ask_function(self, node: Node) -> Ask:
+        """Connects directly if it can, since each query would add to the coordinator's load."""
+        url = url_of_node(self._coordinator.url, node)
         with suppress(psycopg.Error):
             direct = self._stack.enter_context(connect_to_coordinator(url))
             if direct.ask_here(_IDENTITY)[0]["ledger_id"] == self._ledger_id:
@@ -165,7 +165,7 @@ def _meter_node(ask: Ask, name: str, role: Role) -> tuple[Part, Callable[[], Rea
         processes = [(stat, memory) for stat, memory in counters.pop("processes") if stat]
         # utime, stime, cutime and cstime, counted from after the name, which may hold spaces.
         ticks = sum(int(t) for stat, _ in processes for t in stat.rpartition(")")[2].split()[11:15])
-        # The largest, since the sum would rise and fall with the pools.
+        # The largest process counts, since the sum would rise and fall with the pools.
         kibibytes = max(int(memory or 0) for _, memory in processes)
         return Reading(ticks / TICKS_PER_SECOND, kibibytes * 1024 / 1e6, **counters)
 

@@ -34,6 +34,11 @@ class Latencies(Percentiles):
     requests: int
     max_ms: float
 
+    @classmethod
+    def of_all(cls, seconds: Sequence[float]) -> Self:
+        p50, p99 = msgspec.structs.astuple(Percentiles.of(seconds))
+        return cls(p50, p99, len(seconds), round(max(seconds) * 1000, 1))
+
 
 class Histogram:
     """For runs too long to keep each latency. A figure is at most 1% too high."""

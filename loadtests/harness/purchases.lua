@@ -1,4 +1,4 @@
--- Sends purchases from one wrk thread. loadtests/wrk.py gives it the workload and reads its report.
+-- Sends purchases from one wrk thread. wrk.py gives it the workload and reads its report.
 
 local head, body = os.getenv("LOAD_HEAD"), os.getenv("LOAD_BODY")
 local run, cards = os.getenv("LOAD_RUN"), tonumber(os.getenv("LOAD_CARDS"))

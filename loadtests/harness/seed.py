@@ -51,7 +51,7 @@ def seed_wallets(count: int) -> float:
 
 
 def funded_cards() -> int:
-    """How many can spend. Orders are placed in turn, so these are load-1 and up."""
+    """How many cards have money. Orders are placed in turn, so these are load-1 and up."""
 
     async def count(services: Services) -> int:
         company = Company(services, NAME)

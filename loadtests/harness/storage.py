@@ -2,14 +2,15 @@
 
 import msgspec
 
-from loadtests.harness.database import Connection, citus_version
+from loadtests.harness.database import citus_version
+from sharding.connections import Connection
 
 _SIZE = """
     SELECT coalesce(sum({size}(oid)), 0)::bigint FROM pg_class
     WHERE relkind = 'r' AND relnamespace = 'public'::regnamespace AND relname ~ %s
 """
 _PER_CARDHOLDER = "^(wallets|card_directory|card_copies|employee_directory)$"
-# Not the outbox, which empties.
+# The outbox is left out, since it empties.
 _HISTORY = r"^(ledger_events_\d{4}_\d\d|requests)$"
 
 
@@ -21,19 +22,19 @@ class Storage(msgspec.Struct):
     request_bytes: int
 
 
-class Stored(msgspec.Struct):
-    """A ledger's transactions, and their size with indexes."""
+class HistorySize(msgspec.Struct):
+    """How many transactions a ledger has, and their bytes with indexes."""
 
     count: int
     size: int
 
-    def bytes_for_each_since(self, before: "Stored") -> int:
+    def bytes_for_each_since(self, before: "HistorySize") -> int:
         return round((self.size - before.size) / (self.count - before.count))
 
 
-def stored(ledger: Connection) -> Stored:
+def history_size(ledger: Connection) -> HistorySize:
     [(events,)] = ledger.execute("SELECT sum(version)::bigint FROM wallets")
-    return Stored(events, measure_storage(ledger).history_bytes)
+    return HistorySize(events, measure_storage(ledger).history_bytes)
 
 
 def measure_storage(ledger: Connection) -> Storage:

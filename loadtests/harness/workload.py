@@ -15,7 +15,7 @@ MERCHANTS = 1_000
 MERCHANT_SKEW = 1.1
 # Merchant k is picked in proportion to 1 / k^skew.
 MERCHANT_CUMULATIVE_WEIGHTS = list(accumulate(k**-MERCHANT_SKEW for k in range(1, MERCHANTS + 1)))
-# So small that one wallet can take all the load for hours.
+# The amount is so small that one wallet can take all the load for hours.
 CENTAVOS = 1
 UNAFFORDABLE = 10**12
 
@@ -26,7 +26,7 @@ class Tally:
 
     run: str = field(default_factory=lambda: secrets.token_hex(6))
     approved: int = 0
-    # In flight at the cut-off, so the ledger may have them or not.
+    # These got no definite answer, so the ledger may have them or not.
     unanswered: list[str] = field(default_factory=list)
 
 
@@ -35,7 +35,7 @@ def pick_merchant() -> int:
 
 
 def purchase_template(api: HttpUrl, company: str, tally: Tally) -> tuple[str, str]:
-    """Formats for Lua and Python alike: the head, and the body.
+    """Returns format strings for a request's head and body, which suit both Lua and Python.
 
     The head takes (purchase, body length), and the body (purchase, card, merchant). The API
     echoes the correlation id, which tells a generator what an answer is for.

@@ -33,7 +33,7 @@ def run_wrk(
     """Spends evenly from the first `cards` seeded cards. Returns the approvals a second."""
     tally = Tally()
     head, body = purchase_template(api, seed.NAME, tally)
-    # Not as arguments, where every user of the machine could read the token.
+    # These go in variables, since every user of the machine could read a token in the arguments.
     workload = {
         "LOAD_HEAD": head,
         "LOAD_BODY": body,

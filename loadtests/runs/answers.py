@@ -8,9 +8,9 @@ import msgspec
 
 from app.local.company import seeded_wallet
 from app.platform.ids import transaction_id
-from loadtests.harness.database import Connection
 from loadtests.harness.workload import UNAFFORDABLE
 from loadtests.runs.protocol import Plan, Told
+from sharding.connections import Connection
 
 _EVENTS = """
     SELECT wallet_id, sequence, external_id, original_external_id, type = 'decline',

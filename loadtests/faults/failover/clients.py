@@ -1,142 +1,132 @@
-"""Tills that buy and a clerk who funds. Each repeats a request until it is acknowledged."""
+"""Card terminals that buy, and a payroll that funds. Each repeats a request until it succeeds."""
 
-import json
+import asyncio
 import random
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
-from http.client import HTTPConnection, HTTPException
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import count, pairwise
-from threading import Event
 from typing import Any
 
+import uvloop
 from pydantic import HttpUrl
 
 from app.local.company import seeded_wallet
+from app.local.deployment import wait_until
 from app.platform.identity.callers import Role
-from app.platform.identity.signer import sign_token
 from app.platform.ids import EMPLOYER, WALLET
-from app.platform.settings import SignerSettings
 from loadtests.harness import seed
+from loadtests.harness.client import load_token
+from loadtests.harness.connections import ConnectionPool, format_request
 from loadtests.harness.database import connect_to_ledger
 from loadtests.harness.errors import BenchmarkError
 from loadtests.harness.workload import CENTAVOS, pick_merchant
-from sharding.local.ports import HOST
 
 CARDS = 40
+PAYROLL = "payroll"
 ORDERS_PER_SECOND = 2
 ITEMS_PER_ORDER = 6
 TIMEOUT_SECONDS = 5
 RETRY_SECONDS = 0.25
-PATIENCE_SECONDS = 240
 
+_EMPLOYER = f"/v1/employers/{EMPLOYER.format(EMPLOYER.derive(seed.NAME))}"
 _STORED = "SELECT external_id FROM ledger_events WHERE type IN ('purchase', 'funding_order')"
 
 
-@dataclass
-class Client:
-    name: str
-    path: str
-    body: Callable[[], dict[str, Any]]
-    per_second: float
-    # When each external id was acknowledged, in order.
-    acknowledged: dict[str, float] = field(default_factory=dict)
-
-    def moments(self) -> list[float]:
-        return list(self.acknowledged.values())
-
-    def longest_pause(self, since: float) -> float:
-        pauses = (b - max(a, since) for a, b in pairwise(self.moments()) if b > since)
-        return max(pauses, default=0)
-
-
 class Clients:
-    def __init__(self, api: HttpUrl, purchases_per_second: float) -> None:
-        self.api = api
-        self._token = sign_token(SignerSettings(), Role.ADMIN, "drill")
-        self._stop = Event()
-        self._running: list[Future[None]] = []
-        self.tills = [
-            Client(
-                f"till{card}", "/v1/authorizations", _purchase(card), purchases_per_second / CARDS
-            )
-            for card in range(1, CARDS + 1)
-        ]
-        employer = f"/v1/employers/{EMPLOYER.format(EMPLOYER.derive(seed.NAME))}"
-        self.clerk = Client("clerk", f"{employer}/funding-orders", _order, ORDERS_PER_SECOND)
-        self._all = [*self.tills, self.clerk]
-        self._deposits = f"{employer}/deposits"
+    def __init__(self, api_url: str, purchases_per_second: float) -> None:
+        self.switch_to(api_url)
+        self._rate, self._token = purchases_per_second, load_token(Role.ADMIN, "drill")
+        self._terminals = {f"terminal{card}": card for card in range(1, CARDS + 1)}
+        # When each client's requests were acknowledged. Its request N has the id `<client>-N`.
+        self._acknowledged: dict[str, list[float]] = {c: [] for c in (PAYROLL, *self._terminals)}
+        self._is_stopping = False
+
+    def switch_to(self, api_url: str) -> None:
+        self._pool = ConnectionPool(HttpUrl(api_url))
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        self._send(self._deposits, {"external_id": "drill", "amount": 10**9})
-        with ThreadPoolExecutor(len(self._all)) as threads:
-            self._running = [threads.submit(self._run, client) for client in self._all]
+        with ThreadPoolExecutor(1) as thread:
+            self._sending = thread.submit(uvloop.run, self._run_all())
             try:
                 yield
             finally:
-                self._stop.set()
-        for thread in self._running:
-            thread.result()
+                self._is_stopping = True
+        self._sending.result()
 
     def wait_until_served(self) -> None:
-        """Until each has had an answer to a request that it began from now on."""
-        wanted = [len(client.acknowledged) + 2 for client in self._all]
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        while any(len(c.acknowledged) < n for c, n in zip(self._all, wanted, strict=True)):
-            for thread in filter(Future.done, self._running):
-                thread.result()
-            if time.monotonic() > deadline:
-                raise BenchmarkError(f"Service was not back after {PATIENCE_SECONDS} seconds.")
-            time.sleep(0.1)
+        """Waits until each client has had an answer to a request that it began after this call."""
+        wanted = [(times, len(times) + 2) for times in self._acknowledged.values()]
+
+        def is_served() -> bool:
+            if self._sending.done():
+                self._sending.result()
+            return all(len(times) >= enough for times, enough in wanted)
+
+        wait_until(is_served, "every client is served again")
 
     def pauses(self, since: float) -> tuple[float, float]:
-        """The longest that any till, and that the clerk, went with no acknowledgement."""
-        longest = max(till.longest_pause(since) for till in self.tills)
-        return round(longest, 1), round(self.clerk.longest_pause(since), 1)
+        """The longest that any terminal, and that the payroll, went with no acknowledgement."""
+
+        def longest(client: str) -> float:
+            gaps = (b - max(a, since) for a, b in pairwise(self._acknowledged[client]) if b > since)
+            return round(max(gaps, default=0), 1)
+
+        return max(map(longest, self._terminals)), longest(PAYROLL)
 
     def audit(self) -> tuple[int, list[float], int]:
-        """How many writes were acknowledged, when those were that the ledger lacks, and doubles."""
-        told = {name: at for client in self._all for name, at in dict(client.acknowledged).items()}
+        """The count of acknowledged writes, the times of the lost ones, and the count of doubles."""
+        told = {
+            f"{client}-{number}": at
+            for client, times in self._acknowledged.items()
+            for number, at in enumerate(times, 1)
+        }
         with connect_to_ledger() as ledger:
             stored = Counter(name for (name,) in ledger.execute(_STORED))
         lost = [at for name, at in told.items() if name not in stored]
         return len(told), lost, stored.total() - len(stored)
 
-    def _run(self, client: Client) -> None:
-        due = time.monotonic() + random.random() / client.per_second
-        for number in count(1):
-            self._stop.wait(due - time.monotonic())
-            due, name = time.monotonic() + 1 / client.per_second, f"{client.name}-{number}"
-            if not self._send(client.path, {"external_id": name, **client.body()}):
-                return
-            client.acknowledged[name] = time.monotonic()
+    async def _run_all(self) -> None:
+        await self._post(f"{_EMPLOYER}/deposits", {"external_id": "drill", "amount": 10**9})
+        buy = partial(self._run, "/v1/authorizations", self._rate / CARDS)
+        await asyncio.gather(
+            self._run(f"{_EMPLOYER}/funding-orders", ORDERS_PER_SECOND, PAYROLL, _order),
+            *(buy(name, partial(_purchase, card)) for name, card in self._terminals.items()),
+        )
+        self._pool.close()
 
-    def _send(self, path: str, body: dict[str, Any]) -> bool:
-        """False if the drill ended first."""
-        headers = {"Authorization": f"Bearer {self._token}", "Content-Type": "application/json"}
-        while not self._stop.is_set():
-            try:
-                with closing(HTTPConnection(HOST, self.api.port, TIMEOUT_SECONDS)) as link:
-                    link.request("POST", path, json.dumps(body), headers)
-                    answer = link.getresponse()
-                    status, words = answer.status, answer.read().decode()
-            except (OSError, HTTPException):
-                status = 503
-            if status < 300:
-                return True
-            if status != 503:
-                raise BenchmarkError(f"{path} answered {status} {words}")
-            self._stop.wait(RETRY_SECONDS)
+    async def _run(
+        self, path: str, per_second: float, client: str, fields: Callable[[], dict[str, Any]]
+    ) -> None:
+        due = time.monotonic() + random.random() / per_second
+        for number in count(1):
+            await asyncio.sleep(due - time.monotonic())
+            due = time.monotonic() + 1 / per_second
+            if not await self._post(path, {"external_id": f"{client}-{number}", **fields()}):
+                return
+            self._acknowledged[client].append(time.monotonic())
+
+    async def _post(self, path: str, fields: dict[str, Any]) -> bool:
+        """Returns False if the drill ended first."""
+        request = format_request(f"POST {path}", self._token, fields["external_id"], fields)
+        while not self._is_stopping:
+            with suppress(OSError):
+                status, body = await self._pool.exchange(request, TIMEOUT_SECONDS)
+                if status < 300:
+                    return True
+                if status != 503:
+                    raise BenchmarkError(f"{path} answered {status} {body.decode()}")
+            await asyncio.sleep(RETRY_SECONDS)
         return False
 
 
-def _purchase(card: int) -> Callable[[], dict[str, Any]]:
+def _purchase(card: int) -> dict[str, Any]:
     fixed = {"card_token": f"{seed.NAME}-{card}", "amount": CENTAVOS, "mcc": "5812"}
-    return lambda: {**fixed, "merchant_id": f"merchant-{pick_merchant()}"}
+    return {**fixed, "merchant_id": f"merchant-{pick_merchant()}"}
 
 
 def _order() -> dict[str, Any]:

@@ -5,18 +5,19 @@ from collections.abc import Callable, Sequence
 
 import msgspec
 
-from loadtests.faults.failover.clients import Clients
-from loadtests.faults.failover.stage import run_command, seeded_region, start_worker
-from loadtests.harness.deployment import extra_api
+from loadtests.faults.failover.clients import CARDS, Clients
+from loadtests.harness.deployment import deploy
+from loadtests.harness.programs import run_bolso
+from loadtests.harness.seed import seed_wallets
 from sharding.local.member import freeze
-from sharding.local.region import COORDINATOR, Region
+from sharding.local.region import COORDINATOR, Region, running_region
 
-# With two, writes would wait for the lost machine's return.
+# With two machines in a group, writes would wait until the lost one was back.
 GROUP_SIZE = 3
 CALM_SECONDS = 2
 API_NAME = "drill-api"
 
-# What Citus forwards has another application name, and a mere probe calls no function.
+# The API's own calls. Those that Citus forwards have another name, and a probe has no parameter.
 _DIRECT = (
     rf"SELECT pid FROM pg_stat_activity WHERE application_name = '{API_NAME}' AND query ~ '\$1'"
 )
@@ -43,9 +44,10 @@ def drill_failovers(
 ) -> FailoverReport:
     """A fault is `worker-` or `coordinator-`, and then `switchover`, `crash` or `loss`."""
     say(f"Starting {GROUP_SIZE * (workers + 1)} nodes under Patroni")
-    with seeded_region(workers, GROUP_SIZE) as region, extra_api(PGAPPNAME=API_NAME) as api:
-        start_worker(region)
-        clients, failovers = Clients(api, rate), []
+    with running_region(workers, GROUP_SIZE) as region, deploy(region) as deployment:
+        seed_wallets(CARDS)
+        deployment.launch("worker")
+        clients, failovers = Clients(deployment.start_api(PGAPPNAME=API_NAME).url, rate), []
         with clients.running():
             for fault in faults:
                 region.wait_until_whole()
@@ -54,7 +56,7 @@ def drill_failovers(
                 failovers.append(done := _fail_over(region, clients, fault))
                 pause = max(done.purchases_paused_seconds, done.orders_paused_seconds)
                 say(f"{fault}: back after {pause} s, with {done.lost} writes lost")
-        return FailoverReport(failovers, len(run_command("verify", "--deep")["damage"]))
+        return FailoverReport(failovers, len(run_bolso("verify", "--deep", check=False)["damage"]))
 
 
 def _fail_over(region: Region, clients: Clients, fault: str) -> Failover:

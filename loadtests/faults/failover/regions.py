@@ -6,21 +6,23 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 from uuid import UUID
 
 import msgspec
 import psutil
 
+from app.local.deployment import ledger_settings
 from app.platform.ids import EMPLOYER
-from loadtests.faults.failover.clients import Clients
-from loadtests.faults.failover.stage import run_command, seeded_region, start_worker
+from loadtests.faults.failover.clients import CARDS, Clients
 from loadtests.harness import seed
-from loadtests.harness.deployment import extra_api
-from sharding.local.children import stop_processes
+from loadtests.harness.deployment import deploy
+from loadtests.harness.programs import run_bolso
+from loadtests.harness.seed import seed_wallets
 from sharding.local.member import freeze
 from sharding.local.region import COORDINATOR, STANDBY_SLOT, Region, running_region
 
-# The least that commits in strict synchronous mode.
+# A smaller group could not commit in strict synchronous mode.
 GROUP_SIZE = 2
 CALM_SECONDS = 5
 
@@ -45,12 +47,13 @@ def drill_promotion(
 ) -> PromotionReport:
     say(f"Starting two regions of {GROUP_SIZE * (workers + 1)} nodes under Patroni")
     with ExitStack() as stack:
-        home = stack.enter_context(seeded_region(workers, GROUP_SIZE))
+        home = stack.enter_context(running_region(workers, GROUP_SIZE))
+        deployment = stack.enter_context(deploy(home))
+        seed_wallets(CARDS)
         home.keep_wal_for_a_standby()
         standby = stack.enter_context(running_region(workers, GROUP_SIZE, follows=home))
-        home_api = stack.enter_context(ExitStack())
-        clients = Clients(home_api.enter_context(extra_api()), rate)
-        worker = start_worker(home)
+        worker, home_api = deployment.launch("worker"), deployment.start_api()
+        clients = Clients(home_api.url, rate)
         with clients.running():
             clients.wait_until_served()
             lag = _watch_lag(home)
@@ -60,21 +63,22 @@ def drill_promotion(
             say("Losing the region, and promoting its standby")
             freeze([process for member in home.members for process in member.processes()])
             disaster = time.monotonic()
-            stop_processes([worker], signal.SIGKILL)
+            worker.stop(signal.SIGKILL)
             for member in home.members:
                 member.switch_off()
             standby.promote()
-            os.environ["BOLSO_DATABASE_URL"] = standby.service_url
-            clients.api = stack.enter_context(extra_api())
+            os.environ.update(ledger_settings(standby, home.folder))
+            deployment = replace(deployment, folder=standby.folder, children=standby.children)
+            clients.switch_to(deployment.start_api().url)
             clients.wait_until_served()
             recovery = max(clients.pauses(disaster))
-            home_api.close()
+            home_api.stop()
 
             say("Verifying and repairing")
-            before = run_command("verify")["damage"]
-            repaired = run_command("repair", "--yes")["repaired"]
-            start_worker(standby)
-            after = run_command("verify", "--deep")["damage"]
+            before = run_bolso("verify", check=False)["damage"]
+            repaired = run_bolso("repair", "--yes", check=False)["repaired"]
+            deployment.launch("worker")
+            after = run_bolso("verify", "--deep", check=False)["damage"]
         acknowledged, lost, doubled = clients.audit()
     return PromotionReport(
         acknowledged=acknowledged,

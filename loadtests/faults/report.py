@@ -1,4 +1,4 @@
-"""Judges a saved history."""
+"""Checks a saved history, and sums it up."""
 
 from collections import Counter
 from pathlib import Path
@@ -7,12 +7,12 @@ import msgspec
 
 from loadtests.faults.availability import Availability, AvailabilityCheck
 from loadtests.faults.findings import Breaches, Findings, Promise
-from loadtests.faults.history import History
+from loadtests.faults.history import CampaignHistory
 from loadtests.faults.money import MoneyCheck
 from loadtests.harness.errors import BenchmarkError
 
 
-class Verdict(msgspec.Struct):
+class CampaignReport(msgspec.Struct):
     seed: int
     sink: str
     seconds: int
@@ -29,8 +29,8 @@ class Verdict(msgspec.Struct):
     broken: dict[Promise, Breaches]
 
 
-def judge(folder: Path) -> Verdict:
-    history, findings = History(folder), Findings()
+def check_history(folder: Path) -> CampaignReport:
+    history, findings = CampaignHistory(folder), Findings()
     if not history.run.path.is_file():
         raise BenchmarkError(f"{folder} has no history of a finished campaign.")
     [run], operations, faults = history.run, list(history.operations), list(history.faults)
@@ -44,7 +44,7 @@ def judge(folder: Path) -> Verdict:
             findings.add(Promise.RUN, f"Could not {fault.kind}: {fault.error}")
     for trouble in run.troubles:
         findings.add(Promise.RUN, trouble)
-    return Verdict(
+    return CampaignReport(
         seed=run.seed,
         sink=run.sink,
         seconds=round(run.seconds),

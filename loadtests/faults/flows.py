@@ -1,4 +1,4 @@
-"""What the clients do. A story sends its operations in turn, and many run at once on one wallet.
+"""What the clients do. A flow sends its operations in turn, and many run at once on one wallet.
 
 Wallets have little money and amounts are a few centavos, so that purchases compete for it.
 """
@@ -14,9 +14,9 @@ from uuid import UUID
 
 from app.cards.ids import CARD
 from app.ledger.pseudonyms import Pseudonyms
-from app.local.company import made_up_cpf
+from app.local.company import CNPJ, made_up_cpf
 from app.merchants.settlement.rules import BOOKS_WALLET
-from loadtests.faults.client import Client, NoAnswerError
+from loadtests.faults.client import NoAnswerError, RetryingClient
 from loadtests.faults.history import Operation
 from loadtests.faults.model import ROUTES
 from loadtests.faults.steps import message
@@ -26,15 +26,15 @@ EMPLOYERS = 4
 MERCHANTS = 20
 POCKETS = ("meal", "food", "free")
 # A hold there expires after a moment, and nobody captures it.
-FORGETFUL_PLACE = "cinema"
-# Of the stories: those that go to one of the first few wallets.
+EXPIRING_PLACE = "cinema"
+# This share of the flows goes to one of the first few wallets.
 HOT_SHARE, HOT_WALLETS = 0.005, 3
-# Of the purchases: those that are reversed, and not repeated, if the first try gets no answer.
+# This share of the purchases is reversed, and not repeated, if the first try gets no answer.
 IMPATIENT_SHARE = 0.3
 REPEATED_SHARE = 0.03
 
 
-class Holder(NamedTuple):
+class Cardholder(NamedTuple):
     wallet: str
     card: str
     employer: str
@@ -42,13 +42,13 @@ class Holder(NamedTuple):
     shard: int
 
 
-class Stories:
-    def __init__(self, client: Client, shard_map: ShardMap, pseudonyms: Pseudonyms) -> None:
+class Flows:
+    def __init__(self, client: RetryingClient, shard_map: ShardMap, pseudonyms: Pseudonyms) -> None:
         self._client, self._shard_map, self._pseudonyms = client, shard_map, pseudonyms
         self._names = (f"op-{number}" for number in count(1))
         self._employees = count(1)
-        self._holders: list[Holder] = []
-        self._staff: dict[str, list[Holder]] = {}
+        self._holders: list[Cardholder] = []
+        self._staff: dict[str, list[Cardholder]] = {}
         self.weights: dict[Callable[[Random], Awaitable[None]], float] = {
             self.purchase: 93,
             self.read: 2,
@@ -64,7 +64,7 @@ class Stories:
     async def open(self, random: Random, wallets: int) -> None:
         for _ in range(EMPLOYERS):
             opening = Operation(name := next(self._names), "employer")
-            fields = {"external_id": name, "name": name, "cnpj": "11222333000181"}
+            fields = {"external_id": name, "name": name, "cnpj": CNPJ}
             await self._client.send(opening, "POST /v1/employers", fields)
             self._staff[opening.wallet] = []
         for first in range(0, wallets, 100):
@@ -73,15 +73,15 @@ class Stories:
             await self._order(employer, [(h.wallet, p, 40) for h in staff for p in POCKETS])
 
     async def purchase(self, random: Random) -> None:
-        await self._purchase(random, self._anyone(random))
+        await self._purchase(random, self._pick_cardholder(random))
 
     async def read(self, random: Random) -> None:
-        holder = self._anyone(random)
+        holder = self._pick_cardholder(random)
         path = f"GET /v1/wallets/wal_{holder.wallet}/balances"
         await self._client.send(self._operation("read", holder), path)
 
     async def fund(self, random: Random) -> None:
-        employer = self._anyone(random).employer
+        employer = self._pick_cardholder(random).employer
         staff = random.choices(self._staff[employer], k=random.randint(1, 16))
         items = [(h.wallet, random.choice(POCKETS), random.randint(50, 350)) for h in staff]
         if random.random() < 0.05:
@@ -92,13 +92,21 @@ class Stories:
         """A capture or a refund with no authorization before it."""
         step = random.choice(["capture {} {} first", "refund {} {} alone"])
         step = step.format(random.randint(1, 12), random.choice(list(ROUTES)))
-        await self._message(random, self._anyone(random), f"sale-{next(self._names)}", step)
+        await self._message(
+            random, self._pick_cardholder(random), f"sale-{next(self._names)}", step
+        )
 
     async def verify_card(self, random: Random) -> None:
-        await self._message(random, self._anyone(random), f"sale-{next(self._names)}", "buy 0")
+        await self._message(
+            random, self._pick_cardholder(random), f"sale-{next(self._names)}", "buy 0"
+        )
 
     async def adjust(self, random: Random) -> None:
-        holder, amount, pocket = self._anyone(random), random.randint(1, 12), random.choice(POCKETS)
+        holder, amount, pocket = (
+            self._pick_cardholder(random),
+            random.randint(1, 12),
+            random.choice(POCKETS),
+        )
         operation = self._operation(f"fund {amount} {pocket}", holder)
         legs = [
             {"account": "corrections", "side": "debit", "amount": amount},
@@ -109,7 +117,7 @@ class Stories:
         await self._client.send(operation, path, fields)
 
     async def block(self, random: Random) -> None:
-        holder = self._anyone(random)
+        holder = self._pick_cardholder(random)
         for status in ("blocked", "active"):
             path = f"PATCH /v1/cards/{holder.card}"
             await self._client.send(self._operation(status, holder), path, {"status": status})
@@ -117,7 +125,7 @@ class Stories:
 
     async def unknown_card(self, random: Random) -> None:
         card = next(self._names)
-        nobody = Holder("", card, "", "merchant-0", self._shard_of(CARD.derive(card)))
+        nobody = Cardholder("", card, "", "merchant-0", self._shard_of(CARD.derive(card)))
         await self._message(random, nobody, f"sale-{card}", "buy 1")
 
     async def hire(self, random: Random) -> None:
@@ -132,12 +140,12 @@ class Stories:
         fields = {"external_id": operation.name, "until": datetime.fromtimestamp(until, UTC)}
         await self._client.send(operation, "POST /v1/settlements", fields)
 
-    async def _purchase(self, random: Random, holder: Holder) -> None:
+    async def _purchase(self, random: Random, holder: Cardholder) -> None:
         hold, place = random.random() < 0.25, random.choice(["", "", "", *ROUTES])
         purchase = f"{'hold' if hold else 'sale'}-{next(self._names)}"
         partial = "partial" * (random.random() < 0.2)
         first = f"{'hold' if hold else 'buy'} {random.randint(1, 12)} {place} {partial}"
-        later = [] if hold and place == FORGETFUL_PLACE else _follow_ups(random, hold, place)
+        later = [] if hold and place == EXPIRING_PLACE else _follow_ups(random, hold, place)
         once = random.random() < IMPATIENT_SHARE
         try:
             if (await self._message(random, holder, purchase, first, once)).status != 201:
@@ -148,7 +156,7 @@ class Stories:
             await self._message(random, holder, purchase, step)
 
     async def _message(
-        self, random: Random, holder: Holder, purchase: str, step: str, once: bool = False
+        self, random: Random, holder: Cardholder, purchase: str, step: str, once: bool = False
     ) -> Operation:
         endpoint, fields = message(step, purchase, next(self._names))
         fields["card_token"] = holder.card
@@ -159,25 +167,25 @@ class Stories:
             name = str(fields["external_id"])
             return Operation(name, step, holder.wallet, purchase, (holder.shard,))
 
-        path, first, luck = f"POST /v1/{endpoint}", operation(step), random.random()
-        if luck < REPEATED_SHARE and not once:
-            # A twin races it, as when a gateway doubles a message.
-            twins = (self._client.send(twin, path, fields) for twin in (first, operation(step)))
-            await asyncio.gather(*twins)
+        path, first, draw = f"POST /v1/{endpoint}", operation(step), random.random()
+        if draw < REPEATED_SHARE and not once:
+            # Two copies race, as when a gateway doubles a message.
+            copies = (self._client.send(copy, path, fields) for copy in (first, operation(step)))
+            await asyncio.gather(*copies)
         else:
             await self._client.send(first, path, fields, once)
-        if luck > 1 - REPEATED_SHARE / 3:
+        if draw > 1 - REPEATED_SHARE / 3:
             await self._client.send(operation("conflict"), path, fields | {"amount": 99})
         return first
 
-    async def _enrol(self, random: Random) -> Holder:
+    async def _enrol(self, random: Random) -> Cardholder:
         employer, number = random.choice(list(self._staff)), next(self._employees)
         name, card = next(self._names), f"card-{number}"
         shard = self._shard_of(self._pseudonyms.wallet_id(UUID(employer), name))
         opening = Operation(name, "enrol", needs=(shard, self._shard_of(UUID(employer))))
         fields = {"external_id": name, "employer_id": f"emp_{employer}", "name": name}
         await self._client.send(opening, "POST /v1/wallets", fields | {"cpf": made_up_cpf(number)})
-        holder = Holder(opening.wallet, card, employer, f"merchant-{number % MERCHANTS}", shard)
+        holder = Cardholder(opening.wallet, card, employer, f"merchant-{number % MERCHANTS}", shard)
         registering = self._operation("register", holder)
         registering.needs += (self._shard_of(CARD.derive(card)),)
         path = f"POST /v1/wallets/wal_{holder.wallet}/cards"
@@ -203,11 +211,11 @@ class Stories:
             {"external_id": name, "items": listed},
         )
 
-    def _anyone(self, random: Random) -> Holder:
+    def _pick_cardholder(self, random: Random) -> Cardholder:
         is_hot = random.random() < HOT_SHARE
         return random.choice(self._holders[:HOT_WALLETS] if is_hot else self._holders)
 
-    def _operation(self, step: str, holder: Holder) -> Operation:
+    def _operation(self, step: str, holder: Cardholder) -> Operation:
         return Operation(next(self._names), step, holder.wallet, needs=(holder.shard,))
 
     def _shard_of(self, key: UUID) -> int:
@@ -215,7 +223,7 @@ class Stories:
 
 
 def _follow_ups(random: Random, hold: bool, place: str) -> list[str]:
-    """In their natural order."""
+    """Returns random steps that follow an authorization, in their natural order."""
     mode = f"{place} {'held' * hold}"
     chances = {
         f"increment {{}} {mode}": 0.2 if hold else 0.02,
