@@ -1,4 +1,4 @@
-"""Runs the clients' flows and the faults together, lets the service catch up, and saves the history."""
+"""Runs the flows and the faults together, lets the service catch up, and saves the history."""
 
 import asyncio
 import json

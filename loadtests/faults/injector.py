@@ -113,7 +113,7 @@ class FaultInjector:
             fault.hits += self._hang_up()
 
     def _cut_commits(self, fault: Fault, random: Random) -> None:
-        """Makes commits wait for a replica that does not exist. They are durable, and unanswered."""
+        """Makes commits wait for a replica that does not exist: durable, but not answered."""
         with self._deployment.connect(fault.targets[0]) as node:
             try:
                 node.execute("ALTER SYSTEM SET synchronous_standby_names = 'nobody'")

@@ -52,6 +52,7 @@ def assert_needs_password(url):
         psycopg.connect(url, password="a guess")
 
 
+@pytest.mark.drill
 def test_data_survives_every_way_of_stopping(dev):
     def kill_supervisor():
         dev.process.kill()
@@ -74,6 +75,7 @@ def test_data_survives_every_way_of_stopping(dev):
     stop()
 
 
+@pytest.mark.drill
 @pytest.mark.skipif(not machine_has_citus(), reason="`bolso dev` needs the machine's Citus")
 def test_a_cluster_with_a_spare_node_and_two_api_processes(dev):
     dev.start("--spare=1", "--processes=2")
@@ -135,6 +137,7 @@ def test_it_is_private_and_alone_in_its_folder(dev, bolso):
     assert answer.status_code == 200
 
 
+@pytest.mark.drill
 @pytest.mark.parametrize("starting", ["initdb", "serve"])
 def test_ctrl_c_during_start_up_leaves_no_process(dev, starting):
     def has_begun():

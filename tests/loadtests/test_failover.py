@@ -5,9 +5,11 @@ import subprocess
 
 import pytest
 
+from app.local.deployment import BOLSO
 from sharding.local.installation import LocalClusterError
 from sharding.local.region import check_programs
-from tests.support.deployment import BOLSO
+
+pytestmark = pytest.mark.drill
 
 
 def drill(*arguments):

@@ -79,7 +79,7 @@ class Clients:
         return max(map(longest, self._terminals)), longest(PAYROLL)
 
     def audit(self) -> tuple[int, list[float], int]:
-        """The count of acknowledged writes, the times of the lost ones, and the count of doubles."""
+        """How many writes were acknowledged, when the lost ones were, and how many are doubled."""
         told = {
             f"{client}-{number}": at
             for client, times in self._acknowledged.items()
