@@ -2,7 +2,7 @@ import re
 import subprocess
 import sys
 
-HEAVY = ("psycopg", "sqlalchemy", "httpx", "locust", "pydantic")
+HEAVY = ("psycopg", "sqlalchemy", "httpx", "locust", "app.ledger")
 
 
 def test_the_planning_commands_come_first_and_nothing_heavy_is_imported():
