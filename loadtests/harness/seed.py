@@ -5,19 +5,17 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-import uvloop
 from rich.console import Console
 from rich.progress import Progress
 from sqlalchemy import select
 
-from app.ledger.services import Services, open_services
+from app.ledger.running import run_with_services
+from app.ledger.services import Services
 from app.ledger.tables import wallets
 from app.ledger.wallet import Kind
 from app.local import demo
 from app.local.company import Company, seeded_wallet
 from app.platform.ids import EMPLOYER
-from app.platform.logs import configure_logs
-from app.platform.settings import DatabaseSettings
 from loadtests.harness.errors import BenchmarkError
 
 NAME = "load"
@@ -32,13 +30,11 @@ Result = TypeVar("Result")
 def on_made_up_ledger(work: Callable[[Services], Awaitable[Result]]) -> Result:
     """Runs `work`, unless the ledger has real cardholders."""
 
-    async def run() -> Result:
-        async with open_services(DatabaseSettings(timeout_seconds=20)) as services:
-            await _refuse_real_wallets(services)
-            return await work(services)
+    async def run(services: Services) -> Result:
+        await _refuse_real_wallets(services)
+        return await work(services)
 
-    configure_logs()
-    return uvloop.run(run())
+    return run_with_services(run, timeout_seconds=20)
 
 
 def seed_wallets(count: int) -> float:

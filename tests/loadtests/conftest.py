@@ -1,18 +1,17 @@
 import pytest
 
 from tests.support.client import Client
-from tests.support.deployment import Deployment
+from tests.support.deployment import deployed
 
 
 def _seeded(servers, tmp_path_factory):
-    deployment = Deployment(servers.new_database(), tmp_path_factory.mktemp("suites"))
-    try:
+    with deployed(servers, tmp_path_factory.mktemp("seeded")) as deployment:
+        # The meters find a worker by its command line.
+        deployment.forks = False
         deployment.start("worker")
         url = deployment.environment["BOLSO_API_URL"] = deployment.start_api().url
         assert deployment.run("load", "seed", "--wallets=50").returncode == 0
         yield Client(deployment, [url])
-    finally:
-        deployment.stop()
 
 
 @pytest.fixture(scope="module")

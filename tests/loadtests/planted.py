@@ -1,4 +1,4 @@
-"""Runs `bolso` with faults planted in it. Each strikes only some requests, mostly by amount."""
+"""Runs `bolso` with faults planted in it. Each hits only some requests, mostly by amount."""
 
 import secrets
 
