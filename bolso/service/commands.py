@@ -49,6 +49,8 @@ def migrate() -> None:
     print(
         f"{'Already at' if done.was == done.now else 'Migrated to'} schema {done.now}, on {engine}."
     )
+    if done.was == done.now and done.installed:
+        print(f"Updated {', '.join(done.installed)}.")
 
 
 @service.command()

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 import yaml
@@ -18,18 +19,22 @@ needs_helm = pytest.mark.skipif(
 
 
 @cache
-def template(values, release="bolso"):
-    """`values` is YAML."""
+def template(*values, release="bolso"):
+    """Each of `values` is YAML. Helm merges them in order."""
     command = ["helm", "template", release, DEPLOY / "chart", f"--namespace={NAMESPACE}"]
-    command += [f"--values={DEPLOY}/values.example.yaml", "--values=-"]
-    return subprocess.run(command, input=values, capture_output=True, text=True)
+    command.append(f"--values={DEPLOY}/values.example.yaml")
+    with TemporaryDirectory() as folder:
+        for number, text in enumerate(values):
+            (path := Path(folder, f"{number}.yaml")).write_text(text)
+            command.append(f"--values={path}")
+        return subprocess.run(command, capture_output=True, text=True)
 
 
 class Release:
     def __init__(self, values=""):
         run = template(values)
         assert run.returncode == 0, run.stderr
-        self.objects = list(filter(None, yaml.safe_load_all(run.stdout)))
+        self.objects = list(filter(None, yaml.load_all(run.stdout, yaml.CSafeLoader)))
 
     def all(self, *kinds):
         return [one for one in self.objects if one["kind"] in kinds]

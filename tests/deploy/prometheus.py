@@ -13,7 +13,7 @@ from sharding.local.ports import free_port
 def running_prometheus(folder, static_configs):
     """Gives a function from a query to its values, or to None until Prometheus answers."""
     config = {
-        "global": {"scrape_interval": "2s"},
+        "global": {"scrape_interval": "1s"},
         "scrape_configs": [{"job_name": "bolso", "static_configs": static_configs}],
     }
     (folder / "prometheus.yml").write_text(json.dumps(config))

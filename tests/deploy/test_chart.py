@@ -8,7 +8,7 @@ import pytest
 from app.server import GRACE_SECONDS
 from tests.deploy.chart import PARTS, Release, needs_helm, selects, template
 
-pytestmark = needs_helm
+pytestmark = [needs_helm, pytest.mark.service]
 
 
 def test_one_autoscaler_owns_the_number_of_api_pods():
@@ -92,8 +92,9 @@ def test_settings_arrive_as_written_and_a_parts_own_win():
 
 
 ADMIN = "{secret: bolso-database-admin, key: url}"
-REFUSALS = {
-    "api: {replica: 2}": "replica",
+# Helm reports all faults together, so each group is one run. No value hides another in its group.
+AGAINST_THE_SCHEMA = {
+    "api: {replica: 2}": "'replica'",
     "worker: {replicas: 0}": "replicas",
     "database: {sslMode: verify}": "sslMode",
     "ingress: {paths: [/]}": "paths",
@@ -101,37 +102,48 @@ REFUSALS = {
     "networkPolicy: {apiEgress: [{}]}": "apiEgress",
     "networkPolicy: {data: {cidrs: [everywhere]}}": "cidrs",
     "files: {PGSSLROOTCERT: {secret: both}}": "PGSSLROOTCERT",
-    "image: {repository: ''}": "Set image.repository",
-    "auth: {issuer: ''}": "Set auth.issuer",
-    "auth: {jwksUrl: ''}": "Set one of auth.jwksUrl",
-    "autoscaling: {prometheusUrl: ''}": "Set autoscaling.prometheusUrl",
-    "autoscaling: {minReplicas: 9}": "minReplicas is over",
-    "autoscaling: {maxReplicas: 5}": "warmUp.replicas is over",
-    "autoscaling: {warmUp: {end: '11:30'}}": "must come before",
-    "settings: {BOLSO_METRICS: false}": "needs the API's metrics",
-    "ingress: {tlsSecret: ''}": "ingress needs",
-    "api: {tlsSecret: tls}": "set podMonitor.tlsConfig",
-    "api: {mutualTls: {header: certificate}}": "go together",
-    "api: {mutualTls: {authority: {secret: a, key: b}}}": "authority needs",
-    "{api: {mutualTls: {header: a}}, networkPolicy: {enabled: false}}": "could claim",
-    "networkPolicy: {edge: {namespace: '', isolate: false}}": "Set networkPolicy.edge",
-    "networkPolicy: {data: {pods: ''}}": "data.isolate needs",
-    "networkPolicy: {apiEgress: []}": "reach auth.jwksUrl",
-    "networkPolicy: {workerEgress: []}": "reach its sink",
-    "worker: {settings: {BOLSO_WEBHOOK_SECRET: whsec_x}}": "would put a secret",
-    "settings: {HTTPS_PROXY: 'http://me:word@proxy'}": "would put a secret",
-    "secrets: {BOLSO_ADMIN_DATABASE_URL: {secret: a, key: b}}": "has a value of its own",
-    f"database: {{url: {ADMIN}}}": "only the migration",
-    f"worker: {{files: {{OWNER: {ADMIN}}}}}": "only the migration",
 }
+AGAINST_THE_CHECKS = [
+    {
+        "image: {repository: ''}": "Set image.repository",
+        "auth: {issuer: ''}": "Set auth.issuer",
+        "auth: {jwksUrl: ''}": "Set one of auth.jwksUrl",
+        "autoscaling: {prometheusUrl: ''}": "Set autoscaling.prometheusUrl",
+        "autoscaling: {minReplicas: 9}": "minReplicas is over",
+        "autoscaling: {warmUp: {end: '11:30'}}": "must come before",
+        "settings: {BOLSO_METRICS: false}": "needs the API's metrics",
+        "ingress: {tlsSecret: ''}": "ingress needs",
+        "api: {tlsSecret: tls}": "set podMonitor.tlsConfig",
+        "api: {mutualTls: {header: certificate}}": "go together",
+        "networkPolicy: {edge: {namespace: '', isolate: false}}": "Set networkPolicy.edge",
+        "networkPolicy: {data: {pods: ''}}": "data.isolate needs",
+        "networkPolicy: {workerEgress: []}": "reach its sink",
+        "worker: {settings: {BOLSO_WEBHOOK_SECRET: whsec_x}}": "SECRET would put a secret",
+        "settings: {HTTPS_PROXY: 'http://me:word@proxy'}": "PROXY would put a secret",
+        "secrets: {BOLSO_ADMIN_DATABASE_URL: {secret: a, key: b}}": "has a value of its own",
+        f"database: {{url: {ADMIN}}}": "BOLSO_DATABASE_URL refers to database.adminUrl",
+        f"worker: {{files: {{OWNER: {ADMIN}}}}}": "OWNER refers to database.adminUrl",
+    },
+    {
+        "autoscaling: {maxReplicas: 5}": "warmUp.replicas is over",
+        "api: {mutualTls: {authority: {secret: a, key: b}}}": "authority needs",
+        "networkPolicy: {apiEgress: []}": "reach auth.jwksUrl",
+    },
+    {
+        "api: {mutualTls: {header: a}}": "go together",
+        "networkPolicy: {enabled: false}": "could claim",
+    },
+]
 
 
-@pytest.mark.parametrize(("values", "words"), REFUSALS.items())
-def test_a_bad_value_is_refused_by_name(values, words):
-    run = template(values)
+@pytest.mark.parametrize("refusals", [AGAINST_THE_SCHEMA, *AGAINST_THE_CHECKS])
+def test_each_bad_value_is_refused_by_name(refusals):
+    run = template(*refusals)
     assert (run.returncode, run.stdout) == (1, "")
-    assert words in run.stderr
+    assert [words for words in refusals.values() if words not in run.stderr] == []
+    if refusals in AGAINST_THE_CHECKS:
+        assert run.stderr.count("\n- ") == len(refusals), run.stderr
 
 
 def test_a_name_too_long_for_the_scalers_query_is_refused():
-    assert "release's name" in template("", release="b" * 41).stderr
+    assert "release's name" in template(release="b" * 41).stderr

@@ -4,9 +4,11 @@ from dataclasses import dataclass, field
 from ipaddress import ip_address, ip_network
 from itertools import product
 
+import pytest
+
 from tests.deploy.chart import NAMESPACE, PARTS, Release, needs_helm, selects
 
-pytestmark = needs_helm
+pytestmark = [needs_helm, pytest.mark.service]
 
 
 @dataclass

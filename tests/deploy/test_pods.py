@@ -11,14 +11,12 @@ import pytest
 from app.platform.identity.callers import Role
 from app.platform.identity.signer import ensure_keys, sign_token
 from app.platform.settings import SignerSettings
-from sharding.local.cluster import LocalCluster
-from tests.conftest import NO_CITUS
 from tests.deploy.chart import NAMESPACE, Release, needs_helm
 from tests.deploy.pods import Pod
 from tests.deploy.prometheus import running_prometheus
-from tests.sharding.scene import Cluster
+from tests.sharding.own_cluster import own_cluster
 from tests.support.client import Client, expect
-from tests.support.clusters import Database, machine_has_citus
+from tests.support.clusters import SHARDS
 from tests.support.deployment import eventually
 
 pytestmark = needs_helm
@@ -44,7 +42,7 @@ MUTUAL_TLS = """
 
 @pytest.fixture
 def install(tmp_path):
-    """Migrates a database by the chart's job. Gives a way to start pods, and tokens for them."""
+    """Migrates a new database by the chart's job. Gives a way to start pods and make tokens."""
     pods = []
 
     def run(database, values=LOCAL, more=()):
@@ -68,7 +66,8 @@ def install(tmp_path):
             pods.append(Pod(release, part, store, tmp_path))
             return pods[-1]
 
-        assert "Migrated to schema" in start("migration").output()
+        if not database.is_migrated:
+            assert "Migrated to schema" in start("migration").output()
         return SimpleNamespace(
             release=release,
             database=database,
@@ -88,7 +87,9 @@ def client_of(installed, pod):
 
 
 def test_the_pods_make_a_working_ledger(install, servers):
-    installed = install(servers.new_database())
+    database = servers.new_database()
+    database.rows(f"ALTER DATABASE {database.name} SET bolso.shard_count = {SHARDS}")
+    installed = install(database)
     server, worker = installed.start("api"), installed.start("worker")
     assert "--host=0.0.0.0" in server.container["args"]
     assert "--metrics-host=0.0.0.0" in worker.container["args"]
@@ -112,7 +113,7 @@ def test_with_mutual_tls_probes_pass_and_a_processor_needs_a_certificate(
     command += " -subj /CN=bolso -addext subjectAltName=IP:127.0.0.1"
     subprocess.run(command.split(), cwd=tmp_path, check=True, capture_output=True)
     pair = {("tls", key): (tmp_path / key).read_text() for key in ("tls.crt", "tls.key")}
-    installed = install(postgres_servers.new_database(), LOCAL + MUTUAL_TLS, pair)
+    installed = install(postgres_servers.new_ledger(), LOCAL + MUTUAL_TLS, pair)
     server = installed.start("api").started()
     eventually(lambda: server.probe("readiness") and server.probe("liveness"))
 
@@ -125,13 +126,10 @@ def test_with_mutual_tls_probes_pass_and_a_processor_needs_a_certificate(
     assert refusal["code"] == "certificate_required"
 
 
-@pytest.mark.skipif(not machine_has_citus(), reason=NO_CITUS)
+@pytest.mark.drill
 def test_a_dead_node_takes_no_pod_out_and_a_dead_cluster_restarts_none(install, tmp_path_factory):
-    local = LocalCluster(tmp_path_factory.mktemp("cluster"), workers=2)
-    with local.running():
-        urls = [server.url("bolso") for server in local.servers]
-        installed = install(Database(urls, local.service_url))
-        server, cluster = installed.start("api").started(), Cluster(local, installed)
+    with own_cluster(tmp_path_factory) as cluster:
+        server, local = install(cluster.database).start("api").started(), cluster.local
 
         def is_ready(status):
             return (answer := server.probe("readiness")) and answer.json()["status"] == status
@@ -146,7 +144,7 @@ def test_a_dead_node_takes_no_pod_out_and_a_dead_cluster_restarts_none(install, 
 
 @pytest.mark.skipif(not shutil.which("prometheus"), reason="SCALER NOT TESTED: no prometheus")
 def test_the_scalers_query_counts_the_requests_of_this_release(install, postgres_servers, tmp_path):
-    installed = install(postgres_servers.new_database())
+    installed = install(postgres_servers.new_ledger())
     server = installed.start("api").started()
     query = installed.release.trigger("prometheus")["query"]
     port = int(server.template["metadata"]["annotations"]["prometheus.io/port"])

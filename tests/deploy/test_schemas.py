@@ -13,6 +13,8 @@ from kubernetes_validate.utils import latest_version
 
 from tests.deploy.chart import DEPLOY, Release, needs_helm
 
+pytestmark = pytest.mark.service
+
 CRDS = Path(os.environ.get("CRD_FOLDER", "/usr/local/share/crds"))
 DEFINITIONS = {
     "ScaledObject": "keda.sh_scaledobjects.yaml",
@@ -66,7 +68,7 @@ def closed(schema):
 def validate_custom(resource):
     if not (path := CRDS / DEFINITIONS[resource["kind"]]).exists():
         pytest.skip(f"{resource['kind']} NOT VALIDATED: {path} is missing. Set CRD_FOLDER.")
-    spec = yaml.safe_load(path.read_text())["spec"]
+    spec = yaml.load(path.read_text(), yaml.CSafeLoader)["spec"]
     served = {f"{spec['group']}/{v['name']}": v["schema"] for v in spec["versions"] if v["served"]}
     schema = closed(served[resource["apiVersion"]]["openAPIV3Schema"])
     jsonschema.Draft4Validator(schema).validate(resource)

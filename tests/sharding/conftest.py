@@ -1,11 +1,8 @@
 import pytest
 
-from sharding.local.cluster import LocalCluster
-from tests.conftest import NO_CITUS
-from tests.sharding.scene import Cluster
+from tests.sharding.own_cluster import own_cluster
 from tests.support.client import Client
-from tests.support.clusters import Database, machine_has_citus
-from tests.support.deployment import Deployment
+from tests.support.deployment import deployed
 
 
 @pytest.fixture
@@ -16,52 +13,48 @@ def anyio_backend():
 @pytest.fixture(scope="session")
 def cluster(tmp_path_factory):
     """Not the one that other tests share, since these move its shards and kill its nodes."""
-    if not machine_has_citus():
-        pytest.skip(NO_CITUS)
-    local = LocalCluster(tmp_path_factory.mktemp("cluster"), workers=2)
-    with local.running():
-        database = Database([server.url("bolso") for server in local.servers], local.service_url)
-        deployment = Deployment(database, tmp_path_factory.mktemp("deployment"))
-        try:
-            yield Cluster(local, deployment)
-        finally:
-            deployment.stop()
+    with own_cluster(tmp_path_factory) as cluster:
+        yield cluster
 
 
-@pytest.fixture(scope="session")
-def apis(cluster):
-    """For each route, a client of two API processes."""
+@pytest.fixture(scope="module")
+def start_apis(cluster):
+    """Gives, for each route, a client of new API processes. They stop at the module's end."""
     deployment = cluster.deployment
-    # A sink with no relay keeps the worker from emptying the outbox, which writes to every shard.
-    cluster.database.rows("INSERT INTO sinks VALUES (1, now(), NULL, 'idle', 'webhook', '')")
-    deployment.start("worker")
-    return {
-        route: Client(deployment, [deployment.start_api(route=route).url for _ in range(2)])
-        for route in ("direct", "coordinator")
-    }
+
+    def start(processes=1, **settings):
+        return {
+            route: Client(
+                deployment,
+                [deployment.start_api(route=route, **settings).url for _ in range(processes)],
+            )
+            for route in ("direct", "coordinator")
+        }
+
+    yield start
+    deployment.stop()
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
+def apis(start_apis):
+    return start_apis(processes=2)
+
+
+@pytest.fixture(scope="module")
 def holders(cluster, apis):
-    """Funded cardholders, some on each worker, by that worker's port at the time of asking."""
-    api, made = apis["direct"], []
+    """Funded cardholders, at least two on each worker, by that worker's port."""
+    api, by_port = apis["direct"], {server.port: [] for server in cluster.local.servers[1:]}
     employer = api.employer()
-
-    def by_port():
-        while True:
-            found = {server.port: [] for server in cluster.local.servers[1:]}
-            for holder in made:
-                found[cluster.place_of(holder.uuid)[1]].append(holder)
-            if all(len(group) >= 2 for group in found.values()):
-                return found
-            made.append(api.holder(employer, meal=1_000_000))
-
+    while min(map(len, by_port.values())) < 2:
+        holder = api.give(api.holder(employer), meal=1_000_000)
+        by_port[cluster.place_of(holder.uuid)[1]].append(holder)
     return by_port
 
 
 @pytest.fixture(scope="session")
 def plain_database(postgres_servers, tmp_path_factory):
-    return Deployment(postgres_servers.new_database(), tmp_path_factory.mktemp("plain")).database
+    with deployed(postgres_servers, tmp_path_factory.mktemp("plain")) as deployment:
+        yield deployment.database
 
 
 @pytest.fixture(params=["plain", "direct", "coordinator"])

@@ -32,7 +32,7 @@ async def test_one_node_in_trouble_does_not_shut_out_the_wallets_of_the_other():
     assert not admission.is_overloaded(TWO_NODES, waiting)
     admission.note_wait(OTHER, since=0, now=2)
     assert admission.is_overloaded(TWO_NODES, waiting)
-    # Or nothing would be let in to find out that it is back.
+    # With an empty queue a request is let in, or nothing would find out that the node is back.
     waiting[OTHER] = range(0)
     assert not admission.is_overloaded(TWO_NODES, waiting)
 

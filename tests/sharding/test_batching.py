@@ -15,7 +15,7 @@ from psycopg.conninfo import make_conninfo
 from schema import NAMESPACE
 from sharding.batching import BATCH_SIZE, SIDE_CONNECTIONS, Batcher, QueueLimits, UnavailableError
 from sharding.router import CONNECTIONS_PER_NODE
-from tests.sharding.scene import Add, add, balance, locked, new_keys, services_of, sessions, soon
+from tests.sharding.writes import Add, add, balance, locked, new_keys, services_of, sessions, soon
 from tests.support.client import Client, expect, new_id
 from tests.support.clusters import rows
 from tests.support.deployment import eventually

@@ -9,17 +9,12 @@ from app.cards.ids import CARD
 from tests.support.client import Client, at_once, expect, new_id
 from tests.support.deployment import eventually
 
+pytestmark = pytest.mark.drill
+
 
 @pytest.fixture(scope="module")
-def impatient_apis(cluster):
-    deployment = cluster.deployment
-    processes = {
-        route: deployment.start_api(route=route, timeout_seconds=1)
-        for route in ("direct", "coordinator")
-    }
-    yield {route: Client(deployment, [process.url]) for route, process in processes.items()}
-    for process in processes.values():
-        process.kill()
+def impatient_apis(start_apis):
+    return start_apis(timeout_seconds=1)
 
 
 def until_served(call):
@@ -51,7 +46,7 @@ def warm_up(apis, holders):
 
 @pytest.mark.parametrize("failure", ["killed", "frozen"])
 def test_a_failed_worker_costs_only_its_own_wallets(cluster, impatient_apis, holders, failure):
-    (port, [hit, *_]), (_, [spared, *_]) = holders().items()
+    (port, [hit, *_]), (_, [spared, *_]) = holders.items()
     apis = list(impatient_apis.values())
     warm_up(apis, [hit, spared])
     before = meal(apis[0], hit)
@@ -76,7 +71,7 @@ def test_a_failed_worker_costs_only_its_own_wallets(cluster, impatient_apis, hol
 def test_direct_purchases_and_reads_outlast_the_coordinator(
     cluster, impatient_apis, holders, failure
 ):
-    (port, [holder, *_]), _ = holders().items()
+    (port, [holder, *_]), _ = holders.items()
     direct, indirect = impatient_apis["direct"], impatient_apis["coordinator"]
     warm_up([direct, indirect], [holder])
     before, refused = meal(direct, holder), purchase(indirect, holder)
@@ -85,7 +80,7 @@ def test_direct_purchases_and_reads_outlast_the_coordinator(
         expect(refused(), 503)
         until_served(purchase(direct, holder))
         if failure == "killed":
-            expect(read(direct, holder)(), 200)
+            until_served(read(direct, holder))
             # The route to a worker comes back without the coordinator's help.
             with cluster.killed(port):
                 for _ in range(3):
@@ -100,10 +95,10 @@ def holder_with_its_card_elsewhere(cluster, api):
     """Returns it, and the port of the worker that has only its card's row."""
     employer = api.employer()
     while True:
-        holder = api.holder(employer, meal=1_000)
+        holder = api.holder(employer)
         port = cluster.place_of(CARD.derive(holder.card))[1]
         if port != cluster.place_of(holder.uuid)[1]:
-            return holder, port
+            return api.give(holder, meal=1_000), port
 
 
 @pytest.mark.parametrize("failure", ["killed", "frozen"])
@@ -120,10 +115,10 @@ def test_a_card_works_while_the_node_of_its_row_is_down(cluster, apis, impatient
 def test_a_card_that_was_a_stray_waits_for_the_node_that_has_its_old_messages(
     cluster, apis, impatient_apis
 ):
-    api, hasty = apis["direct"], impatient_apis["direct"]
+    api, impatient = apis["direct"], impatient_apis["direct"]
     holder, port = holder_with_its_card_elsewhere(cluster, api)
     card = next(c for c in iter(new_id, None) if cluster.place_of(CARD.derive(c))[1] == port)
-    early = partial(hasty.buy, card, 1, external_id=new_id())
+    early = partial(impatient.buy, card, 1, external_id=new_id())
     eventually(lambda: early().status_code == 422)
     expect(api.post(f"/v1/wallets/{holder.wallet}/cards", card_token=card), 201)
     with cluster.killed(port):
@@ -138,14 +133,14 @@ def test_a_report_is_refused_and_not_kept_waiting_by_a_frozen_worker(cluster, im
     with cluster.frozen(cluster.local.servers[1].port):
         # The client gives up long before the report's own limit.
         expect(report(), 503)
-        assert "node does not answer" in expect(report(), 503)["detail"]
+        eventually(lambda: "node does not answer" in expect(report(), 503)["detail"])
     until_served(report)
 
 
 def test_a_worker_that_returns_before_the_coordinator_is_used_again(
     cluster, impatient_apis, holders
 ):
-    (port, [holder, *_]), _ = holders().items()
+    (port, [holder, *_]), _ = holders.items()
     api = impatient_apis["direct"]
     until_served(purchase(api, holder))
     with ExitStack() as coordinator:

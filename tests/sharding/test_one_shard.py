@@ -1,11 +1,10 @@
-"""Watches the shards' rows and the nodes' WAL, so it takes no word of Bolso's for anything."""
+"""Watches the shards' rows and the nodes' WAL, so it does not rely on what Bolso reports."""
 
 from contextlib import contextmanager
 from functools import partial
 
 import pytest
 
-from tests.schema.statements import rolled_back
 from tests.support.client import at_once, expect
 from tests.support.clusters import rows
 
@@ -27,14 +26,8 @@ PREPARES = """
 
 @contextmanager
 def watching(database):
+    """No worker may run meanwhile, since its jobs write to many shards and in two phases."""
     database.rows("CREATE EXTENSION IF NOT EXISTS pg_walinspect")
-    with rolled_back(database.admin_url) as holder:
-        # Or the worker might move the seal meanwhile, which is a commit on every node.
-        holder.execute("UPDATE seal SET sealed_before = sealed_before")
-        yield from _watch(database)
-
-
-def _watch(database):
     starts = [rows(url, "SELECT pg_current_wal_flush_lsn()")[0][0] for url in database.node_urls]
     before, seen = set(database.rows(ROW_VERSIONS)), {}
     yield seen
@@ -48,7 +41,7 @@ def _watch(database):
 
 @pytest.mark.parametrize("route", ["direct", "coordinator"])
 def test_a_purchase_writes_to_one_shard_in_one_phase(cluster, apis, holders, route):
-    holder = next(iter(holders().values()))[0]
+    holder = next(iter(holders.values()))[0]
     with watching(cluster.database) as seen:
         for _ in range(2):
             expect(apis[route].buy(holder.card, 1), 201)
@@ -57,7 +50,7 @@ def test_a_purchase_writes_to_one_shard_in_one_phase(cluster, apis, holders, rou
 
 @pytest.mark.parametrize("route", ["direct", "coordinator"])
 def test_racing_batches_of_many_wallets_commit_in_one_phase_too(cluster, apis, holders, route):
-    everyone = [holder for group in holders().values() for holder in group]
+    everyone = [holder for group in holders.values() for holder in group]
     with watching(cluster.database) as seen:
         answers = at_once([partial(apis[route].buy, holder.card, 1) for holder in everyone] * 15)
     assert {answer.status_code for answer in answers} == {201}
@@ -65,7 +58,7 @@ def test_racing_batches_of_many_wallets_commit_in_one_phase_too(cluster, apis, h
 
 
 def test_the_watch_does_see_a_write_across_workers(cluster, holders):
-    wallets = [group[0].uuid for group in holders().values()]
+    wallets = [group[0].uuid for group in holders.values()]
     with watching(cluster.database) as seen:
         cluster.database.rows(
             "UPDATE wallets SET version = version WHERE wallet_id IN (%s, %s)", wallets

@@ -5,9 +5,8 @@ import pytest
 from prometheus_client import REGISTRY
 
 from sharding.metrics import STALE_MAP
-from tests.sharding.scene import add, new_keys, services_of
-from tests.support.client import Client
-from tests.support.deployment import eventually
+from tests.sharding.writes import add, new_keys, services_of
+from tests.support.deployment import HTTP, eventually
 from tests.support.metrics import Scrape
 
 
@@ -22,29 +21,28 @@ def urls(cluster):
         process.kill()
 
 
-def become(cluster, urls, status_code, **fields):
-    http = Client(cluster.deployment, urls).http
-
+def become(urls, status_code, **fields):
     def has_become(url):
-        answer = http.get(f"{url}/readyz")
+        answer = HTTP.get(f"{url}/readyz")
         return answer.status_code == status_code and fields.items() <= answer.json().items()
 
     eventually(lambda: all(map(has_become, urls)))
 
 
+@pytest.mark.drill
 @pytest.mark.parametrize("failure", ["killed", "frozen"])
 def test_one_failed_worker_degrades_and_the_last_takes_out_of_service(cluster, urls, failure):
     ports = [server.port for server in cluster.local.servers[1:]]
-    become(cluster, urls, 200, status="ok", nodes=2, nodes_answering=2)
+    become(urls, 200, status="ok", nodes=2, nodes_answering=2)
     with getattr(cluster, failure)(ports[0]):
-        become(cluster, urls, 200, status="degraded", nodes_answering=1)
+        become(urls, 200, status="degraded", nodes_answering=1)
         for url in urls:
             metrics = eventually(lambda u=url: (m := Scrape(u))("ledger_figures_up") == 0 and m)
             assert metrics("node_up", node=f"127.0.0.1:{ports[0]}") == 0
             assert metrics("outbox_lag_seconds") is None
         with getattr(cluster, failure)(ports[1]):
-            become(cluster, urls, 503, code="unavailable")
-    become(cluster, urls, 200, status="ok")
+            become(urls, 503, code="unavailable")
+    become(urls, 200, status="ok")
     eventually(lambda: Scrape(urls[0])("ledger_figures_up"))
 
 
@@ -65,6 +63,7 @@ async def test_a_batch_with_no_direct_route_is_counted(cluster, monkeypatch):
         assert misrouted() == before + 1
 
 
+@pytest.mark.drill
 @pytest.mark.anyio
 async def test_a_batch_sent_by_an_old_map_is_counted(cluster, monkeypatch):
     monkeypatch.setattr("sharding.router.REFRESH_SECONDS", 3600)

@@ -8,7 +8,7 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from schema.migrate import migrate
 from sharding import router
-from tests.sharding.scene import add, balance, new_keys, services_of, soon
+from tests.sharding.writes import add, balance, new_keys, services_of, soon
 from tests.support.clusters import rows
 
 pytestmark = pytest.mark.anyio
@@ -88,6 +88,7 @@ async def test_an_address_that_leads_to_another_ledger_is_not_used(
     assert rows(twin, "TABLE wallets") == []
 
 
+@pytest.mark.drill
 async def test_a_move_under_load_fails_no_write_with_a_fresh_map_or_a_stale_one(
     cluster, monkeypatch
 ):

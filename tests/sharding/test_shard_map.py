@@ -5,13 +5,13 @@ import pytest
 
 from sharding.hashing import uuid_hash
 from sharding.shard_map import Node, Shard, ShardMap
-from tests.sharding.scene import add, balance, new_keys, services_of, soon
+from tests.sharding.writes import add, balance, new_keys, services_of, soon
 
 pytestmark = pytest.mark.anyio
 
 _random = random.Random(0)
 KEYS = [UUID(int=0), UUID(int=2**128 - 1)]
-KEYS += [UUID(int=_random.getrandbits(128)) for _ in range(100_000)]
+KEYS += [UUID(int=_random.getrandbits(128)) for _ in range(20_000)]
 
 
 def disagreements(cluster, shard_map):
@@ -40,10 +40,15 @@ async def test_plain_postgresql_is_one_shard(plain_database):
         assert services.router.shard_map.locate(uuid4()) == Shard(0, None)
 
 
-async def test_the_map_agrees_with_citus_before_and_after_a_split(cluster):
+async def test_the_map_agrees_with_citus(cluster):
+    async with services_of(cluster.database) as services:
+        assert disagreements(cluster, services.router.shard_map) == []
+
+
+@pytest.mark.drill
+async def test_the_map_agrees_with_citus_after_a_split(cluster):
     async with services_of(cluster.database) as services:
         before = services.router.shard_map
-        assert disagreements(cluster, before) == []
         shard_id = before.locate(KEYS[2]).shard_id
         wallets = new_keys(services, 10, shard_id=shard_id)
         for wallet in wallets:

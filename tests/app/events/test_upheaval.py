@@ -8,14 +8,15 @@ import pytest
 
 from tests.app.events.conftest import Ledger
 from tests.app.events.consumers import assert_gets_everything
-from tests.bolso.cluster.conftest import _dba
+from tests.sharding.own_cluster import own_cluster
 from tests.support.client import expect, new_id
 from tests.support.deployment import eventually
 
 
 @pytest.fixture
 def cluster(tmp_path_factory):
-    yield from _dba(tmp_path_factory, workers=2, spare=0)
+    with own_cluster(tmp_path_factory) as cluster:
+        yield cluster
 
 
 def test_consumers_see_each_wallets_whole_sequence(cluster, receiver, new_receiver, topic):

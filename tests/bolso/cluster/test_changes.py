@@ -1,78 +1,72 @@
+"""Moves and splits under purchases, and what stops them halfway."""
+
 import json
 import re
 import signal
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from threading import Event
+from contextlib import ExitStack
 
 import psycopg
 import pytest
 
 from app.ledger.pseudonyms import read_pseudonyms
-from app.operations.cluster.integrity import LedgerIntegrityCheck
-from app.operations.cluster.ledger import connect_to_coordinator
-from sharding.cluster.coordinator import DamageError
-from tests.support.client import Client, expect, new_id
+from tests.bolso.cluster.buying import buying
+from tests.sharding.own_cluster import own_cluster
+from tests.support.client import Client, expect
+from tests.support.clusters import SHARDS
 from tests.support.deployment import eventually
 
+pytestmark = pytest.mark.drill
+
+SEEDED = 40
 LEFT_OVER = """
     SELECT slot_name::text FROM pg_replication_slots UNION ALL SELECT subname FROM pg_subscription
     UNION ALL SELECT pubname FROM pg_publication UNION ALL SELECT object_name FROM pg_dist_cleanup
 """
 
 
+def seeded_api(cluster):
+    # Citus then drops no old copy by itself, so no test races it for one.
+    cluster.set_and_reload(0, citus__defer_shard_delete_interval=-1)
+    deployment = cluster.deployment
+    url = deployment.environment["BOLSO_API_URL"] = deployment.start_api().url
+    assert deployment.run("load", "seed", f"--wallets={SEEDED}").returncode == 0
+    return Client(deployment, [url])
+
+
 @pytest.fixture(scope="module")
-def api(dba):
-    # So that only the commands drop old copies, and no test races Citus for one.
-    dba.on(0, "ALTER SYSTEM SET citus.defer_shard_delete_interval = -1")
-    dba.on(0, "SELECT pg_reload_conf()")
-    url = dba.deployment.environment["BOLSO_API_URL"] = dba.deployment.start_api().url
-    assert dba.deployment.run("load", "seed", "--wallets=300").returncode == 0
-    return Client(dba.deployment, [url])
+def cluster(tmp_path_factory):
+    with own_cluster(tmp_path_factory) as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="module")
+def api(cluster):
+    return seeded_api(cluster)
+
+
+@pytest.fixture(scope="module")
+def isolated(cluster, api):
+    """The wallet of card load-5, in a shard of its own. To isolate it again is a single move."""
+    wallet = wallet_of(api, "load-5")
+    cluster.json("isolate", wallet, "--yes")
+    return wallet
 
 
 def wallet_of(api, card):
     return expect(api.get(f"/v1/cards/{card}"), 200)["wallet_id"]
 
 
-@contextmanager
-def buying(api, cards, may_wait=False):
-    """Purchases go on meanwhile, and each approval must be in the ledger once."""
-    stop, prefix, approved = Event(), new_id(), []
-
-    def buy(card):
-        while not stop.wait(0.01):
-            name = f"{prefix}-{new_id()}"
-            while (answer := api.buy(card, 1, external_id=name)).status_code == 503 and may_wait:
-                pass
-            expect(answer, 201)
-            approved.append(name)
-
-    with ThreadPoolExecutor(len(cards)) as threads:
-        buyers = [threads.submit(buy, card) for card in cards]
-        try:
-            yield
-        finally:
-            stop.set()
-    for buyer in buyers:
-        buyer.result()
-    query = "SELECT external_id FROM ledger_events WHERE external_id ^@ %s"
-    assert approved
-    assert sorted(name for (name,) in api.database.rows(query, [prefix])) == sorted(approved)
-
-
-def assert_clean(dba):
-    assert [dba.on(n, LEFT_OVER) for n in range(len(dba.local.servers))] == [[]] * len(
-        dba.local.servers
+def assert_clean(cluster):
+    assert [cluster.on(n, LEFT_OVER) for n in range(len(cluster.local.servers))] == [[]] * len(
+        cluster.local.servers
     )
-    findings = [f for f in dba.json("doctor")["findings"] if "may leak" not in f["problem"]]
+    findings = [f for f in cluster.json("doctor")["findings"] if "may leak" not in f["problem"]]
     assert {finding["check"] for finding in findings} == {"audit"}
 
 
-def drop_orphans(dba, port):
-    number = [server.port for server in dba.local.servers].index(port)
-    with psycopg.connect(dba.database.node_urls[number]) as connection:
+def drop_orphans(cluster, port):
+    with psycopg.connect(cluster.database.node_urls[cluster.number_of(port)]) as connection:
         connection.execute("SET citus.show_shards_for_app_name_prefixes = '*'")
         for (name,) in connection.execute(
             r"SELECT relname FROM pg_class WHERE relkind IN ('r', 'p') AND relname ~ '_\d{6}$'"
@@ -81,183 +75,148 @@ def drop_orphans(dba, port):
             connection.execute(f"DROP TABLE IF EXISTS {name}")
 
 
-def test_status_and_locate_find_a_hot_wallet(dba, api):
-    wallet = wallet_of(api, "load-1")
-    with buying(api, ["load-1"]):
-        status = dba.json("status")
-        assert wallet in dba.run("status", "--shards", "--seconds=1").stdout
-    place = dba.json("locate", wallet)
-    shard, port = dba.place_of(wallet.removeprefix("wal_"))
-    assert (place["shard_id"], place["node"]) == (shard, f"127.0.0.1:{port}")
-    assert status["hottest_wallets"][0]["wallet"] == wallet
-    assert max(status["shards"], key=lambda s: s["writes_per_second"])["shard_id"] == shard
-    assert [node["shards"] for node in status["nodes"]] == [0, 16, 16]
-    assert status["skew"]["writes"] > 1.5
-
-
-def test_what_is_refused_or_only_planned_changes_nothing(dba, api):
-    before = dba.placement(), dba.on(0, "TABLE pg_dist_node")
-    for arguments, words in [
-        (("remove-node", dba.address(1), "--yes"), "still has 16 shards"),
-        (("remove-node", dba.address(0), "--yes"), "is the coordinator"),
-        (("drain", dba.address(3), "--yes"), "is not in the cluster"),
-        (("drain", dba.address(1)), "add --yes"),
-        (("add-node", "nonsense", "--yes"), "HOST:PORT"),
-        (("split", 7, "--yes"), "no shard 7"),
-        (("isolate", "wal_" + "0" * 8 + "-0000" * 3 + "-" + "0" * 12, "--yes"), "no wallet"),
-    ]:
-        assert words in dba.refusal(*arguments)
-    plan = dba.json("drain", dba.address(1), "--dry-run")["plan"]
-    assert {(s["source"], s["target"]) for s in plan["steps"]} == {(dba.address(1), dba.address(2))}
-    assert (len(plan["steps"]), plan["bytes"] > 0) == (16, True)
-    assert dba.json("add-node", dba.address(3), "--dry-run")["dry_run"]
-    assert (dba.placement(), dba.on(0, "TABLE pg_dist_node")) == before
-
-
-def test_rebalancing_by_load_parts_busy_shards(dba, api):
+def test_rebalancing_by_load_parts_busy_shards(cluster, api):
     by_shard = {}
-    for card in (f"load-{n}" for n in range(1, 40)):
-        shard, port = dba.place_of(wallet_of(api, card).removeprefix("wal_"))
-        if port == dba.local.servers[1].port:
+    for card in (f"load-{n}" for n in range(1, SEEDED + 1)):
+        shard, port = cluster.place_of(wallet_of(api, card).removeprefix("wal_"))
+        if port == cluster.local.servers[1].port:
             by_shard[shard] = card
     busy = dict(list(by_shard.items())[:4])
     with buying(api, list(busy.values())):
-        plan = dba.json("rebalance", "--by=load", "--seconds=4", "--yes")["plan"]
+        plan = cluster.json("rebalance", "--by=load", "--seconds=4", "--yes")["plan"]
     assert plan["skew_after"]["writes"] < plan["skew_before"]["writes"]
-    assert {dba.placement()[shard] for shard in busy} == {dba.address(1), dba.address(2)}
+    assert {cluster.placement()[shard] for shard in busy} == {
+        cluster.address(1),
+        cluster.address(2),
+    }
+
+
+def next_move(cluster, wallet):
+    """The wallet's shard, the numbers of its worker and of the other one, and the command."""
+    shard, port = cluster.place_of(wallet.removeprefix("wal_"))
+    source = cluster.number_of(port)
+    [target] = {1, 2} - {source}
+    return shard, source, target, ("isolate", wallet, f"--to={cluster.address(target)}", "--yes")
 
 
 @pytest.mark.parametrize("victim", ["source", "target", "coordinator", "command", "ctrl-c"])
-def test_a_move_that_is_cut_short_loses_nothing_and_a_second_run_finishes(dba, api, victim):
-    wallet = wallet_of(api, "load-5")
-    key = wallet.removeprefix("wal_")
-    dba.json("isolate", wallet, "--yes")
-    shard, port = dba.place_of(key)
-    source, target = (1, 2) if port == dba.local.servers[1].port else (2, 1)
-    move = ("cluster", "isolate", wallet, f"--to={dba.address(target)}", "--yes")
-
+def test_a_move_that_is_cut_short_loses_nothing_and_a_second_run_finishes(
+    cluster, api, isolated, victim
+):
+    shard, source, target, move = next_move(cluster, isolated)
     with buying(api, ["load-5", "load-6"], may_wait=True):
-        process = dba.deployment.start(*move)
-        # In mid-move: the target has the tables and a subscription, and the source a slot.
-        eventually(lambda: dba.on(target, "SELECT FROM pg_subscription"), pause=0.005)
-        if victim in ("command", "ctrl-c"):
-            process.send_signal(signal.SIGKILL if victim == "command" else signal.SIGINT)
-        else:
-            number = {"source": source, "target": target, "coordinator": 0}[victim]
-            with dba.killed(dba.local.servers[number].port):
-                process.wait(120)
-        assert process.wait(120)
+        with ExitStack() as outage:
+            with cluster.replication_paused(target):
+                process = cluster.deployment.start("cluster", *move)
+                # The target now has the tables and a subscription, and the source has a slot.
+                cluster.wait_for_subscription(target)
+                if victim in ("command", "ctrl-c"):
+                    process.send_signal(signal.SIGKILL if victim == "command" else signal.SIGINT)
+                    process.wait(120)
+                else:
+                    number = {"source": source, "target": target, "coordinator": 0}[victim]
+                    outage.enter_context(cluster.killed(cluster.local.servers[number].port))
+            assert process.wait(120)
         assert victim == "command" or "Run the command again" in process.log.read_text()
-        second = dba.json(*move[1:])
+        second = cluster.json(*move)
 
     assert second["checked"][0]["shard_id"] == shard
-    assert dba.place_of(key) == (shard, dba.local.servers[target].port)
-    assert_clean(dba)
+    assert cluster.placement()[shard] == cluster.address(target)
+    assert cluster.place_of(isolated.removeprefix("wal_"))[0] == shard
+    assert_clean(cluster)
 
 
-def test_a_transaction_in_the_way_of_a_cutover_stalls_no_purchase_for_good(dba, api):
-    wallet = wallet_of(api, "load-5")
-    dba.json("isolate", wallet, "--yes")
-    shard, port = dba.place_of(wallet.removeprefix("wal_"))
-    source, target = (1, 2) if port == dba.local.servers[1].port else (2, 1)
-    process = dba.deployment.start(
-        "cluster", "isolate", wallet, f"--to={dba.address(target)}", "--yes"
-    )
-    with buying(api, ["load-5"]), psycopg.connect(dba.database.node_urls[source]) as idle:
-        eventually(lambda: dba.on(target, "SELECT FROM pg_subscription"), pause=0.005)
-        # The lock that any write to the shard takes.
-        idle.execute("SELECT lock_shard_metadata(5, ARRAY[%s::bigint])", [shard])
+def test_a_transaction_in_the_way_of_a_cutover_stalls_no_purchase_for_good(cluster, api, isolated):
+    shard, source, target, move = next_move(cluster, isolated)
+    with buying(api, ["load-5"]), psycopg.connect(cluster.database.node_urls[source]) as idle:
+        with cluster.replication_paused(target):
+            process = cluster.deployment.start("cluster", *move)
+            cluster.wait_for_subscription(target)
+            assert "A change is running" in cluster.run("doctor").stdout
+            # Any write to the shard takes this lock.
+            idle.execute("SELECT lock_shard_metadata(5, ARRAY[%s::bigint])", [shard])
         eventually(lambda: "Trying again" in process.log.read_text())
-        assert "A change is running" in dba.run("doctor").stdout
     assert process.wait(120) == 0, process.log.read_text()
-    assert_clean(dba)
+    assert_clean(cluster)
 
 
-def test_a_check_that_sees_a_lost_event_stops_a_split_which_later_carries_on(dba, api):
+def test_a_check_that_sees_a_lost_event_stops_a_split_which_later_carries_on(cluster, api):
     wallet = wallet_of(api, "load-9")
     key = wallet.removeprefix("wal_")
-    shard, port = dba.place_of(key)
-    dba.on(0, "UPDATE wallets SET version = version + 1 WHERE wallet_id = %s", [key])
-    assert f"wallet {wallet} does not match its events" in dba.refusal("split", shard, "--yes")
-    dba.on(0, "UPDATE wallets SET version = version - 1 WHERE wallet_id = %s", [key])
-    [kept] = [f for f in dba.json("doctor")["findings"] if f["check"] == "orphaned_shards"]
+    shard, port = cluster.place_of(key)
+    cluster.on(0, "UPDATE wallets SET version = version + 1 WHERE wallet_id = %s", [key])
+    assert f"wallet {wallet} does not match its events" in cluster.refusal("split", shard, "--yes")
+    cluster.on(0, "UPDATE wallets SET version = version - 1 WHERE wallet_id = %s", [key])
+    [kept] = [f for f in cluster.json("doctor")["findings"] if f["check"] == "orphaned_shards"]
     assert kept["node"] == f"127.0.0.1:{port}"
-    drop_orphans(dba, port)
-    again = dba.json("split", shard, "--yes")
+    drop_orphans(cluster, port)
+    again = cluster.json("split", shard, "--yes")
     assert [len(checked["shards"]) for checked in again["checked"]] == [2, 1, 1]
-    assert {dba.placement()[part] for part in again["checked"][0]["shards"]} == {
+    assert {cluster.placement()[part] for part in again["checked"][0]["shards"]} == {
         f"127.0.0.1:{port}"
     }
 
 
-def test_a_shard_is_split_while_its_wallet_is_updated_all_the_time(dba, api):
+def test_a_shard_is_split_while_its_wallet_is_updated_all_the_time(cluster, api):
     key = wallet_of(api, "load-11").removeprefix("wal_")
-    shard, port = dba.place_of(key)
+    shard, port = cluster.place_of(key)
     with buying(api, ["load-11"] * 3):
-        proof = dba.json("split", shard, "--yes")["checked"][0]["proof"]
+        proof = cluster.json("split", shard, "--yes")["checked"][0]["proof"]
     assert re.search("The [1-9][0-9]* wallets written meanwhile have all", proof)
-    assert shard not in dba.placement()
-    assert dba.place_of(key)[1] == port
+    assert shard not in cluster.placement()
+    assert cluster.place_of(key)[1] == port
 
 
-def test_the_check_sees_a_last_write_that_only_the_old_copy_has(dba, api):
-    audit = LedgerIntegrityCheck()
-    with connect_to_coordinator(dba.database.admin_url) as coordinator:
-        place = dba.place_of(wallet_of(api, "load-12").removeprefix("wal_"))[0]
-        shards = [shard for shard in coordinator.shards() if shard.shard_id == place]
-        before = audit.measure(coordinator, shards)
-        expect(api.buy("load-12", 1), 201)
-        before |= audit.witness(coordinator, shards[0], before)
-        assert "have all of those writes" in audit.compare(coordinator, shards, before)
-        before["latest"][0]["version"] += 1
-        with pytest.raises(DamageError, match="1 wallets lack their last write"):
-            audit.compare(coordinator, shards, before)
-
-
-def test_the_drill_from_two_workers_to_three_and_back(dba, api):
-    shards = len(dba.placement())
-    spares = f"--spares={dba.address(3)}"
-    result = dba.deployment.run("load", "drill", spares, "--rate=50", "--json")
+def test_the_drill_from_two_workers_to_three_and_back(citus_cluster):
+    cluster = citus_cluster
+    seeded_api(cluster)
+    spares = f"--spares={cluster.address(3)}"
+    result = cluster.deployment.run("load", "drill", spares, "--rate=20", "--json")
     assert result.returncode == 0, result.stderr
-    assert json.loads(result.stdout)["shards_changed"] >= 2 * 10 + 2
-    assert Counter(dba.placement().values()).keys() == {dba.address(1), dba.address(2)}
-    assert len(dba.placement()) == shards + 3
+    assert json.loads(result.stdout)["shards_changed"] >= 2 * (SHARDS // 3) + 2
+    assert Counter(cluster.placement().values()).keys() == {cluster.address(1), cluster.address(2)}
+    assert len(cluster.placement()) == SHARDS + 3
 
     # A node that has left can join again, and can leave when it is dead.
-    dba.json("add-node", dba.address(3), "--yes")
-    assert_clean(dba)
-    with dba.killed(dba.local.servers[3].port):
-        assert "DOWN" in dba.run("status", "--seconds=1").stdout
-        dba.json("remove-node", dba.address(3), "--yes")
-    eventually(lambda: dba.run("doctor").returncode == 0)
+    cluster.json("add-node", cluster.address(3), "--yes")
+    assert_clean(cluster)
+    with cluster.killed(cluster.local.servers[3].port):
+        assert "DOWN" in cluster.run("status", "--seconds=1").stdout
+        cluster.json("remove-node", cluster.address(3), "--yes")
+    eventually(lambda: cluster.run("doctor").returncode == 0, pause=1)
 
 
-def test_a_plain_ledger_is_distributed_in_place_and_then_grows(plain_dba):
-    dba, deployment = plain_dba, plain_dba.deployment
-    deployment.start("worker")
-    api = Client(deployment, [deployment.start_api().url])
+@pytest.fixture
+def plain_with_a_spare(tmp_path_factory):
+    with own_cluster(tmp_path_factory, workers=0, spare=1, shards=None) as cluster:
+        yield cluster
+
+
+def test_a_plain_ledger_is_distributed_in_place_and_then_grows(plain_with_a_spare):
+    cluster = plain_with_a_spare
+    deployment, api = cluster.deployment, cluster.api
     holder = api.holder(meal=10**6)
     expect(api.buy(holder.card, 500, external_id="hold", capture=False), 201)
     reader = deployment.token("cardholder", wallet_id=holder.wallet)
-    key = read_pseudonyms(dba.database.service_url)
+    key = read_pseudonyms(cluster.database.service_url)
 
     # As after a `distribute` that was stopped.
-    dba.on(0, "CREATE EXTENSION citus")
+    cluster.on(0, "CREATE EXTENSION citus")
     assert "plain PostgreSQL" in deployment.run("migrate").stdout
 
     with buying(api, [holder.card], may_wait=True):
-        assert "Writes paused for" in dba.json("distribute", "--yes")["result"]
-        assert Counter(dba.placement().values()) == {dba.address(0): 32}
-        assert dba.database.value("SELECT pg_relation_size('requests')") == 0
+        assert "Writes paused for" in cluster.json("distribute", "--yes")["result"]
+        assert Counter(cluster.placement().values()) == {cluster.address(0): 32}
+        assert cluster.database.value("SELECT pg_relation_size('requests')") == 0
         expect(api.get(f"/v1/wallets/{holder.wallet}/statement", reader), 200)
-        assert dba.json("distribute", "--yes")["result"] == "Nothing was changed."
-        [alone] = dba.json("split", dba.place_of(holder.uuid)[0], "--yes")["plan"]["steps"]
+        assert cluster.json("distribute", "--yes")["result"] == "Nothing was changed."
+        [alone] = cluster.json("split", cluster.place_of(holder.uuid)[0], "--yes")["plan"]["steps"]
         assert alone["blocks_writes"]
-        dba.json("add-node", dba.address(1), "--yes")
-        dba.json("isolate", holder.wallet, f"--to={dba.address(1)}", "--yes")
+        cluster.json("add-node", cluster.address(1), "--yes")
+        cluster.json("isolate", holder.wallet, f"--to={cluster.address(1)}", "--yes")
 
-    assert read_pseudonyms(dba.database.service_url) == key
-    assert dba.json("locate", holder.wallet)["node"] == dba.address(1)
+    assert read_pseudonyms(cluster.database.service_url) == key
+    assert cluster.json("locate", holder.wallet)["node"] == cluster.address(1)
     assert api.buy(holder.card, 500, external_id="hold", capture=False).headers[
         "Idempotent-Replayed"
     ]
@@ -265,5 +224,5 @@ def test_a_plain_ledger_is_distributed_in_place_and_then_grows(plain_dba):
     assert api.balances(holder, "held") == {}
     assert "routing_through_coordinator" not in deployment.processes[1].log.read_text()[-300:]
     with pytest.raises(psycopg.errors.RestrictViolation):
-        dba.on(0, "DELETE FROM ledger_events")
-    assert_clean(dba)
+        cluster.on(0, "DELETE FROM ledger_events")
+    assert_clean(cluster)

@@ -1,6 +1,7 @@
 """Each check, against a cluster that really has the fault."""
 
 import os
+import time
 from contextlib import contextmanager
 from unittest.mock import patch
 
@@ -9,6 +10,7 @@ import pytest
 
 from app.operations.cluster.doctor import diagnose
 from app.operations.cluster.ledger import connect_to_coordinator
+from sharding.cluster.server_checks import IDLE_SECONDS, PREPARED_SECONDS
 from tests.schema.statements import partitions
 from tests.support.clock import FAKETIME
 from tests.support.deployment import eventually
@@ -17,103 +19,107 @@ NO_CHECKS = "SET citus.enable_version_checks = off;"
 HERE_ONLY = "SET citus.enable_ddl_propagation = off;"
 
 
-def found(dba):
-    with connect_to_coordinator(dba.database.admin_url) as coordinator:
+@pytest.fixture(scope="module")
+def cluster(citus_cluster):
+    return citus_cluster
+
+
+def found(cluster):
+    with connect_to_coordinator(cluster.database.admin_url) as coordinator:
         # What it says of a release that leaks is no fault of the cluster's.
         return {(f.check, f.node) for f in diagnose(coordinator) if "may leak" not in f.problem}
 
 
-def restart(dba, number):
-    with dba.killed(dba.local.servers[number].port):
-        pass
+@contextmanager
+def settings(apply, **values):
+    apply(1, **values)
+    try:
+        yield
+    finally:
+        apply(1, **dict.fromkeys(values, "DEFAULT"))
 
 
 def setting(name, value):
-    @contextmanager
-    def fault(dba):
-        dba.on(1, f"ALTER SYSTEM SET {name} = {value}")
-        restart(dba, 1)
-        yield
-        dba.on(1, f"ALTER SYSTEM RESET {name}")
-        restart(dba, 1)
-
-    return fault
+    """One that needs no restart."""
+    return lambda cluster: settings(cluster.set_and_reload, **{name: value})
 
 
 def statements(number, damage, repair):
     """A repair of None is `bolso migrate`."""
 
     @contextmanager
-    def fault(dba):
-        names = {"port": dba.local.servers[1].port, "month": partitions(dba.database)[1][0]}
-        dba.on(number, damage.format(**names))
+    def fault(cluster):
+        names = {"port": cluster.local.servers[1].port, "month": partitions(cluster.database)[1][0]}
+        cluster.on(number, damage.format(**names))
         yield
         if repair:
-            dba.on(number, repair.format(**names))
+            cluster.on(number, repair.format(**names))
         else:
-            assert dba.deployment.run("migrate").returncode == 0
+            assert cluster.deployment.run("migrate").returncode == 0
 
     return fault
 
 
 @contextmanager
-def untrusted_plugin(dba):
-    if not dba.on(1, "SELECT FROM pg_settings WHERE name = 'output_plugin_libraries'"):
+def untrusted_plugin(cluster):
+    if not cluster.on(1, "SELECT FROM pg_settings WHERE name = 'output_plugin_libraries'"):
         pytest.skip("this PostgreSQL trusts every plugin")
-    dba.on(1, "ALTER SYSTEM SET output_plugin_libraries = pgoutput")
-    dba.on(1, "SELECT pg_reload_conf()")
+    cluster.set_and_reload(1, output_plugin_libraries="pgoutput")
     yield
-    dba.on(1, "ALTER SYSTEM SET output_plugin_libraries = pgoutput, citus")
-    dba.on(1, "SELECT pg_reload_conf()")
+    cluster.set_and_reload(1, output_plugin_libraries="pgoutput, citus")
 
 
 @contextmanager
-def down(dba):
-    with dba.killed(dba.local.servers[1].port):
+def down(cluster):
+    with cluster.killed(cluster.local.servers[1].port):
         yield
 
 
 @contextmanager
-def idle_transaction(dba):
-    with psycopg.connect(dba.database.node_urls[1]) as connection:
+def idle_transaction(cluster):
+    with psycopg.connect(cluster.database.node_urls[1]) as connection:
         connection.execute("SELECT 1")
+        time.sleep(IDLE_SECONDS)
         yield
 
 
 @contextmanager
-def fast_clock(dba):
+def prepared_transaction(cluster):
+    cluster.on(1, "BEGIN; PREPARE TRANSACTION 'left'")
+    time.sleep(PREPARED_SECONDS)
+    yield
+    cluster.on(1, "ROLLBACK PREPARED 'left'")
+
+
+@contextmanager
+def fast_clock(cluster):
     if not FAKETIME:
         pytest.skip("libfaketime is not installed")
     with patch.dict(os.environ, LD_PRELOAD=str(FAKETIME), FAKETIME="+30", DONT_FAKE_MONOTONIC="1"):
-        restart(dba, 1)
+        cluster.restart(1)
     yield
-    restart(dba, 1)
+    cluster.restart(1)
 
 
 @contextmanager
-def background_job(dba):
-    [(job,)] = dba.on(
+def background_job(cluster):
+    [(job,)] = cluster.on(
         0,
         "INSERT INTO pg_dist_background_job (job_type, description)"
         " VALUES ('rebalance', '') RETURNING job_id",
     )
-    dba.on(
+    cluster.on(
         0,
         "INSERT INTO pg_dist_background_task (job_id, command) VALUES (%s, 'SELECT pg_sleep(60)')",
         [job],
     )
     yield
-    dba.on(0, "SELECT citus_rebalance_stop()")
+    cluster.on(0, "SELECT citus_rebalance_stop()")
 
 
 SLOT = "SELECT pg_create_logical_replication_slot('forgotten', 'pgoutput')"
 FAULTS = {
     "a node is down": ("reachable", 1, down),
-    "wal_level": ("wal_level", 1, setting("wal_level", "replica")),
-    "few slots": ("slots", 1, setting("max_replication_slots", 1)),
-    "few senders": ("slots", 1, setting("max_wal_senders", 0)),
-    "few processes": ("worker_processes", 1, setting("max_worker_processes", 3)),
-    "no subscribers": ("worker_processes", 1, setting("max_logical_replication_workers", 0)),
     "a plugin": ("output_plugins", 1, untrusted_plugin),
     "fsync": ("durability", 1, setting("fsync", "off")),
     "synchronous_commit": ("durability", 1, setting("synchronous_commit", "off")),
@@ -122,11 +128,7 @@ FAULTS = {
         1,
         statements(1, SLOT, "SELECT pg_drop_replication_slot('forgotten')"),
     ),
-    "a prepared transaction": (
-        "prepared_transactions",
-        1,
-        statements(1, "BEGIN; PREPARE TRANSACTION 'left'", "ROLLBACK PREPARED 'left'"),
-    ),
+    "a prepared transaction": ("prepared_transactions", 1, prepared_transaction),
     "an idle transaction": ("idle_transactions", 1, idle_transaction),
     "a clock": ("clock_skew", 1, fast_clock),
     "an orphan": (
@@ -191,54 +193,91 @@ FAULTS = {
 }
 
 
-@pytest.mark.parametrize(("check", "number", "fault"), FAULTS.values(), ids=FAULTS)
-def test_a_fault_is_found_and_is_gone_once_fixed(dba, check, number, fault):
-    assert found(dba) == set()
-    with fault(dba):
-        assert eventually(lambda: found(dba)) == {
-            (check, "all" if number is None else dba.address(number))
+DRILLS = {"a node is down", "a clock", "sync is off", "a stale shard map", "a background job"}
+
+
+def test_a_healthy_cluster_passes(cluster):
+    assert found(cluster) == set()
+    assert cluster.json("doctor")["ok"]
+
+
+@pytest.mark.parametrize(
+    ("check", "number", "fault"),
+    [
+        pytest.param(*case, id=name, marks=[pytest.mark.drill] if name in DRILLS else [])
+        for name, case in FAULTS.items()
+    ],
+)
+def test_a_fault_is_found_and_is_gone_once_fixed(cluster, check, number, fault):
+    with fault(cluster):
+        assert eventually(lambda: found(cluster)) == {
+            (check, "all" if number is None else cluster.address(number))
         }
     if check == "metadata_sync":
         # The fix, as the doctor words it.
-        with connect_to_coordinator(dba.database.admin_url) as coordinator:
+        with connect_to_coordinator(cluster.database.admin_url) as coordinator:
             [fix] = [finding.fix for finding in diagnose(coordinator) if finding.check == check]
-        dba.on(0, fix.removeprefix("On the coordinator: "))
-    eventually(lambda: not found(dba))
+        cluster.on(0, fix.removeprefix("On the coordinator: "))
+    eventually(lambda: not found(cluster))
 
 
-def test_an_error_fails_the_command_and_stops_a_change_unless_ignored(dba):
-    assert dba.json("doctor")["ok"]
-    with setting("fsync", "off")(dba):
-        result = dba.run("doctor")
+@pytest.mark.drill
+def test_the_settings_that_a_move_needs_are_read_from_the_server(cluster):
+    """test_server_checks.py has each of them alone."""
+    bad = {"wal_level": "replica", "max_replication_slots": 1, "max_wal_senders": 0}
+    bad |= {"max_worker_processes": 3, "max_logical_replication_workers": 0}
+    with (
+        settings(cluster.set_and_restart, **bad),
+        connect_to_coordinator(cluster.database.admin_url) as coordinator,
+    ):
+        errors = [finding for finding in diagnose(coordinator) if finding.severity == "error"]
+    assert {(finding.node, finding.problem.partition(":")[0]) for finding in errors} == {
+        (cluster.address(1), f"{name} is {value}") for name, value in bad.items()
+    }
+    eventually(lambda: not found(cluster))
+
+
+def test_an_error_fails_the_command_and_stops_a_change_unless_ignored(cluster):
+    with setting("fsync", "off")(cluster):
+        eventually(lambda: cluster.on(1, "SHOW fsync") == [("off",)])
+        result = cluster.run("doctor")
         assert (result.returncode, "ALTER SYSTEM SET fsync = on" in result.stdout) == (1, True)
-        assert "ERROR durability" in dba.refusal("rebalance", "--yes")
-        assert dba.json("rebalance", "--yes", "--ignore=durability")["findings"]
+        assert "ERROR durability" in cluster.refusal("rebalance", "--yes")
+        assert cluster.json("rebalance", "--yes", "--ignore=durability")["findings"]
+    eventually(lambda: cluster.on(1, "SHOW fsync") == [("on",)])
 
 
-def test_a_new_node_is_checked_before_it_joins(dba):
-    dba.on(3, "ALTER SYSTEM SET wal_level = replica")
-    restart(dba, 3)
-    assert f"wal_level, on {dba.address(3)}" in dba.refusal("add-node", dba.address(3), "--yes")
-    dba.on(4, f"{NO_CHECKS} DROP EXTENSION citus; CREATE EXTENSION citus VERSION '13.0-1'")
-    assert "ALTER EXTENSION citus UPDATE" in dba.refusal("add-node", dba.address(4), "--yes")
-    dba.on(4, "ALTER SYSTEM SET shared_preload_libraries = pg_stat_statements")
-    restart(dba, 4)
-    assert "ERROR citus_version" in dba.refusal("add-node", dba.address(4), "--yes")
-    assert len(dba.json("status", "--seconds=1")["nodes"]) == 3
+@pytest.mark.drill
+def test_a_new_node_is_checked_before_it_joins(cluster):
+    cluster.set_and_restart(3, wal_level="replica")
+    assert f"wal_level, on {cluster.address(3)}" in cluster.refusal(
+        "add-node", cluster.address(3), "--yes"
+    )
+    cluster.on(3, f"{NO_CHECKS} DROP EXTENSION citus; CREATE EXTENSION citus VERSION '13.0-1'")
+    assert "ALTER EXTENSION citus UPDATE" in cluster.refusal(
+        "add-node", cluster.address(3), "--yes"
+    )
+    cluster.set_and_restart(3, shared_preload_libraries="pg_stat_statements")
+    refusal = cluster.refusal("add-node", cluster.address(3), "--yes")
+    assert "ERROR citus_version" in refusal
+    assert "and this node nothing" in refusal
+    assert len(cluster.json("status", "--seconds=1")["nodes"]) == 3
 
 
-def test_plain_postgresql_is_checked_too(postgres_api):
-    run = postgres_api.deployment.run
+def test_plain_postgresql_is_checked_too(postgres_cluster):
+    run = postgres_cluster.deployment.run
     doctor = run("cluster", "doctor")
     assert (doctor.returncode, doctor.stdout.count("Fix:")) == (0, 1)
     assert doctor.stdout.startswith("WARNING audit, on server: pgaudit is off")
-    assert "plain PostgreSQL" in run("cluster", "status").stdout
+    assert "plain PostgreSQL" in run("cluster", "status", "--seconds=1").stdout
     assert "bolso cluster distribute" in run("cluster", "rebalance", "--yes").stderr
     assert "Citus" in run("cluster", "distribute", "--yes").stderr
 
 
-def test_a_primary_that_takes_any_standby_is_named(plain_dba):
-    assert plain_dba.findings("standbys") == []
-    plain_dba.on(0, "ALTER SYSTEM SET synchronous_standby_names = 'ANY 1 (*)'")
-    plain_dba.on(0, "SELECT pg_reload_conf()")
-    eventually(lambda: plain_dba.findings("standbys"))
+def test_a_primary_that_takes_any_standby_is_named(postgres_cluster):
+    cluster = postgres_cluster
+    assert cluster.findings("standbys") == []
+    cluster.set_and_reload(0, synchronous_standby_names="'ANY 1 (*)'")
+    eventually(lambda: cluster.findings("standbys"))
+    cluster.set_and_reload(0, synchronous_standby_names="DEFAULT")
+    eventually(lambda: not cluster.findings("standbys"))

@@ -1,0 +1,80 @@
+"""The commands that only look or plan, and the check that follows each step of a change."""
+
+import pytest
+
+from app.operations.cluster.integrity import LedgerIntegrityCheck
+from app.operations.cluster.ledger import connect_to_coordinator
+from sharding.cluster.coordinator import DamageError
+from tests.bolso.cluster.buying import buying
+from tests.support.client import Client, expect
+from tests.support.clusters import SHARDS
+from tests.support.deployment import eventually
+
+PER_WORKER = SHARDS // 2
+
+
+@pytest.fixture(scope="module")
+def cluster(citus_cluster):
+    return citus_cluster
+
+
+@pytest.fixture(scope="module")
+def api(cluster):
+    return Client(cluster.deployment, [cluster.deployment.start_api().url])
+
+
+@pytest.fixture(scope="module")
+def holder(api):
+    return api.give(api.holder(), meal=10**6)
+
+
+def test_status_and_locate_find_a_hot_wallet(cluster, api, holder):
+    def status_with_writes():
+        # PostgreSQL publishes its counters late, so a short watch can miss the writes.
+        status = cluster.json("status", "--seconds=1")
+        return status["hottest_wallets"] and status["skew"]["writes"] > 1.5 and status
+
+    with buying(api, [holder.card]):
+        eventually(lambda: holder.wallet in cluster.run("status", "--shards", "--seconds=1").stdout)
+        status = eventually(status_with_writes)
+    place = cluster.json("locate", holder.wallet)
+    shard, port = cluster.place_of(holder.uuid)
+    assert (place["shard_id"], place["node"]) == (shard, f"127.0.0.1:{port}")
+    assert status["hottest_wallets"][0]["wallet"] == holder.wallet
+    assert max(status["shards"], key=lambda s: s["writes_per_second"])["shard_id"] == shard
+    assert [node["shards"] for node in status["nodes"]] == [0, PER_WORKER, PER_WORKER]
+
+
+def test_what_is_refused_or_only_planned_changes_nothing(cluster):
+    before = cluster.placement(), cluster.on(0, "TABLE pg_dist_node")
+    for arguments, words in [
+        (("remove-node", cluster.address(1), "--yes"), f"still has {PER_WORKER} shards"),
+        (("remove-node", cluster.address(0), "--yes"), "is the coordinator"),
+        (("drain", cluster.address(3), "--yes"), "is not in the cluster"),
+        (("drain", cluster.address(1)), "add --yes"),
+        (("add-node", "nonsense", "--yes"), "HOST:PORT"),
+        (("split", 7, "--yes"), "no shard 7"),
+        (("isolate", "wal_" + "0" * 8 + "-0000" * 3 + "-" + "0" * 12, "--yes"), "no wallet"),
+    ]:
+        assert words in cluster.refusal(*arguments)
+    plan = cluster.json("drain", cluster.address(1), "--dry-run")["plan"]
+    assert {(s["source"], s["target"]) for s in plan["steps"]} == {
+        (cluster.address(1), cluster.address(2))
+    }
+    assert (len(plan["steps"]), plan["bytes"] > 0) == (PER_WORKER, True)
+    assert cluster.json("add-node", cluster.address(3), "--dry-run")["dry_run"]
+    assert (cluster.placement(), cluster.on(0, "TABLE pg_dist_node")) == before
+
+
+def test_the_check_sees_a_last_write_that_only_the_old_copy_has(cluster, api, holder):
+    check = LedgerIntegrityCheck()
+    with connect_to_coordinator(cluster.database.admin_url) as coordinator:
+        place = cluster.place_of(holder.uuid)[0]
+        shards = [shard for shard in coordinator.shards() if shard.shard_id == place]
+        before = check.measure(coordinator, shards)
+        expect(api.buy(holder.card, 1), 201)
+        before |= check.read_old_copy(coordinator, shards[0], before)
+        assert "have all of those writes" in check.compare(coordinator, shards, before)
+        before["latest"][0]["version"] += 1
+        with pytest.raises(DamageError, match="1 wallets lack their last write"):
+            check.compare(coordinator, shards, before)
