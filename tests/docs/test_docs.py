@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from psycopg.conninfo import make_conninfo
 
 from app.cards.purchases.declines import DECLINES
@@ -54,6 +55,7 @@ def run_examples(page, environment, folder=None):
     ]
 
 
+@pytest.mark.service
 def test_the_readmes_example_prints_what_it_shows(tmp_path):
     """`make run` is an install and then `bolso dev`. One PostgreSQL is the quickest to start."""
     (tmp_path / ".venv").symlink_to(sys.prefix)
