@@ -1,4 +1,5 @@
 import pyarrow.parquet
+import pytest
 
 from loadtests.harness.books import balance_faults
 from loadtests.harness.database import connect
@@ -17,6 +18,7 @@ def let_the_worker_catch_up(office):
     office.stop(worker)
 
 
+@pytest.mark.both_engines
 def test_months_go_to_parquet_and_come_back(office, tmp_path):
     worker = office.worker()
     holder, idle = every_kind_of_event(office), office.give(office.holder(), food=5)

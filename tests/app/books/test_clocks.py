@@ -85,6 +85,7 @@ def test_a_slow_clock_stamps_nothing_behind_a_settlement_or_the_workers_sums(off
     assert settle_everything(office) == 21
 
 
+@pytest.mark.both_engines
 def test_a_write_that_was_decided_before_the_seal_moved_is_decided_again(office):
     holder = office.give(office.holder(), meal=100)
     sealed = office.clock.now() + timedelta(hours=1)
@@ -143,6 +144,7 @@ def punctual(timed_servers, deploy):
     return Office(deploy(timed_servers), timed_servers.clock)
 
 
+@pytest.mark.both_engines
 def test_a_fast_database_alone_closes_settles_and_expires_nothing(punctual):
     office, today = punctual, punctual.clock.today()
     holder = office.give(office.holder(), meal=100)
@@ -176,6 +178,7 @@ def test_a_cardholder_sees_events_that_are_stamped_ahead(punctual):
     assert then["pockets"]["meal"]["available"] == 60
 
 
+@pytest.mark.both_engines
 def test_a_month_with_no_partition_is_an_outage(office):
     holder = office.give(office.holder(), meal=100)
     office.clock.set(partitions(office.database)[-1][2] + timedelta(hours=9))
@@ -187,6 +190,8 @@ def test_a_month_with_no_partition_is_an_outage(office):
     assert office.balances(holder) == {"meal": 99}
 
 
+@pytest.mark.both_engines
+@pytest.mark.drill
 def test_an_upgrade_seals_closed_days_and_keeps_the_archive(request, timed_servers, tmp_path):
     servers = timed_servers
     upgrade = Upgrade(servers.new_database(), code_of("0.2.0", tmp_path.parent), tmp_path)

@@ -31,6 +31,7 @@ def test_the_trial_balance_of_each_past_day_is_what_it_was_then(office):
     assert {at: office.get("/v1/reports/trial-balance", at=at).json() for at in then} == then
 
 
+@pytest.mark.both_engines
 def test_a_closed_day_keeps_its_totals_and_its_digest(office):
     worker = office.worker()
     holder = every_kind_of_event(office)
@@ -86,6 +87,7 @@ def test_a_closed_day_keeps_its_totals_and_its_digest(office):
 
 
 @pytest.mark.parametrize("prepared", [False, True], ids=["open", "prepared"])
+@pytest.mark.both_engines
 def test_a_close_waits_for_a_transaction_that_could_still_commit(office, prepared):
     if prepared and not office.database.is_citus:
         pytest.skip("plain PostgreSQL prepares no transactions by default")
@@ -149,6 +151,7 @@ def test_a_day_that_fails_a_proof_stays_open(office):
     assert [closed["day"] for closed in office.bolso("close-day")] == [str(day)]
 
 
+@pytest.mark.both_engines
 def test_the_worker_closes_days_and_settles_within_the_legal_term(office):
     holder = office.give(office.holder(), meal=10**6)
     amounts, first = [], office.clock.today()

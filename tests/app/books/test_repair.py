@@ -7,6 +7,7 @@ import json
 from collections import Counter
 from datetime import timedelta
 
+import pytest
 from psycopg import sql
 
 from app.cards.ids import CARD
@@ -14,6 +15,8 @@ from app.merchants.settlement.ids import MERCHANT
 from app.merchants.settlement.rules import BOOKS_WALLET
 from tests.support.client import Holder, expect, new_id
 from tests.support.deployment import eventually
+
+pytestmark = [pytest.mark.drill, pytest.mark.both_engines]
 
 KEYS = {
     **dict.fromkeys(("wallets", "ledger_events", "requests", "outbox"), "wallet_id"),

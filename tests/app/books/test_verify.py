@@ -4,6 +4,7 @@ from threading import Event
 from uuid import UUID
 
 import msgspec
+import pytest
 
 from app.books import history
 from app.books.verify.checking import check_range
@@ -21,6 +22,8 @@ def damage(office, *options):
     return {(d["part"], d["wallet_id"], d["sequence"]) for d in found}
 
 
+@pytest.mark.both_engines
+@pytest.mark.drill
 def test_no_false_alarm_while_wallets_change(office):
     office.worker()
     every_kind_of_event(office)
@@ -68,6 +71,7 @@ def test_damaged_history_is_named_and_never_rebuilt(office):
     assert office.database.rows("SELECT * FROM wallets ORDER BY wallet_id") == before
 
 
+@pytest.mark.both_engines
 def test_rebuild_restores_every_projection(office):
     worker = office.worker()
     holder = every_kind_of_event(office)
@@ -140,6 +144,7 @@ def test_a_kept_digest_exposes_a_history_that_was_rewritten_with_care(office):
     assert "does not lead to the digest" in office.fails("verify", kept)
 
 
+@pytest.mark.both_engines
 def test_snapshots_come_after_100_events_or_a_day_and_only_of_sound_wallets(office):
     busy, quiet, broken = (office.give(office.holder(), meal=1_000) for _ in range(3))
     for holder in (busy, broken):

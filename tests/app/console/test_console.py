@@ -10,6 +10,7 @@ from playwright.sync_api import sync_playwright
 
 from tests.app.cards.purchases.script import play
 from tests.support.client import Client
+from tests.support.clusters import SHARDS
 
 CHROMIUM = shutil.which("chromium")
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -83,6 +84,7 @@ def test_support_finds_a_wallet_and_why_it_was_declined(page, postgres_api):
         see(page.get_by_role("table")).to_have_count(0)
 
 
+@pytest.mark.drill
 def test_shards_are_drawn_on_their_nodes_and_a_move_shows_while_it_runs(
     page, deploy, citus_servers
 ):
@@ -91,7 +93,7 @@ def test_shards_are_drawn_on_their_nodes_and_a_move_shows_while_it_runs(
     database = deployment.database
     sign_in(page, Client(deployment))
     tiles = [page.locator(".node").nth(n).locator(".shard:not(.arriving)") for n in (0, 1)]
-    see(tiles[0]).to_have_count(16)
+    see(tiles[0]).to_have_count(SHARDS // 2)
 
     [(shard, source, target)] = database.rows(
         "SELECT min(shardid), nodeid, nodeid + 1 FROM pg_dist_placement"
@@ -106,5 +108,5 @@ def test_shards_are_drawn_on_their_nodes_and_a_move_shows_while_it_runs(
         see(page.locator("#moves")).to_contain_text(f"Shard {shard}, move")
         see(page.locator(".node").nth(1).locator(".arriving")).to_have_count(1)
     moved.result()
-    see(tiles[1]).to_have_count(17)
+    see(tiles[1]).to_have_count(SHARDS // 2 + 1)
     see(page.locator("#moves")).to_be_empty()

@@ -30,6 +30,10 @@ class Ledger(Client):
         assert "Traceback" not in result.stderr
         return result.stderr
 
+    def wait_for(self, check):
+        """For a check that runs a command, which costs too much to repeat at once."""
+        return eventually(check, pause=0.5)
+
     def spenders(self, count):
         employer = self.employer()
         return [self.give(self.holder(employer), meal=1_000_000) for _ in range(count)]

@@ -1,5 +1,7 @@
 import signal
 
+import pytest
+
 from loadtests.harness.kafka import built_in_brokers
 from tests.app.events.consumers import (
     Topic,
@@ -12,6 +14,7 @@ from tests.support.client import expect
 from tests.support.deployment import eventually
 
 
+@pytest.mark.both_engines
 def test_each_sink_gets_every_event_in_order(ledger, receiver, topic):
     holders = ledger.spenders(6)
     # The receiver knows only the second secret, as while one replaces another.
@@ -36,6 +39,7 @@ def test_each_sink_gets_every_event_in_order(ledger, receiver, topic):
     assert ledger.database.rows("TABLE relays") == []
 
 
+@pytest.mark.both_engines
 def test_with_no_sink_the_outbox_is_emptied(ledger):
     ledger.spenders(3)
     assert ledger.waiting() == 10
@@ -63,7 +67,7 @@ def test_a_sink_that_is_down_or_has_no_worker_loses_nothing_and_holds_up_no_othe
         "kafka": (1, 0, 0, None),
         "webhook": (1, 13, 0, "ConnectError"),
     }
-    eventually(lambda: sinks() == wanted)
+    ledger.wait_for(lambda: sinks() == wanted)
     assert "hidden" not in ledger.events("status")
 
     assert_gets_everything(ledger.database, down.listen().events)
@@ -73,6 +77,7 @@ def test_a_sink_that_is_down_or_has_no_worker_loses_nothing_and_holds_up_no_othe
     assert not unserved.tried
 
 
+@pytest.mark.both_engines
 def test_an_event_that_is_refused_is_parked_until_it_is_resent_or_skipped(ledger, receiver):
     mended, skipped, other = holders = ledger.spenders(3)
     refused = {
@@ -80,7 +85,7 @@ def test_an_event_that_is_refused_is_parked_until_it_is_resent_or_skipped(ledger
     }
     receiver.answer = lambda event: 500 if event["data"]["amount"] == 666 else 200
     ledger.worker(**receiver.settings, event_attempts=3)
-    eventually(lambda: len(ledger.events("parked", "--json")) == 2)
+    ledger.wait_for(lambda: len(ledger.events("parked", "--json")) == 2)
     for holder in holders:
         expect(ledger.buy(holder.card, 1), 201)
     eventually(lambda: first_arrivals(receiver.events()).get(other.uuid) == [1, 2, 3, 4])
@@ -107,10 +112,10 @@ def test_a_consumer_that_hangs_on_one_event_gets_it_parked(plain_ledger, receive
     expect(ledger.buy(holder.card, 666), 201)
     receiver.answer = lambda e: eventually(lambda: released or e["data"]["amount"] != 666) and 200
     ledger.worker(**receiver.settings, event_attempts=1, webhook_timeout_seconds=2)
-    parked = eventually(lambda: ledger.events("parked", "--json"))
+    parked = ledger.wait_for(lambda: ledger.events("parked", "--json"))
     assert parked[0]["refusal"] == "no answer in 2 s"
     released.append(True)
-    eventually(lambda: ledger.events("resend", "webhook", "--all") and not ledger.waiting())
+    ledger.wait_for(lambda: ledger.events("resend", "webhook", "--all") and not ledger.waiting())
     assert_gets_everything(ledger.database, receiver.events)
 
 
@@ -126,12 +131,13 @@ def test_a_consumer_that_fails_for_every_wallet_is_down_and_nothing_is_parked(
     assert_gets_everything(plain_ledger.database, receiver.events)
 
 
+@pytest.mark.drill
 def test_relays_share_the_wallets_and_take_over_from_one_that_freezes(plain_ledger, receiver):
     ledger = plain_ledger
     # The second signs twice, which tells its deliveries apart.
     secrets = (receiver.secret, f"{new_secret()} {receiver.secret}")
     workers = [ledger.worker(**receiver.settings | {"webhook_secret": s}) for s in secrets]
-    eventually(lambda: [s["relays"] for s in ledger.events("status", "--json")] == [2])
+    ledger.wait_for(lambda: [s["relays"] for s in ledger.events("status", "--json")] == [2])
 
     def both_deliver():
         ledger.spenders(2)
@@ -149,7 +155,9 @@ def test_relays_share_the_wallets_and_take_over_from_one_that_freezes(plain_ledg
 
 def test_a_second_address_does_not_take_a_running_sinks_events(plain_ledger, receiver):
     worker = plain_ledger.worker(**receiver.settings)
-    eventually(lambda: [s["relays"] for s in plain_ledger.events("status", "--json")] == [1])
+    plain_ledger.wait_for(
+        lambda: [s["relays"] for s in plain_ledger.events("status", "--json")] == [1]
+    )
     other = receiver.settings | {"webhook_url": receiver.settings["webhook_url"] + "other"}
     refused = plain_ledger.deployment.run("events", "register", **other)
     assert "a name of its own" in refused.stderr
@@ -158,6 +166,7 @@ def test_a_second_address_does_not_take_a_running_sinks_events(plain_ledger, rec
     plain_ledger.events("register", **other)
 
 
+@pytest.mark.drill
 def test_kafka_gets_everything_after_an_outage(plain_ledger):
     with built_in_brokers() as (brokers, process):
         topic = Topic(brokers)
@@ -180,7 +189,7 @@ def test_an_event_too_large_for_kafka_is_parked(plain_ledger, topic):
     large = plain_ledger.adjust(holder.wallet, "bank", "fees", 1, reason="ç" * 500)
     plain_ledger.give(holder, meal=1)
     plain_ledger.worker(**topic.settings, kafka_max_bytes=1_500, event_attempts=1)
-    [parked] = eventually(lambda: plain_ledger.events("parked", "--json"))
+    [parked] = plain_ledger.wait_for(lambda: plain_ledger.events("parked", "--json"))
     assert parked["id"] == expect(large, 201)["transaction_id"]
     eventually(lambda: first_arrivals(topic.events()).get(holder.uuid) == [1, 2])
     eventually(lambda: plain_ledger.waiting() == 2)

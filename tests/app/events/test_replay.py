@@ -1,9 +1,12 @@
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
 from tests.app.events.consumers import assert_gets_everything, first_arrivals, whole_history
 from tests.support.client import expect
 
 
+@pytest.mark.both_engines
 def test_a_new_consumer_gets_history_that_left_the_outbox(ledger, receiver, topic):
     holder, _ = ledger.spenders(2)
     # More than one delivery holds.

@@ -12,6 +12,8 @@ from tests.sharding.own_cluster import own_cluster
 from tests.support.client import expect, new_id
 from tests.support.deployment import eventually
 
+pytestmark = pytest.mark.drill
+
 
 @pytest.fixture
 def cluster(tmp_path_factory):

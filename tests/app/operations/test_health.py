@@ -4,14 +4,12 @@ import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
-import httpx
-
 from tests.support.client import expect
-from tests.support.deployment import eventually
+from tests.support.deployment import HTTP, eventually
 
 
 def readiness(server):
-    return httpx.get(f"{server.url}/readyz", trust_env=False, timeout=60)
+    return HTTP.get(f"{server.url}/readyz")
 
 
 def test_not_ready_until_the_issuers_keys_have_been_read(deploy, postgres_servers, tmp_path):
@@ -31,6 +29,6 @@ def test_not_ready_until_the_issuers_keys_have_been_read(deploy, postgres_server
 
 def test_not_ready_on_a_database_that_only_reads(deploy, postgres_servers):
     deployment = deploy(postgres_servers)
-    name = deployment.database.value("SELECT current_database()")
+    name = deployment.database.name
     deployment.database.rows(f"ALTER DATABASE {name} SET default_transaction_read_only = on")
     assert expect(readiness(deployment.start_api()), 503)["code"] == "unavailable"

@@ -4,7 +4,6 @@ from functools import partial
 from urllib.parse import urlsplit
 
 import pytest
-from psycopg.conninfo import conninfo_to_dict
 
 from app.platform.http.bodies import MAX_BODY_BYTES
 from tests.support.client import Client, at_once, expect, faulty_fields, new_id
@@ -170,21 +169,20 @@ def test_a_correlation_id_that_cannot_be_stored_is_refused(api, value):
     assert faulty_fields(response) == ["X-Correlation-ID"]
 
 
+@pytest.mark.both_engines
 def test_without_its_database_the_api_is_alive_but_not_ready_and_then_recovers(deploy, servers):
     deployment = deploy(servers)
     url = deployment.start_api(timeout_seconds=1).url
-    api, login = (
-        Client(deployment, [url]),
-        conninfo_to_dict(deployment.database.service_url)["user"],
-    )
+    api, name = Client(deployment, [url]), deployment.database.name
     eventually(lambda: api.http.get(f"{url}/readyz").is_success)
 
-    api.database.rows(f"ALTER ROLE {login} NOLOGIN")
-    for node in api.database.node_urls:
+    for server in servers.urls:
+        rows(server, f"ALTER DATABASE {name} CONNECTION LIMIT 0")
         rows(
-            node,
-            "SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE usename = %s",
-            [login],
+            server,
+            "SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity"
+            " WHERE datname = %s AND backend_type = 'client backend'",
+            [name],
         )
     assert expect(api.http.get(f"{url}/healthz"), 200) == {"status": "ok"}
     for response in at_once(
@@ -197,6 +195,7 @@ def test_without_its_database_the_api_is_alive_but_not_ready_and_then_recovers(d
         assert problem(response, 503) == "unavailable"
         assert int(response.headers["Retry-After"]) > 0
 
-    api.database.rows(f"ALTER ROLE {login} LOGIN")
+    for server in servers.urls:
+        rows(server, f"ALTER DATABASE {name} CONNECTION LIMIT -1")
     eventually(lambda: api.http.get(f"{url}/readyz").is_success)
     eventually(lambda: api.get(f"/v1/employers/{NOBODY}").status_code == 404)

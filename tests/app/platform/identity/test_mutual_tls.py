@@ -23,7 +23,7 @@ from app.platform.identity.settings import TlsSettings
 from app.platform.problems import RefusedError
 from sharding.local.ports import free_port
 from tests.support.client import new_id
-from tests.support.deployment import Deployment, eventually
+from tests.support.deployment import deployed, eventually
 
 pytestmark = pytest.mark.skipif(
     not (shutil.which("openssl") and shutil.which("curl")), reason="needs openssl and curl"
@@ -54,9 +54,8 @@ def pki(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def deployment(postgres_servers, tmp_path_factory):
-    deployment = Deployment(postgres_servers.new_database(), tmp_path_factory.mktemp("tls"))
-    yield deployment
-    deployment.stop()
+    with deployed(postgres_servers, tmp_path_factory.mktemp("tls")) as deployment:
+        yield deployment
 
 
 def client(pki, name=None, ca="ca"):

@@ -1,4 +1,4 @@
-from sharding.local.cluster import free_port
+from sharding.local.ports import free_port
 
 
 def test_the_api_refuses_to_start_without_one_safe_source_of_keys(

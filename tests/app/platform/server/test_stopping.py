@@ -4,7 +4,7 @@ import httpx
 import psycopg
 
 from tests.support.client import Client, expect
-from tests.support.deployment import eventually
+from tests.support.deployment import HTTP, eventually
 
 
 def test_a_stop_answers_what_was_accepted_and_accepts_no_more(deploy, postgres_servers):
@@ -16,7 +16,7 @@ def test_a_stop_answers_what_was_accepted_and_accepts_no_more(deploy, postgres_s
 
     def refuses():
         try:
-            httpx.get(f"{server.url}/healthz", trust_env=False)
+            HTTP.get(f"{server.url}/healthz")
         except httpx.TransportError:
             return True
 

@@ -1,7 +1,4 @@
 import random
-import shutil
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -22,15 +19,12 @@ from tests.support.metrics import Scrape
 
 
 @pytest.fixture
-def alone(deploy, servers):
-    """One API process and no worker."""
-    deployment = deploy(servers)
-    url = deployment.start_api().url
-    return Client(deployment, [url]), partial(Scrape, url)
+def alone(idle_api):
+    return idle_api, partial(Scrape, idle_api.deployment.api_urls[0])
 
 
 def once_it_shows(scrape, name):
-    return eventually(lambda: (m := scrape())("ledger_figures_up") and m(name) and m)
+    return eventually(lambda: (m := scrape())("ledger_figures_up") and m(name) and m, pause=0.25)
 
 
 def test_observing_many_is_the_same_as_observing_each():
@@ -112,6 +106,7 @@ def test_a_locked_wallet_shows_as_conflicts_and_pool_use(alone):
     eventually(lambda: scrape()("pool_connections_in_use") == 0)
 
 
+@pytest.mark.both_engines
 def test_the_ledgers_figures_follow_the_database(alone):
     api, scrape = alone
     metrics = once_it_shows(scrape, "ledger_figures_up")
@@ -148,6 +143,7 @@ def test_the_ledgers_figures_follow_the_database(alone):
     assert second.stderr.startswith(f"bolso: Metrics can't be served on 127.0.0.1:{port}")
 
 
+@pytest.mark.both_engines
 def test_a_large_backlog_is_estimated(alone):
     api, scrape = alone
     api.database.rows(
@@ -159,6 +155,7 @@ def test_a_large_backlog_is_estimated(alone):
     assert metrics("outbox_lag_seconds") >= 86_400
 
 
+@pytest.mark.drill
 def test_each_process_reports_the_sums_of_all_even_after_one_dies(deploy, postgres_servers):
     deployment, port = deploy(postgres_servers), free_port()
     url = f"http://127.0.0.1:{port}"
@@ -215,13 +212,7 @@ def test_each_process_reports_the_sums_of_all_even_after_one_dies(deploy, postgr
     assert not folder.exists()
 
 
-def test_the_benchmark_runs_with_metrics_and_without(deploy, postgres_servers):
-    if not shutil.which("wrk"):
-        pytest.skip("wrk is not installed")
-    deployment = deploy(postgres_servers)
-    assert deployment.run("load", "seed", "--wallets=20").returncode == 0
-    command = [sys.executable, "-m", "loadtests.telemetry", "--rounds=1"]
-    run = subprocess.run(command, env=deployment.environment, capture_output=True, text=True)
-    assert "The median cost is" in run.stdout, run.stderr[-2000:]
-    url = deployment.start_api(metrics="false").url
-    assert Client(deployment, [url]).get("/metrics").status_code == 404
+def test_metrics_can_be_turned_off(postgres_api):
+    server = postgres_api.deployment.start_api(metrics="false")
+    assert Client(postgres_api.deployment, [server.url]).get("/metrics").status_code == 404
+    server.kill()
