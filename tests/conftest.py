@@ -1,6 +1,7 @@
 """A test that takes `api` or `servers` runs on Citus. With `both_engines`, on PostgreSQL too."""
 
-import shutil
+import subprocess
+import sys
 from collections import Counter
 from contextlib import ExitStack
 
@@ -30,11 +31,13 @@ WITHOUT_CITUS = "without_citus"
 
 
 @pytest.fixture(scope="session", autouse=True)
-def no_data_left(tmp_path_factory):
-    """Keeps the logs of a run, but not its databases, which a later run would be slow to remove."""
-    yield
-    for settings_file in list(tmp_path_factory.getbasetemp().rglob("postgresql.conf")):
-        shutil.rmtree(settings_file.parent, ignore_errors=True)
+def cleanup(request, tmp_path_factory):
+    command = [sys.executable, "-m", "tests.support.cleanup", tmp_path_factory.getbasetemp()]
+    # In a session of its own, so that Ctrl-C does not reach it.
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, cwd=request.config.rootpath, start_new_session=True
+    ):
+        yield
 
 
 @pytest.fixture(scope="session")

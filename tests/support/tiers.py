@@ -22,7 +22,7 @@ def _needs_a_server(item):
     return not SERVER_FIXTURES.isdisjoint(item.fixturenames) or any(
         "tmp_path_factory" in definition.argnames
         for name, (*_, definition) in fixtures.items()
-        if name not in ("tmp_path", "no_data_left")
+        if name not in ("tmp_path", "cleanup")
     )
 
 

@@ -34,6 +34,9 @@ class Ledger(Client):
         """For a check that runs a command, which costs too much to repeat at once."""
         return eventually(check, pause=0.5)
 
+    def wait_for_relays(self, count):
+        self.wait_for(lambda: [s["relays"] for s in self.events("status", "--json")] == [count])
+
     def spenders(self, count):
         employer = self.employer()
         return [self.give(self.holder(employer), meal=1_000_000) for _ in range(count)]

@@ -137,7 +137,7 @@ def test_relays_share_the_wallets_and_take_over_from_one_that_freezes(plain_ledg
     # The second signs twice, which tells its deliveries apart.
     secrets = (receiver.secret, f"{new_secret()} {receiver.secret}")
     workers = [ledger.worker(**receiver.settings | {"webhook_secret": s}) for s in secrets]
-    ledger.wait_for(lambda: [s["relays"] for s in ledger.events("status", "--json")] == [2])
+    ledger.wait_for_relays(2)
 
     def both_deliver():
         ledger.spenders(2)
@@ -155,9 +155,7 @@ def test_relays_share_the_wallets_and_take_over_from_one_that_freezes(plain_ledg
 
 def test_a_second_address_does_not_take_a_running_sinks_events(plain_ledger, receiver):
     worker = plain_ledger.worker(**receiver.settings)
-    plain_ledger.wait_for(
-        lambda: [s["relays"] for s in plain_ledger.events("status", "--json")] == [1]
-    )
+    plain_ledger.wait_for_relays(1)
     other = receiver.settings | {"webhook_url": receiver.settings["webhook_url"] + "other"}
     refused = plain_ledger.deployment.run("events", "register", **other)
     assert "a name of its own" in refused.stderr

@@ -9,7 +9,6 @@ import subprocess
 from contextlib import ExitStack, contextmanager, suppress
 from http.client import HTTPResponse
 from threading import Thread
-from types import SimpleNamespace
 
 import pytest
 import uvicorn
@@ -23,6 +22,7 @@ from app.platform.server.connections import (
     STALL_SECONDS,
 )
 from app.platform.server.protocol import CoalescingHttp
+from app.platform.server.shedding import Shedding
 from sharding.local.ports import HOST, free_port
 from tests.support.deployment import eventually
 
@@ -56,7 +56,7 @@ class Server:
     async def _app(self, scope, receive, send):
         if scope["type"] == "lifespan":
             self.loop = asyncio.get_running_loop()
-            scope["state"]["services"] = SimpleNamespace(ledger=None)
+            scope["state"]["shedding"] = Shedding([], lambda: False)
             return
         if scope["path"] == "/slow":
             await self.go_on.wait()

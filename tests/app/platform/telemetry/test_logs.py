@@ -74,7 +74,7 @@ def test_a_reader_that_stalls_costs_lines_and_holds_up_nobody(blocking):
 
 def test_processes_that_share_a_pipe_keep_their_lines_whole():
     script = (
-        "import sys, structlog; from app import logs; logs.configure_logs()\n"
+        "import sys, structlog; from app.platform import logs; logs.configure_logs()\n"
         "logs.LAST_WRITE_SECONDS = 60\n"
         "for _ in range(2000): structlog.get_logger().info(sys.argv[1] * 999)"
     )
