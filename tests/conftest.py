@@ -65,16 +65,12 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("engine", ["postgres", "citus"])
 
 
-def without_citus(request, obstacle):
-    """Returns the other engine, and notes that for the summary at the end of the run."""
-    request.node.user_properties.append((WITHOUT_CITUS, f"{NO_CITUS}, and {obstacle}"))
-    return "postgres"
-
-
 @pytest.fixture
 def engine(request):
-    obstacle = not machine_has_citus() and why_no_containers()
-    return without_citus(request, obstacle) if obstacle else "citus"
+    if machine_has_citus() or not (obstacle := why_no_containers()):
+        return "citus"
+    request.node.user_properties.append((WITHOUT_CITUS, f"{NO_CITUS}, and {obstacle}"))
+    return "postgres"
 
 
 @pytest.fixture

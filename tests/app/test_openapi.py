@@ -76,7 +76,6 @@ CHECKS = [
 
 
 @pytest.mark.drill
-@pytest.mark.both_engines
 def test_generated_requests_get_only_documented_answers(deploy, servers, tmp_path):
     deployment = deploy(servers)
     deployment.start("worker")

@@ -11,6 +11,11 @@ from sharding.local.children import Children
 SERVER_FIXTURES = {"engine", "brokers", "redis_server", "dev", "bolso", "way"}
 MAX_WORKERS = 8
 
+# Like `both_engines`, for a test whose run on Citus is too slow for the service tier.
+citus_in_drills = pytest.mark.parametrize(
+    "engine", ["postgres", pytest.param("citus", marks=pytest.mark.drill)]
+)
+
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "rules: needs no server, as its fixtures show")

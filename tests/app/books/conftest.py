@@ -2,13 +2,11 @@ import json
 
 import pytest
 
-from tests.conftest import NO_CITUS, without_citus
+from tests.conftest import NO_CITUS
 from tests.support.client import Client
 from tests.support.clock import servers_with_a_clock
 from tests.support.clusters import PAST_THE_GUARDS, machine_has_citus
 from tests.support.deployment import eventually
-
-NO_CLOCK = "a container's clock can't be set"
 
 
 @pytest.fixture(scope="session")
@@ -20,7 +18,7 @@ def postgres_timed(tmp_path_factory):
 @pytest.fixture(scope="session")
 def citus_timed(tmp_path_factory):
     if not machine_has_citus():
-        pytest.skip(f"{NO_CITUS}, and {NO_CLOCK}")
+        pytest.skip(f"{NO_CITUS}, and a container's clock can't be set")
     with servers_with_a_clock(tmp_path_factory.mktemp("timed"), workers=2) as servers:
         yield servers
 
@@ -60,9 +58,6 @@ class Office(Client):
 @pytest.fixture
 def timed_servers(request, engine):
     """Their clock is at the first morning of a month."""
-    on_both = request.node.get_closest_marker("both_engines")
-    if engine == "citus" and not on_both and not machine_has_citus():
-        engine = without_citus(request, NO_CLOCK)
     servers = request.getfixturevalue(f"{engine}_timed")
     servers.clock.reset()
     return servers

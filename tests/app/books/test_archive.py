@@ -1,11 +1,11 @@
 import pyarrow.parquet
-import pytest
 
 from loadtests.harness.books import balance_faults
 from loadtests.harness.database import connect
 from tests.app.books.scenes import every_kind_of_event
 from tests.support.client import every_row, expect
 from tests.support.deployment import eventually
+from tests.support.tiers import citus_in_drills
 
 EVENTS = "SELECT to_jsonb(e) FROM ledger_events AS e ORDER BY wallet_id, sequence"
 BALANCES = "SELECT * FROM account_balances ORDER BY wallet_id, account"
@@ -18,7 +18,7 @@ def let_the_worker_catch_up(office):
     office.stop(worker)
 
 
-@pytest.mark.both_engines
+@citus_in_drills
 def test_months_go_to_parquet_and_come_back(office, tmp_path):
     worker = office.worker()
     holder, idle = every_kind_of_event(office), office.give(office.holder(), food=5)
@@ -113,6 +113,7 @@ def test_months_go_to_parquet_and_come_back(office, tmp_path):
     assert office.bolso("verify", "--deep")["events"] == len(events)
 
 
+@citus_in_drills
 def test_a_damaged_month_is_not_dropped(office, tmp_path):
     holder = office.give(office.holder(), meal=100)
     expect(office.buy(holder.card, 10), 201)

@@ -15,6 +15,7 @@ from tests.support.clock import ZONE
 from tests.support.clusters import rows
 from tests.support.deployment import eventually
 from tests.support.releases import Upgrade, code_of
+from tests.support.tiers import citus_in_drills
 
 STAMP = "SELECT created_at FROM ledger_events WHERE external_id = %s"
 PAUSE_EACH_COMMIT = (
@@ -52,14 +53,15 @@ def findings(office, check):
     return [f["problem"] for f in json.loads(done.stdout)["findings"] if f["check"] == check]
 
 
-def test_the_faked_clock_cancels_no_statement_early(timed_servers):
-    with psycopg.connect(timed_servers.urls[0], autocommit=True) as connection:
+def test_the_faked_clock_cancels_no_statement_early(postgres_timed):
+    with psycopg.connect(postgres_timed.urls[0], autocommit=True) as connection:
         # This limit's timer is still running during the sleep.
         connection.execute("SET statement_timeout = '300ms'")
         connection.execute("SET statement_timeout = '1h'")
         assert connection.execute("SELECT pg_sleep(0.4)").rowcount == 1
 
 
+@citus_in_drills
 def test_a_purchase_after_an_early_close_is_in_an_open_day(office):
     holder, midnight = office.give(office.holder(), meal=100), half_past_eleven(office)
     with office.clock.wrong_by(hours=1):
@@ -71,6 +73,7 @@ def test_a_purchase_after_an_early_close_is_in_an_open_day(office):
     assert settle_everything(office, days=2) == 39
 
 
+@citus_in_drills
 def test_a_slow_clock_stamps_nothing_behind_a_settlement_or_the_workers_sums(office):
     holder = office.give(office.holder(), meal=100)
     stamp_of_purchase(office, holder, 1)
@@ -85,7 +88,7 @@ def test_a_slow_clock_stamps_nothing_behind_a_settlement_or_the_workers_sums(off
     assert settle_everything(office) == 21
 
 
-@pytest.mark.both_engines
+@citus_in_drills
 def test_a_write_that_was_decided_before_the_seal_moved_is_decided_again(office):
     holder = office.give(office.holder(), meal=100)
     sealed = office.clock.now() + timedelta(hours=1)
@@ -101,6 +104,7 @@ def test_a_write_that_was_decided_before_the_seal_moved_is_decided_again(office)
 
 
 @pytest.mark.parametrize("days", [1 / 24, 40], ids=["an hour", "weeks"])
+@citus_in_drills
 def test_a_wallet_works_as_soon_as_the_clock_is_right(office, days):
     expect(office.set_program(limits={"day_amount": 50}, fees={"settle_after_days": None}), 200)
     holder = office.give(office.holder(), meal=1_000)
@@ -144,7 +148,7 @@ def punctual(timed_servers, deploy):
     return Office(deploy(timed_servers), timed_servers.clock)
 
 
-@pytest.mark.both_engines
+@citus_in_drills
 def test_a_fast_database_alone_closes_settles_and_expires_nothing(punctual):
     office, today = punctual, punctual.clock.today()
     holder = office.give(office.holder(), meal=100)
@@ -166,6 +170,7 @@ def test_a_fast_database_alone_closes_settles_and_expires_nothing(punctual):
     assert stamp_of_purchase(office, holder, 1) < office.clock.now() + timedelta(seconds=5)
 
 
+@citus_in_drills
 def test_a_cardholder_sees_events_that_are_stamped_ahead(punctual):
     holder = punctual.give(punctual.holder(), meal=100)
     with punctual.clock.wrong_by(days=40):
@@ -178,7 +183,7 @@ def test_a_cardholder_sees_events_that_are_stamped_ahead(punctual):
     assert then["pockets"]["meal"]["available"] == 60
 
 
-@pytest.mark.both_engines
+@citus_in_drills
 def test_a_month_with_no_partition_is_an_outage(office):
     holder = office.give(office.holder(), meal=100)
     office.clock.set(partitions(office.database)[-1][2] + timedelta(hours=9))

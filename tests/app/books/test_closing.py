@@ -11,12 +11,14 @@ from tests.app.books.scenes import every_kind_of_event
 from tests.support.client import at_once, every_row, expect, new_id
 from tests.support.clock import ZONE
 from tests.support.deployment import eventually
+from tests.support.tiers import citus_in_drills
 
 
 def daily(office, day):
     return expect(office.get("/v1/reports/daily", date=str(day)), 200)
 
 
+@citus_in_drills
 def test_the_trial_balance_of_each_past_day_is_what_it_was_then(office):
     worker = office.worker()
     holder = office.give(office.holder(), meal=1_000)
@@ -120,6 +122,7 @@ def test_a_close_waits_for_a_transaction_that_could_still_commit(office, prepare
     ]
 
 
+@citus_in_drills
 def test_a_day_that_fails_a_proof_stays_open(office):
     worker = office.worker()
     holder = office.holder(meal=500)
@@ -151,7 +154,7 @@ def test_a_day_that_fails_a_proof_stays_open(office):
     assert [closed["day"] for closed in office.bolso("close-day")] == [str(day)]
 
 
-@pytest.mark.both_engines
+@citus_in_drills
 def test_the_worker_closes_days_and_settles_within_the_legal_term(office):
     holder = office.give(office.holder(), meal=10**6)
     amounts, first = [], office.clock.today()

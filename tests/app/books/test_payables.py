@@ -1,12 +1,11 @@
-import pytest
-
 from tests.support.client import expect
 from tests.support.deployment import eventually
+from tests.support.tiers import citus_in_drills
 
 SUMS = "SELECT account, payable FROM recent_payables ORDER BY account"
 
 
-@pytest.mark.both_engines
+@citus_in_drills
 def test_a_balance_counts_each_event_once_whatever_the_worker_has_summed(office):
     expect(office.set_program(fees={"settle_after_days": None}), 200)
     worker = office.worker()

@@ -13,6 +13,7 @@ from sharding.connections import connect
 from tests.app.books.scenes import every_kind_of_event
 from tests.support.client import expect
 from tests.support.deployment import eventually
+from tests.support.tiers import citus_in_drills
 
 
 def damage(office, *options):
@@ -49,6 +50,7 @@ def test_no_false_alarm_while_wallets_change(office):
     assert office.database.rows("SELECT faults FROM verifications") == [(0,)]
 
 
+@citus_in_drills
 def test_damaged_history_is_named_and_never_rebuilt(office):
     holders = [office.give(office.holder(), meal=100) for _ in range(5)]
     for holder in holders:
@@ -119,6 +121,7 @@ def test_rebuild_restores_every_projection(office):
     assert [part for part, *_ in damage(office, "--deep")] == ["answer"]
 
 
+@citus_in_drills
 def test_a_kept_digest_exposes_a_history_that_was_rewritten_with_care(office):
     holder = office.give(office.holder(), meal=100)
     expect(office.buy(holder.card, 10, merchant_name="Real"), 201)
@@ -144,7 +147,7 @@ def test_a_kept_digest_exposes_a_history_that_was_rewritten_with_care(office):
     assert "does not lead to the digest" in office.fails("verify", kept)
 
 
-@pytest.mark.both_engines
+@citus_in_drills
 def test_snapshots_come_after_100_events_or_a_day_and_only_of_sound_wallets(office):
     busy, quiet, broken = (office.give(office.holder(), meal=1_000) for _ in range(3))
     for holder in (busy, broken):

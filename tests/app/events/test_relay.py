@@ -12,6 +12,7 @@ from tests.app.events.consumers import (
 )
 from tests.support.client import expect
 from tests.support.deployment import eventually
+from tests.support.tiers import citus_in_drills
 
 
 @pytest.mark.both_engines
@@ -48,6 +49,7 @@ def test_with_no_sink_the_outbox_is_emptied(ledger):
     assert "No sink is registered" in ledger.events("status")
 
 
+@citus_in_drills
 def test_a_sink_that_is_down_or_has_no_worker_loses_nothing_and_holds_up_no_other(
     ledger, new_receiver, topic
 ):
@@ -77,7 +79,7 @@ def test_a_sink_that_is_down_or_has_no_worker_loses_nothing_and_holds_up_no_othe
     assert not unserved.tried
 
 
-@pytest.mark.both_engines
+@citus_in_drills
 def test_an_event_that_is_refused_is_parked_until_it_is_resent_or_skipped(ledger, receiver):
     mended, skipped, other = holders = ledger.spenders(3)
     refused = {
