@@ -71,3 +71,10 @@ def test_bolso_commands_and_their_options_exist():
 
     line = r"(?m)(?:^|`|\$\(|\w=\S+ |-c \d )bolso ([a-z-](?:\\\n|[^`#)\n])*)"
     assert missing(line, exists) == []
+
+
+def test_make_targets_exist():
+    targets = re.findall(r"^([\w.]+):", (ROOT / "Makefile").read_text(), re.MULTILINE)
+    assert (
+        missing(r"(?m)(?:^|`)make ([a-z.]+)(?=`|;|$| [ A&])", lambda _, name: name in targets) == []
+    )
