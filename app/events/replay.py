@@ -14,9 +14,8 @@ from app.events.delivery import Delivery, EventRange
 from app.events.envelope import wallet_name
 from app.events.errors import SinkError
 from app.events.sinks.interface import Sink
-from app.ledger.queries import events
 from app.ledger.services import Services
-from app.ledger.tables import AnyRow, wallets
+from app.ledger.tables import AnyRow, events, wallets
 from sharding.batching import UnavailableError
 
 WALLETS_PER_PAGE = 1_000

@@ -15,7 +15,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from app.ledger.commands import Command
 from app.ledger.database import Database
 from app.ledger.services import Services
-from app.ledger.tables import ledger_events
+from app.ledger.tables import events
 from app.platform.answers import Answer
 from app.platform.settings import Environment
 
@@ -58,7 +58,6 @@ class Pace:
         return self._is_busy
 
     async def _messages_a_second(self) -> float:
-        events = ledger_events.c
         async with self._database.transaction(ASK_SECONDS) as connection:
             now = (await connection.execute(select(func.now()))).scalar_one()
             lately = events.created_at.between(now - timedelta(seconds=WINDOW_SECONDS), now)

@@ -11,7 +11,7 @@ from sqlalchemy.dialects.postgresql import ARRAY
 
 from app.ledger.database import Database
 from app.ledger.events import PastEvent
-from app.ledger.tables import balance_snapshots, employee_directory, ledger_events
+from app.ledger.tables import balance_snapshots, employee_directory, events, ledger_events
 from app.platform.problems import RefusedError, archived, not_found
 
 employees = employee_directory.c
@@ -27,9 +27,6 @@ def named(employer_id: UUID, column: str, names: Iterable[object]) -> Select[*tu
     listed = func.string_to_array(",".join(map(str, names)), ",")
     wanted = cast(listed, ARRAY(employees[column].type))
     return employees_of(employer_id).where(employees[column] == any_(wanted))
-
-
-events = ledger_events.c
 
 
 def events_of(wallet_id: UUID) -> Select[*tuple[Any, ...]]:

@@ -23,6 +23,7 @@ ledger_events = table(
     column("leg_accounts", ARRAY(Text)),
     column("leg_amounts", ARRAY(BigInteger)),
 )
+events = ledger_events.c
 
 requests = table(
     "requests",

@@ -12,8 +12,9 @@ from app.ledger.calendar import DAY
 from app.ledger.days.cutoff import PATIENCE_SECONDS, BooksError, seal_history
 from app.ledger.days.open_days import first_open_day, today
 from app.ledger.days.tables import closed_days
-from app.ledger.days.totals import LONG_SECONDS, events
+from app.ledger.days.totals import LONG_SECONDS
 from app.ledger.services import Services
+from app.ledger.tables import events
 from app.merchants.settlement.service import settle_due, settle_if_overdue
 
 SHOWN_FAULTS = 10

@@ -23,10 +23,10 @@ from app.employers.funding.tables import funding_orders, funding_pages
 from app.ledger import accounts
 from app.ledger.commands import PositionKey, Request, fingerprint
 from app.ledger.database import Database
-from app.ledger.days.totals import LONG_SECONDS, events, last_closed, totals_until
+from app.ledger.days.totals import LONG_SECONDS, last_closed, totals_until
 from app.ledger.events import PastEvent
 from app.ledger.services import Services
-from app.ledger.tables import AnyRow, requests
+from app.ledger.tables import AnyRow, events, requests
 from app.platform.ids import parse_transaction_id, transaction_id
 from app.platform.money import reais
 

@@ -22,8 +22,8 @@ from app.books.verify.checking import check_range
 from app.books.verify.replay import Damage
 from app.ledger.database import Database
 from app.ledger.days.tables import closed_days, verifications
-from app.ledger.days.totals import LONG_SECONDS, Total, events, stored_totals, within
-from app.ledger.tables import wallets
+from app.ledger.days.totals import LONG_SECONDS, Total, stored_totals, within
+from app.ledger.tables import events, wallets
 from schema import ARCHIVE_LOCK
 from sharding.batching import is_transient
 from sharding.connections import connect

@@ -7,8 +7,8 @@ from sqlalchemy import func, select, true
 from app.cards.purchases.follow_ups import Payments
 from app.ledger.accounts import pocket_of
 from app.ledger.database import Database
-from app.ledger.queries import events, events_of
-from app.ledger.tables import ledger_events, wallets
+from app.ledger.queries import events_of
+from app.ledger.tables import events, ledger_events, wallets
 
 
 async def payments_to(database: Database, wallet_id: UUID, merchant_id: str) -> Payments:

@@ -8,9 +8,8 @@ from app.cards.statements.schemas import Leg, PocketBalance, StatementLine, Tran
 from app.events.envelope import public_details
 from app.ledger import accounts
 from app.ledger.event_types import type_named
-from app.ledger.queries import events
 from app.ledger.stamps import DECIDED_AT
-from app.ledger.tables import AnyRow
+from app.ledger.tables import AnyRow, events
 from app.platform.identity.callers import Role
 from app.platform.ids import transaction_id
 

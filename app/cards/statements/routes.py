@@ -10,8 +10,8 @@ from app.cards.statements.queries import as_line, as_transaction, happened_by, p
 from app.cards.statements.schemas import Balances, MovementType, StatementLine, Transaction
 from app.ledger import accounts
 from app.ledger.calls import AsCardholderOrAuditor, Call
-from app.ledger.queries import archived_part, events, events_of, no_such_event
-from app.ledger.tables import AnyRow
+from app.ledger.queries import archived_part, events_of, no_such_event
+from app.ledger.tables import AnyRow, events
 from app.ledger.wallet import Kind
 from app.platform.fields import ExternalId, History, Instant, Pocket, TransactionId, WalletId
 from app.platform.http.openapi import ARCHIVED

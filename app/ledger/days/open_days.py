@@ -6,8 +6,9 @@ from sqlalchemy import func, select
 
 from app.ledger.calendar import DAY
 from app.ledger.days.cutoff import earlier_clock_time
-from app.ledger.days.totals import LONG_SECONDS, events, last_closed
+from app.ledger.days.totals import LONG_SECONDS, last_closed
 from app.ledger.services import Services
+from app.ledger.tables import events
 
 
 async def today(services: Services) -> date:

@@ -7,14 +7,12 @@ from sqlalchemy import ColumnElement, Select, Subquery, and_, func, select, true
 
 from app.ledger.database import Database
 from app.ledger.days.tables import closed_days, closed_totals, day_totals
-from app.ledger.tables import AnyRow, ledger_events
+from app.ledger.tables import AnyRow, events
 
 # For a query that reads days of history.
 LONG_SECONDS = 3600
 
 Query = Select[*tuple[Any, ...]]
-
-events = ledger_events.c
 
 
 class Total(NamedTuple):

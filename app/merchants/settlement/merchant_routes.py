@@ -10,8 +10,8 @@ from sqlalchemy import func, select, tuple_
 from app.ledger import accounts
 from app.ledger.calls import AsAuditor, Call
 from app.ledger.days.tables import day_totals
-from app.ledger.days.totals import events, last_closed, within
-from app.ledger.tables import AnyRow
+from app.ledger.days.totals import last_closed, within
+from app.ledger.tables import AnyRow, events
 from app.merchants.settlement.payables import payable_of
 from app.merchants.settlement.queries import as_payout
 from app.merchants.settlement.schemas import MerchantBalance, MerchantLine, Payout
