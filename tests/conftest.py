@@ -12,7 +12,7 @@ from tests.support.client import Client
 from tests.support.clusters import local_servers, machine_has_citus
 from tests.support.containers import container_servers, why_no_containers
 from tests.support.deployment import deployed
-from tests.support.releases import COMMITS, Upgrade, code_of
+from tests.support.releases import COMMITS, code_of, released_ledger
 
 pytest_plugins = ["tests.support.tiers"]
 
@@ -144,9 +144,8 @@ def release(request):
 def upgrade(servers, release, tmp_path, tmp_path_factory):
     """A ledger that a release made: `serve_old()`, store something, `finish()`, `verify()`."""
     code = code_of(release, tmp_path_factory.getbasetemp())
-    upgrade = Upgrade(servers.new_database(), code, tmp_path)
-    yield upgrade
-    upgrade.stop()
+    with released_ledger(servers, code, tmp_path) as upgrade:
+        yield upgrade
 
 
 def pytest_terminal_summary(terminalreporter):

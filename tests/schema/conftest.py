@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.client import Client, Holder, expect
 from tests.support.clusters import Database
-from tests.support.deployment import Deployment
+from tests.support.deployment import deployed
 
 
 @dataclass
@@ -16,26 +16,24 @@ class Ledger:
 
 
 def _ledger(servers, folder):
-    deployment = Deployment(servers.new_database(), folder)
-    try:
+    with deployed(servers, folder) as deployment:
         deployment.start("worker")
         api = Client(deployment, [deployment.start_api().url])
         holders = [api.holder(meal=1_000) for _ in range(2)]
         for holder in holders:
             expect(api.buy(holder.card, 100), 201)
-    finally:
         deployment.stop()
-    return Ledger(deployment.database, holders)
+        yield Ledger(deployment.database, holders)
 
 
 @pytest.fixture(scope="session")
 def postgres_ledger(postgres_servers, tmp_path_factory):
-    return _ledger(postgres_servers, tmp_path_factory.mktemp("ledger"))
+    yield from _ledger(postgres_servers, tmp_path_factory.mktemp("ledger"))
 
 
 @pytest.fixture(scope="session")
 def citus_ledger(citus_servers, tmp_path_factory):
-    return _ledger(citus_servers, tmp_path_factory.mktemp("ledger"))
+    yield from _ledger(citus_servers, tmp_path_factory.mktemp("ledger"))
 
 
 @pytest.fixture

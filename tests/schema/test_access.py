@@ -14,6 +14,8 @@ from schema import NAMESPACE
 from tests.schema.statements import partitions, refusal, rolled_back, service_urls
 from tests.support.clusters import rows
 
+pytestmark = pytest.mark.both_engines
+
 DENIED = "InsufficientPrivilege"
 # Each with the column that names its tenant.
 READABLE = {

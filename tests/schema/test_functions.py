@@ -15,6 +15,7 @@ from schema import NAMESPACE
 from tests.schema.statements import rolled_back
 
 
+@pytest.mark.both_engines
 @pytest.mark.parametrize("seconds", [-60, 60])
 def test_an_event_stamped_far_from_the_clock_is_not_stored(ledger, monkeypatch, seconds):
     wallet_id = UUID(ledger.holders[1].uuid)

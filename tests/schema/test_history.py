@@ -20,6 +20,8 @@ from tests.schema.statements import (
     service_urls,
 )
 
+pytestmark = pytest.mark.both_engines
+
 # Each with a number that a change could touch.
 HISTORY = {
     "ledger_events": "sequence",
@@ -130,6 +132,7 @@ def test_a_month_that_the_worker_makes_is_guarded_like_the_others(ledger):
             assert refusal(connection, f"TABLE {months[-1][0]}") == "InsufficientPrivilege"
 
 
+@pytest.mark.drill
 def test_the_guards_move_with_a_shard(citus_ledger):
     database, holder = citus_ledger.database, citus_ledger.holders[0]
     [(shard, source, target)] = database.rows(

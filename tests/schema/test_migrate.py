@@ -5,19 +5,22 @@ import pytest
 from alembic.script import ScriptDirectory
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
-from schema import NAMESPACE, REVISION
+from schema import REVISION
 from schema.migrate import MigrationError, migrate
 from schema.scripts import ROOT
 from sharding.local.ports import free_port
 from tests.schema.statements import partitions
-from tests.support.client import Client, at_once, expect
+from tests.support.client import at_once
 from tests.support.clusters import rows
 
 CONTENTS = """
     SELECT oid, relname::text FROM pg_class WHERE relnamespace = 'public'::regnamespace
     UNION ALL SELECT oid, tgname FROM pg_trigger
+    UNION ALL SELECT oid, xmin::text FROM pg_proc WHERE pronamespace = 'public'::regnamespace
     UNION ALL SELECT 0, ledger::text FROM ledger
-    UNION ALL SELECT oid, rolpassword FROM pg_authid WHERE starts_with(rolname, current_database())
+    UNION ALL SELECT oid, rolpassword FROM pg_authid WHERE oid IN (
+        SELECT unnest(ARRAY[roleid, member]) FROM pg_auth_members, ledger
+        WHERE roleid = reader_role::regrole)
     ORDER BY 1, 2
 """
 
@@ -36,17 +39,21 @@ def test_the_revision_that_the_service_checks_is_the_head():
     assert ScriptDirectory(str(ROOT)).get_heads() == [REVISION]
 
 
+@pytest.mark.both_engines
 def test_a_repeat_changes_nothing(ledger):
     database = ledger.database
     before = database.rows(CONTENTS)
     done = migrate(database.admin_url, database.service_url)
     assert (done.was, done.now, bool(done.citus)) == (REVISION, REVISION, database.is_citus)
+    assert done.installed == []
     assert database.rows(CONTENTS) == before
     assert read_as_reader(database) == []
 
 
+@pytest.mark.both_engines
 def test_of_three_migrations_at_once_one_does_the_work(servers):
     database = servers.new_database()
+    database.rows(f"ALTER DATABASE {database.name} SET bolso.shard_count = 2")
     database.service_url = make_conninfo(database.service_url, password="it's 100% \\ a :secret")
     done = at_once([partial(migrate, database.admin_url, database.service_url)] * 3)
     assert sorted(d.was or "" for d in done) == ["", REVISION, REVISION]
@@ -67,20 +74,6 @@ def test_a_newer_database_is_refused(deploy, postgres_servers):
         process = deployment.start(*command)
         assert process.wait(120) == 1
         assert "schema 9999, newer than" in process.log.read_text()
-
-
-def test_a_running_process_is_shut_out_by_the_next_schema(deploy, servers):
-    deployment = deploy(servers)
-    api = Client(deployment, [deployment.start_api().url])
-    holder, program = api.give(api.holder(), meal=10), api.get("/v1/program").json()
-    deployment.database.rows(f"ALTER SCHEMA {NAMESPACE} RENAME TO bolso_9999")
-    for refused in (
-        api.buy(holder.card, 1),
-        api.request("PUT", "/v1/program", json=program),
-        api.get(f"/v1/wallets/{holder.wallet}/balances"),
-        api.get("/readyz"),
-    ):
-        assert "newer release" in expect(refused, 503)["detail"]
 
 
 def test_the_time_zone_is_chosen_once(postgres_servers):

@@ -1,21 +1,26 @@
 """Ledgers that the released code made, and what that code can do once they are migrated."""
 
 from contextlib import contextmanager
+from uuid import UUID
 
 import psycopg
 import pytest
 from psycopg.conninfo import make_conninfo
+from psycopg.types.json import Json
 
+from schema import NAMESPACE
 from sharding.local.cluster import LocalCluster
 from sharding.local.ports import free_port
 from tests.conftest import NO_CITUS
 from tests.schema.statements import partitions, service_urls
 from tests.support.client import Client, every_row, expect, new_id
-from tests.support.clusters import Database, machine_has_citus
+from tests.support.clusters import Database, machine_has_citus, rows
 from tests.support.deployment import Deployment, eventually
 from tests.support.pooler import PGBOUNCER, start_pooler
 from tests.support.releases import Upgrade, code_of, serve
 from tests.support.traffic import Traffic, holders_on_each_node
+
+pytestmark = pytest.mark.drill
 
 _TABLES = """
     SELECT attrelid::regclass::text, string_agg(quote_ident(attname), ', ')
@@ -45,6 +50,7 @@ def card_messages():
         yield endpoint, status, {"external_id": new_id(), **fields}
 
 
+@pytest.mark.both_engines
 def test_a_released_ledger_opens_whole(upgrade):
     api, database = upgrade.serve_old(), upgrade.database
     holder, messages = api.holder(meal=1_000, food=500), list(card_messages())
@@ -70,6 +76,29 @@ def test_a_released_ledger_opens_whole(upgrade):
     upgrade.verify()
 
 
+@pytest.mark.both_engines
+def test_the_upgrade_copies_each_card_that_has_no_copy(upgrade):
+    api, database = Client(upgrade.old, [upgrade.old.start_api().url]), upgrade.database
+    holder, stray = api.holder(), new_id()
+    expect(api.buy(stray, 1), 422)
+    expect(api.post(f"/v1/wallets/{holder.wallet}/cards", card_token=stray), 201)
+    upgrade.old.stop()
+    [(card,)] = database.rows("SELECT card_ref FROM card_directory WHERE NOT stray")
+    database.rows(
+        "INSERT INTO card_directory"
+        " SELECT gen_random_uuid(), gen_random_uuid(), false FROM generate_series(1, 2000)"
+    )
+    upgrade.migrate()
+
+    cards = database.rows("SELECT card_ref, wallet_id FROM card_directory WHERE NOT stray")
+    assert len(cards) == 2001
+    assert sorted(database.rows("TABLE card_copies")) == sorted(cards)
+    # The wallet's node finds the card among its own shards.
+    find = f"SELECT {NAMESPACE}.find_card_copies(%s, %s)"
+    [([copy],)] = rows(database.service_url, find, [holder.uuid, Json([str(card)])])
+    assert UUID(copy["wallet_id"]) == UUID(holder.uuid)
+
+
 def assert_shut_out(upgrade):
     old, new, database = upgrade.old, upgrade.new, upgrade.database
     worker = old.start("worker")
@@ -80,7 +109,7 @@ def assert_shut_out(upgrade):
     upgrade.migrate()
     assert database.value("SELECT sealed_before FROM seal") == settled
 
-    # Work for the old worker: a page to credit, a settlement to pay, and an outbox to empty.
+    # This gives the old worker a page to credit, a settlement to pay, and an outbox to empty.
     ours = Client(new, [new.start_api().url])
     ours.deposit(employer, 5)
     item = {"wallet_id": holders[0].wallet, "pocket": "meal", "amount": 5}
@@ -142,6 +171,7 @@ def test_an_upgrade_ends_only_after_the_older_releases_last_transaction(upgrade)
     assert migration.wait(60) == 0
 
 
+@pytest.mark.both_engines
 def test_a_released_backup_is_restored_and_opens(engine, tmp_path):
     if engine == "citus" and not machine_has_citus():
         pytest.skip(NO_CITUS)
@@ -175,10 +205,10 @@ def test_a_migration_that_meets_a_lock_lets_purchases_go_on_and_tries_again(depl
     api, database = serve(deployment), deployment.database
     holders = holders_on_each_node(api, meal=10**6)
     deployment.processes[0].kill()
-    # Making it again takes the same lock as a change of the table.
+    # Making a partition takes the same lock as a migration that alters the table.
     database.rows(f"DROP TABLE {(last := partitions(database)[-1][0])}")
     with Traffic(api, holders).flowing() as traffic:
-        # On Citus, a worker is where nothing but a limit that was passed on would end the wait.
+        # On Citus the lock is on a worker, so the migration must pass its timeout on.
         with psycopg.connect(database.node_urls[-1]) as vacuum:
             vacuum.execute("SET citus.enable_ddl_propagation = off")
             vacuum.execute("LOCK ledger_events IN SHARE UPDATE EXCLUSIVE MODE")

@@ -1,28 +1,37 @@
 """Ledgers that a released version made, with its own code from the repository's history."""
 
 import subprocess
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from unittest.mock import patch
 
 import pytest
 
 from schema import REVISION
 from tests.support.client import Client
+from tests.support.clusters import SHARDS
 from tests.support.deployment import Deployment
 
 COMMITS = {"0.1.0": "a1bfde9", "0.2.0": "41198c2"}
+PACKAGES = ["app", "bolso", "loadtests", "schema", "sharding"]
 
 
 @cache
-def code_of(release, parent):
-    commit, folder = COMMITS[release], parent / f"release-{release}"
+def code_of(release, parent, shards=SHARDS):
+    """Fewer shards are quicker to make. With `shards=None`, the code is exactly as released."""
+    commit, folder = COMMITS[release], parent / f"release-{release}-{shards}"
     try:
-        archive = subprocess.check_output(["git", "archive", commit], cwd=Path(__file__).parents[2])
+        command = ["git", "archive", commit, *PACKAGES]
+        archive = subprocess.check_output(command, cwd=Path(__file__).parents[2])
     except (OSError, subprocess.CalledProcessError):
         pytest.skip(f"UPGRADES WERE NOT TESTED: git has no commit {commit} here")
     folder.mkdir()
     subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
+    if shards:
+        script = folder / "schema/citus/distribute.sql"
+        script.write_text(
+            script.read_text().replace("shard_count => 32", f"shard_count => {shards}")
+        )
     return folder
 
 
@@ -36,12 +45,15 @@ class Upgrade:
 
     def __init__(self, database, code, folder):
         self.database = database
-        with patch("tests.support.deployment.migrate"):
-            self.old, self.new = Deployment(database, folder), Deployment(database, folder)
-        # The same keys, and logs of its own.
+        # Without this, a Deployment would migrate the database with today's code.
+        database.is_migrated = True
+        self.old, self.new = Deployment(database, folder), Deployment(database, folder)
+        # The old release shares the signing keys, and has a folder of its own for logs.
         self.old.folder = folder / "old"
         self.old.folder.mkdir()
         self.old.environment |= {"PYTHONPATH": str(code), "PYTHONSAFEPATH": "1"}
+        # Its first process compiles the code for all later ones.
+        self.old.environment.pop("PYTHONDONTWRITEBYTECODE", None)
         done = self.old.run("migrate")
         assert done.returncode == 0, done.stderr
         assert database.value("SELECT version_num FROM alembic_version") < REVISION
@@ -66,3 +78,14 @@ class Upgrade:
     def stop(self):
         self.old.stop()
         self.new.stop()
+
+
+@contextmanager
+def released_ledger(servers, code, folder):
+    """An `Upgrade` on a new database. At the end its processes are stopped and it is dropped."""
+    upgrade = Upgrade(servers.new_database(), code, folder)
+    try:
+        yield upgrade
+    finally:
+        upgrade.stop()
+        servers.drop(upgrade.database)
