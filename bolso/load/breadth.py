@@ -8,7 +8,7 @@ import typer
 from bolso.reporting import AsJson, progress, report, say, show_table
 
 if TYPE_CHECKING:
-    from loadtests.benchmarks.breadth.bench import Figure
+    from loadtests.benchmarks.breadth.ledger import Figure
     from loadtests.benchmarks.breadth.run import BreadthReport
 
 Choice = Annotated[
@@ -24,8 +24,10 @@ def breadth(
     wallets: Annotated[
         int, typer.Option(min=100, max=1_000_000, help="In the large ledger.")
     ] = 1_000_000,
-    events: Annotated[int, typer.Option(min=1, max=100_000_000, help="In it.")] = 10_000_000,
-    months: Annotated[int, typer.Option(min=1, max=60, help="That its history spans.")] = 13,
+    events: Annotated[
+        int, typer.Option(min=1, max=100_000_000, help="In the large ledger.")
+    ] = 10_000_000,
+    months: Annotated[int, typer.Option(min=1, max=60, help="The length of its history.")] = 13,
     workers: Annotated[int, typer.Option(min=0, max=16, help="0 is plain PostgreSQL.")] = 2,
     only: Choice = None,
     skip: Choice = None,
@@ -40,20 +42,17 @@ def breadth(
     from loadtests.benchmarks.breadth.run import choose, measure_breadth
     from loadtests.harness.errors import BenchmarkError
 
-    scenarios = choose(only or [], skip or [], workers)
+    cases = choose(only or [], skip or [], workers)
     if as_list:
-        rows = [{"name": name, "group": s.group} for s in scenarios for name in s.rows]
-        return report(rows, as_json, lambda _: show_table(["Row", "Group"], map(_values, rows)))
+        rows = [(name, case.group) for case in cases for name in case.rows]
+        listed = [{"name": name, "group": group} for name, group in rows]
+        return report(listed, as_json, lambda _: show_table(["Row", "Group"], rows))
     with progress() as show:
         size = Size(wallets, events, months)
-        result = measure_breadth(folder, size, workers, scenarios, duration, show, say)
+        result = measure_breadth(folder, size, workers, cases, duration, show, say)
     report(result, as_json, _show)
     if result.failures:
         raise BenchmarkError("\n  ".join(["Some rows failed.", *result.failures]))
-
-
-def _values(row: dict[str, str]) -> list[str]:
-    return list(row.values())
 
 
 def _figure(figure: "Figure | None") -> str:

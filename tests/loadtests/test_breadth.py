@@ -13,22 +13,25 @@ from typer.main import get_command
 from app.local.company import made_up_cpf
 from bolso.cli import cli
 from loadtests.benchmarks.breadth import endpoints, purchases
-from loadtests.benchmarks.breadth.bench import open_bench
-from loadtests.benchmarks.breadth.ledger import kept_ledger
+from loadtests.benchmarks.breadth.ledger import running_ledger
 from loadtests.benchmarks.breadth.population import Size
-from loadtests.benchmarks.breadth.run import NOT_TIMED, SCENARIOS, choose
+from loadtests.benchmarks.breadth.run import NOT_TIMED, CASES, choose
 from loadtests.harness.errors import BenchmarkError
 from tests.support.client import expect
 from tests.support.clusters import machine_has_citus
 from tests.support.deployment import BOLSO
 
-TIMED = {row.partition(",")[0] for scenario in SCENARIOS for row in scenario.rows}
+TIMED = {row.partition(",")[0] for case in CASES for row in case.rows}
 WORKERS = 2 if machine_has_citus() else 0
 SIZE = ("--wallets=100", "--events=3000", "--months=1")
 
 
 def breadth(*arguments):
     return subprocess.run([*BOLSO, "load", "breadth", *arguments], capture_output=True, text=True)
+
+
+def verify(ledger):
+    return json.loads(ledger.bolso("verify", "--deep", "--json")[1])
 
 
 def commands(name, command):
@@ -56,46 +59,50 @@ def test_rows_are_chosen_by_group_or_by_name():
 
 
 @pytest.fixture(scope="module")
-def bench(tmp_path_factory):
+def ledger(tmp_path_factory):
     folder, size = tmp_path_factory.mktemp("breadth"), Size(600, 6_000, 1)
     with (
         patch.dict(os.environ, BOLSO_TIMEOUT_SECONDS="30"),
-        kept_ledger(folder, size, WORKERS, False, lambda *_: None) as ledger,
-        open_bench(ledger, 2) as bench,
+        running_ledger(folder, size, WORKERS, 0, 2, lambda *_: None) as ledger,
     ):
-        yield bench
+        yield ledger
 
 
-def test_a_made_up_past_verifies_and_answers_repeats(bench):
-    verdict = bench.bolso("verify", "--deep", "--json").json
-    assert (verdict["wallets"], verdict["damage"]) == (602, [])
-    assert 5_900 < verdict["events"] < 6_100
-    assert verdict["days"] >= 28
+@pytest.mark.drill
+def test_a_made_up_past_verifies_and_answers_repeats(ledger):
+    result = verify(ledger)
+    assert (result["wallets"], result["damage"]) == (602, [])
+    assert 5_900 < result["events"] < 6_100
+    assert result["days"] >= 28
 
-    wallet = bench.call("GET", "/v1/cards/load-1")["wallet_id"]
-    version = bench.call("GET", f"/v1/wallets/{wallet}/balances")["version"]
-    [past] = bench.call("GET", f"/v1/wallets/{wallet}/events?type=purchase&limit=1")["data"]
+    wallet = ledger.client.call("GET", "/v1/cards/load-1")["wallet_id"]
+    version = ledger.client.call("GET", f"/v1/wallets/{wallet}/balances")["version"]
+    [past] = ledger.client.call("GET", f"/v1/wallets/{wallet}/events?type=purchase&limit=1")["data"]
     again = {name: past[name] for name in ("external_id", "amount", "mcc", "merchant_id")}
-    approval = bench.call("POST", "/v1/authorizations", again | {"card_token": "load-1"})
+    approval = ledger.client.call("POST", "/v1/authorizations", again | {"card_token": "load-1"})
     assert approval["transaction_id"] == past["transaction_id"]
-    employer = bench.call("GET", f"/v1/wallets/{wallet}")["employer_id"]
+    employer = ledger.client.call("GET", f"/v1/wallets/{wallet}")["employer_id"]
     again = {"external_id": "load-1", "name": "load-1", "cpf": made_up_cpf(1)}
-    assert bench.call("POST", "/v1/wallets", again | {"employer_id": employer})["id"] == wallet
-    assert bench.call("GET", f"/v1/wallets/{wallet}/balances")["version"] == version
+    assert (
+        ledger.client.call("POST", "/v1/wallets", again | {"employer_id": employer})["id"] == wallet
+    )
+    assert ledger.client.call("GET", f"/v1/wallets/{wallet}/balances")["version"] == version
 
 
-def test_the_rows_can_be_measured_and_leave_the_ledger_sound(bench, monkeypatch):
+@pytest.mark.drill
+def test_the_rows_can_be_measured_and_leave_the_ledger_sound(ledger, monkeypatch):
     """But for those that take minutes, whose commands have tests of their own."""
     monkeypatch.setattr(endpoints, "MOST_REQUESTS", 1)
     monkeypatch.setattr(endpoints, "FEWEST_REQUESTS", 1)
     monkeypatch.setattr(purchases, "full_rate_connections", lambda: 4)
     monkeypatch.setattr(purchases, "ROUNDS", 1)
     slow = ["beside", "whole", "moves", "backup", "bolso cluster", "bolso events"]
-    for scenario in choose([], slow + ["purchases"] * (not shutil.which("wrk")), WORKERS):
-        assert [f.value > 0 for f in scenario.measure(bench)] == [True] * len(scenario.rows)
-    assert bench.bolso("verify", "--deep", "--json").json["damage"] == []
+    for case in choose([], slow + ["purchases"] * (not shutil.which("wrk")), WORKERS):
+        assert [f.value > 0 for f in case.measure(ledger)] == [True] * len(case.rows)
+    assert verify(ledger)["damage"] == []
 
 
+@pytest.mark.drill
 def test_the_ledgers_are_kept_and_a_day_is_closed_again_in_each_run(tmp_path):
     options = (f"--dir={tmp_path}", "--workers=0", "--only=bolso close-day")
     first = breadth(*options, *SIZE, "--json")

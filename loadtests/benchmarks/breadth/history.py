@@ -1,137 +1,219 @@
-"""Writes a population's past into an empty ledger, a shard at a time. It resumes if cut short."""
+"""Gives an empty ledger its past, through the ledger's own commands, decide step and SQL.
 
+The write path takes the time from the database, and `commit_wallets` refuses any other time. So
+this module gives `Batch` a time in the past. Then, as the schema's owner, it calls the functions
+with which `commit_wallets` stores a batch. Every rule and constraint applies, except that check of
+the clock. No day is closed until all events are stored, so none is stamped behind the seal.
+"""
+
+import asyncio
 import gc
 import multiprocessing
 import os
 import random
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
-from itertools import accumulate
-from typing import NamedTuple
+from functools import partial
+from operator import itemgetter
+from typing import Any, cast
+from uuid import UUID
 
-import psycopg
-import uvloop
-from psycopg.conninfo import make_conninfo
+import msgspec
 
 from app.books.history import Programs
+from app.books.verify import snapshots
 from app.books.verify.service import OnProgress
+from app.cards.ids import CARD
+from app.cards.purchases.rules import Authorize
+from app.cards.purchases.schemas import Authorization
+from app.cards.registry.directory import card_directory
+from app.cards.registry.rules import RegisterCard
+from app.employers.accounts.rules import Deposit, OpenEmployer
+from app.employers.accounts.schemas import NewDeposit, NewEmployer
+from app.employers.employees.directory import Employee, claim_employee
+from app.employers.employees.rules import OpenWallet
+from app.employers.funding.ids import ORDER
+from app.employers.funding.rules import PAGE_ITEMS, Credit, NamedCredit, OrderContents, PlaceOrder
+from app.ledger.batch import Batch, Loaded
 from app.ledger.calendar import next_month
-from app.ledger.wallet import Kind, Wallet
+from app.ledger.commands import Command, Origin, Request, fingerprint
+from app.ledger.events import Event
+from app.ledger.requests import StoredRequest
+from app.ledger.running import run_with_services
+from app.ledger.services import Services
+from app.ledger.wallet import Wallet
+from app.local.company import CNPJ
+from app.platform.concurrency import for_each
 from loadtests.benchmarks.breadth.population import (
     EVENTS_TO_ENROL,
+    FIRST_EMPLOYEE,
     LONG_HISTORY_SHARE,
     Cohort,
+    Member,
     Population,
 )
-from loadtests.benchmarks.breadth.rows import Rows
-from sharding.connections import connect
+from loadtests.harness import seed
+from loadtests.harness.errors import BenchmarkError
+from sharding.connections import Connection, connect, url_of_node
 from sharding.hashing import uuid_hash
-from sharding.shard_map import Shard, ShardMap
 
-AT_ONCE = 5_000
+ITEMS_PER_CALL = 2_000
+CLAIMS_AT_ONCE = 500
 MAX_PROCESSES = 8
-# The busiest fifth of the wallets make about half of the purchases.
+# With this Pareto shape, the busiest fifth of the wallets make about half of the purchases.
 ACTIVITY_SHAPE = 2
-# A plain server is written in as many parts as Citus has shards, which bounds the memory.
-PART_BITS = 5
+# Wallets are grouped by this many bits of their hash. A group fits in memory, and in one shard.
+GROUP_BITS = 5
+POCKET, CREDIT = "meal", seed.POCKET_CENTAVOS
+ORIGIN = Origin(actor=seed.NAME, correlation_id=seed.NAME)
 
-
-class Part(NamedTuple):
-    """Some wallets of one shard, which are stored in one transaction."""
-
-    population: Population
-    url: str
-    shard: Shard
-    # An employee's number, or 0 for the employer's side of the cohort.
-    members: list[tuple[Cohort, int]]
+_STORE_EVENTS = """
+    SELECT avoid_plan_leak(), store_events(%s, '{}'), store_requests(%s, '[]', '{}'),
+        store_attachments(%s, '{}')
+"""
 
 
 def write_history(admin_url: str, population: Population, on_progress: OnProgress) -> None:
+    """After an interruption, the next call writes only the groups that are missing."""
     with connect(admin_url) as admin:
         month = population.first_day
         while month <= population.last_day:
             admin.execute("SELECT make_partition(%s::timestamp)", [month])
             month = next_month(month)
-    parts = _parts(admin_url, population)
+    groups: defaultdict[int, list[Member]] = defaultdict(list)
+    for member in population.members():
+        groups[uuid_hash(member.wallet_id) >> 32 - GROUP_BITS].append(member)
+
+    async def write(services: Services) -> None:
+        results = []
+        for members in groups.values():
+            node = services.router.shard_map.locate(members[0].wallet_id).node
+            url = url_of_node(admin_url, node) if node else admin_url
+            results.append(pool.apply_async(_write_group, [url, population, members]))
+        for done, (members, result) in enumerate(zip(groups.values(), results, strict=True), 1):
+            employees = [member for member in members if member.number]
+            await for_each(employees, partial(_add_to_directories, services), CLAIMS_AT_ONCE)
+            while not result.ready():
+                await asyncio.sleep(0.05)
+            result.get()
+            on_progress("Writing events", done, len(groups))
+
     processes = min(os.cpu_count() or 1, MAX_PROCESSES, population.size.events // 100_000 + 1)
     with multiprocessing.get_context("spawn").Pool(processes) as pool:
-        for done, _ in enumerate(pool.imap_unordered(_write_part, parts), 1):
-            on_progress("Writing events", done, len(parts))
-    with connect(admin_url) as admin, admin.transaction():
-        if not admin.execute("SELECT 1 FROM card_directory LIMIT 1").rowcount:
-            rows = Rows(Programs(admin)[1])
-            for number in range(1, population.size.wallets + 1):
-                rows.list_employee(population.cohort_of(number), number)
-                if not number % (10 * AT_ONCE):
-                    rows.copy(admin)
-                    on_progress("Writing directories", number, population.size.wallets)
-            rows.copy(admin)
+        run_with_services(write, timeout_seconds=60)
 
 
-def _parts(url: str, population: Population) -> list[Part]:
-    async def read_map() -> ShardMap:
-        async with await psycopg.AsyncConnection.connect(url) as connection:
-            return await ShardMap.read(connection, "wallets")
-
-    shard_map = uvloop.run(read_map())
-    parts: defaultdict[tuple[Shard, int], list[tuple[Cohort, int]]] = defaultdict(list)
-    for cohort in population.cohorts:
-        for number in (0, *cohort.numbers):
-            key = cohort.wallet_id(number) if number else cohort.employer_id
-            parts[shard_map.locate(key), uuid_hash(key) >> 32 - PART_BITS].append((cohort, number))
-    return [Part(population, url, shard, members) for (shard, _), members in parts.items()]
+async def _add_to_directories(services: Services, member: Member) -> None:
+    """The directories hold no times, so the service's own calls fill them."""
+    wallet, key = member.new_wallet(), member.wallet_id
+    names = wallet.cpf, wallet.name, wallet.external_id
+    await claim_employee(
+        services, Employee(wallet.employer_id, key, key, fingerprint(wallet), *names)
+    )
+    await card_directory(services).claim(CARD.derive(member.card), key)
 
 
-def _write_part(part: Part) -> None:
-    # Nothing here makes a cycle, and the collector would walk all wallets again and again.
-    gc.disable()
-    population, node = part.population, part.shard.node
-    wallets: dict[object, Wallet] = {}
-    for cohort, number in part.members:
-        wallets[number or cohort.employer] = Wallet(
-            wallet_id=cohort.wallet_id(number) if number else cohort.employer_id,
-            kind=Kind.EMPLOYEE if number else Kind.EMPLOYER,
-            employer_id=cohort.employer_id,
-            updated_at=cohort.at,
-        )
-    key = next(iter(wallets.values())).wallet_id
-    shard_of = key if node else None
-    url = make_conninfo(part.url, host=node.host, port=node.port) if node else part.url
-    with connect(url) as connection, connection.transaction():
-        if connection.execute("SELECT 1 FROM wallets WHERE wallet_id = %s", [key]).rowcount:
-            return
-        rows, timeline = Rows(Programs(connection)[1]), _timeline(part)
-        size = population.size
-        merchants = random.choices(
-            range(1, size.merchants + 1), cum_weights=size.merchant_weights(), k=len(timeline)
-        )
-        for done, ((at, member), merchant) in enumerate(zip(timeline, merchants, strict=True), 1):
-            cohort, number = part.members[member]
-            if not number:
-                rows.order(wallets[cohort.employer], cohort)
-            elif (wallet := wallets[number]).version:
-                rows.purchase(wallet, number, at, f"merchant-{merchant}")
-            else:
-                rows.enrol(wallet, cohort, number)
-            if not done % AT_ONCE:
-                rows.copy(connection, shard_of)
-        now = datetime.now(UTC)
-        for wallet in wallets.values():
-            rows.finish(wallet, population.calendar, now)
-        rows.copy(connection, shard_of)
+def _write_group(url: str, population: Population, members: list[Member]) -> None:
+    # With the default threshold, the collector would walk all wallets again and again.
+    gc.set_threshold(100_000)
+    with connect(url) as owner, owner.transaction():
+        first = [members[0].wallet_id]
+        if not owner.execute("SELECT FROM wallets WHERE wallet_id = %s", first).rowcount:
+            _decide_and_store(owner, population, _timeline(population, members))
 
 
-def _timeline(part: Part) -> list[tuple[datetime, int]]:
-    """When something happens, and to which member. In order, as the index on time expects."""
-    size, end = part.population.size, part.population.end
-    employees = [member for member, (_, number) in enumerate(part.members) if number]
+def _timeline(population: Population, members: list[Member]) -> list[tuple[datetime, Member, int]]:
+    """Each item is a time, a member, and the merchant of a purchase or 0 for the enrolment."""
+    size, end = population.size, population.end
     long_history = round(size.events * LONG_HISTORY_SHARE)
-    each = max(0, (size.events - long_history) / size.wallets - EVENTS_TO_ENROL)
-    activity = list(accumulate(random.paretovariate(ACTIVITY_SHAPE) for _ in employees))
-    buyers = [member for member in employees if part.members[member][1] == 1] * long_history
-    if employees:
-        buyers += random.choices(employees, cum_weights=activity, k=round(each * len(employees)))
-    starts = [cohort.at for cohort, _ in part.members]
-    timeline = [(at, member) for member, at in enumerate(starts)]
-    timeline += ((starts[m] + (end - starts[m]) * random.random(), m) for m in buyers)
-    return sorted(timeline)
+    buyers = [member for member in members if member.number == FIRST_EMPLOYEE] * long_history
+    if employees := [member for member in members if member.number]:
+        each = max(0, (size.events - long_history) / size.wallets - EVENTS_TO_ENROL)
+        activity = [random.paretovariate(ACTIVITY_SHAPE) for _ in employees]
+        buyers += random.choices(employees, activity, k=round(each * len(employees)))
+    timeline = [(member.cohort.at, member, 0) for member in members]
+    for buyer, merchant in zip(buyers, size.pick_merchants(len(buyers)), strict=True):
+        timeline.append(
+            (buyer.cohort.at + (end - buyer.cohort.at) * random.random(), buyer, merchant)
+        )
+    return sorted(timeline, key=itemgetter(0))
+
+
+def _decide_and_store(
+    owner: Connection, population: Population, timeline: list[tuple[datetime, Member, int]]
+) -> None:
+    """Events are stored as they are decided. Each wallet is stored once, in its last state."""
+    program, wallets = Programs(owner)[1], dict[UUID, Wallet]()
+    for first in range(0, len(timeline), ITEMS_PER_CALL):
+        events, requests = list[Event](), list[StoredRequest]()
+        attachments: defaultdict[str, list[object]] = defaultdict(list)
+        for at, member, merchant in timeline[first : first + ITEMS_PER_CALL]:
+            wallet = wallets.get(member.wallet_id)
+            batch = Batch(Loaded(at, [wallet] if wallet else [], [], None), program)
+            for command in _commands(member, wallet, merchant):
+                if (answer := batch.decide(command)).status >= 400:
+                    raise BenchmarkError(f"A command of the past was refused: {answer.body}")
+            [wallets[member.wallet_id]] = cast(list[Wallet], batch.rows[0])
+            events += batch.events
+            requests += batch.new_requests.values()
+            for table, rows in batch.attachments.items():
+                attachments[table] += rows
+        owner.execute(_STORE_EVENTS, [_json(events), _json(requests), _json(attachments)])
+    states = [msgspec.structs.replace(wallet, stored_version=0) for wallet in wallets.values()]
+    owner.execute("SELECT store_wallets(%s)", [_json(states)])
+    now = datetime.now(UTC)
+    checkpoints = [snapshots.snapshot_row(state, population.calendar, now) for state in states]
+    owner.execute(snapshots.STORE, {"rows": _json(checkpoints)})
+
+
+def _commands(member: Member, wallet: Wallet | None, merchant: int) -> Iterable[Command]:
+    if wallet and merchant:
+        return [_purchase(member, wallet, merchant)]
+    return _enrol(member) if member.number else _order(member.cohort, opens=wallet is None)
+
+
+def _order(cohort: Cohort, opens: bool) -> Iterator[Command]:
+    """The employer pays in the cohort's money, and orders its credits."""
+    about: dict[str, Any] = {"wallet_id": cohort.employer_id, "origin": ORIGIN}
+    if opens:
+        new = NewEmployer(external_id=cohort.employer, name=cohort.employer, cnpj=CNPJ)
+        request = Request("employer", cohort.employer, fingerprint(new))
+        yield OpenEmployer(request=request, employer=new, employer_id=cohort.employer_id, **about)
+    contents = OrderContents()
+    for first in range(0, len(cohort.numbers), PAGE_ITEMS):
+        page = (cohort.member(n).wallet_id for n in cohort.numbers[first : first + PAGE_ITEMS])
+        contents.add_page([NamedCredit(key, POCKET, CREDIT, "wallet_id", key) for key in page])
+    money = NewDeposit(external_id=cohort.order, amount=contents.total)
+    request = Request("deposit", cohort.order, fingerprint(money))
+    yield Deposit(request=request, amount=contents.total, **about)
+    request = Request("funding_order", cohort.order, contents.fingerprint)
+    yield PlaceOrder(request=request, external_id=cohort.order, contents=contents, **about)
+
+
+def _enrol(member: Member) -> Iterator[Command]:
+    """The credit has the id that the worker gives it, so the worker finds it already posted."""
+    cohort, order_id = member.cohort, member.cohort.order_id
+    about: dict[str, Any] = {"wallet_id": member.wallet_id, "origin": ORIGIN}
+    request = Request("wallet", member.card, fingerprint(member.new_wallet()))
+    yield OpenWallet(request=request, employer_id=cohort.employer_id, **about)
+    yield RegisterCard(card_ref=CARD.derive(member.card), inactive=False, **about)
+    item = f"{ORDER.format(order_id)}:{member.number - cohort.numbers[0]}"
+    request = Request("credit", item, fingerprint({POCKET: CREDIT}))
+    yield Credit(request=request, order_id=order_id, pocket=POCKET, amount=CREDIT, **about)
+
+
+def _purchase(member: Member, wallet: Wallet, merchant: int) -> Command:
+    message = Authorization(
+        external_id=f"past-{member.number}-{wallet.version + 1}",
+        card_token=member.card,
+        # A long history goes on with tiny amounts, so that it never empties its wallet.
+        amount=random.randint(500, 8_700) if wallet.balances[POCKET] > CREDIT // 2 else 1,
+        mcc="5812",
+        merchant_id=f"merchant-{merchant}",
+    )
+    return Authorize.of(message, ORIGIN, is_admin=False).for_wallet(member.wallet_id)
+
+
+def _json(rows: object) -> str:
+    return msgspec.json.encode(rows).decode()

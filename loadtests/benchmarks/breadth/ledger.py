@@ -1,122 +1,126 @@
-"""A made-up ledger in a folder: built once, and then migrated and started for each run."""
+"""A made-up ledger that is running, with its API and its worker."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from copy import deepcopy
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from datetime import UTC, date, datetime
 from pathlib import Path
-from zoneinfo import ZoneInfo
+from tempfile import TemporaryDirectory
 
 import msgspec
+import psutil
+from pydantic import HttpUrl
 
-from app.books.closing import service as closing
 from app.books.verify.service import OnProgress
-from app.ledger.calendar import DAY, Calendar
 from app.ledger.running import run_with_services
-from app.ledger.services import Services
-from app.worker import JOBS
-from loadtests.benchmarks.breadth.history import write_history
+from app.local.deployment import BOLSO, Deployment
+from loadtests.benchmarks.breadth.building import build, catch_up, claim_folder, vacuum_and_warm_up
 from loadtests.benchmarks.breadth.population import Population, Size
+from loadtests.harness.client import ApiClient
 from loadtests.harness.deployment import deploy
 from loadtests.harness.errors import BenchmarkError
-from sharding.connections import connect
-from sharding.local.cluster import DATABASE, LocalCluster
-from sharding.local.files import write_private
+from loadtests.harness.programs import run_program
+from sharding.connections import Connection, connect
+from sharding.local.cluster import LocalCluster
 
-MANIFEST = "breadth.json"
-
-_UNVACUUMED = "SELECT relid::regclass::text FROM pg_stat_user_tables WHERE n_ins_since_vacuum > 100"
-_HOT_FILES = """
-    SELECT pg_relation_filepath(oid) FROM pg_class
-    WHERE relname ~ '^(wallets|card_directory|requests_pkey)' AND relkind IN ('r', 'i')
-"""
+ANSWER_SECONDS = 900
+JOB_SECONDS = 3600
 
 
-class Manifest(msgspec.Struct):
-    size: Size
-    last_day: date | None = None
-    built: bool = False
+class Figure(msgspec.Struct, omit_defaults=True):
+    value: float
+    unit: str = "ms"
+    # How many items the work had, where that differs between the two ledgers.
+    work: int | None = None
+    # The most memory that any process of Bolso had meanwhile.
+    megabytes: int | None = None
+
+    @classmethod
+    def since(cls, began: float, digits: int | None = None, **fields: int | None) -> "Figure":
+        """`began` is a reading of `time.perf_counter`."""
+        return cls(round((time.perf_counter() - began) * 1000, digits), "ms", **fields)
 
 
 @dataclass
-class Ledger:
+class RunningLedger:
     cluster: LocalCluster
     population: Population
+    deployment: Deployment
+    api: HttpUrl
+    client: ApiClient
+    admin: Connection
+    scratch: Path
+    # The length of each run of purchases.
+    seconds: int
+    # Purchases a second, once a row has measured that.
+    peak: float | None = None
+
+    def __post_init__(self) -> None:
+        self._worker = self.deployment.start_worker()
+
+    def bolso(self, *arguments: object, settings: Mapping[str, str] = {}) -> tuple[Figure, str]:
+        """Times a command, with its start-up. Also returns its output."""
+        sizes, began = list[int](), time.perf_counter()
+        command = [*BOLSO, *map(str, arguments)]
+        done = run_program(command, settings, lambda: sizes.append(_largest_process_mb()))
+        figure = Figure.since(began)
+        if done.returncode:
+            output = (done.stdout + done.stderr)[-1000:]
+            raise BenchmarkError(f"`bolso {arguments[0]}` failed: {output}")
+        figure.megabytes = max(sizes or [_largest_process_mb()])
+        return figure, done.stdout
+
+    def events(self) -> int:
+        [(count,)] = self.admin.execute("SELECT sum(version) FROM wallets")
+        return int(count)
+
+    @contextmanager
+    def worker_stopped(self) -> Iterator[None]:
+        self._worker.stop()
+        try:
+            yield
+        finally:
+            self._worker = self.deployment.start_worker()
+
+    def wait_for_worker(self, is_done: Callable[[], object]) -> None:
+        self._worker.wait_until(is_done, "the worker had done its job", JOB_SECONDS)
 
 
 @contextmanager
-def kept_ledger(
-    folder: Path, size: Size, workers: int, with_spare: bool, on_progress: OnProgress
-) -> Iterator[Ledger]:
-    """Meanwhile the BOLSO_* variables name it."""
-    manifest, cluster = _manifest_of(folder, size), LocalCluster(folder, workers, int(with_spare))
-    with cluster.running(), deploy(cluster):
-        with connect(cluster.admin_url) as admin:
-            [(zone,)] = admin.execute("SELECT time_zone FROM ledger")
-        calendar = Calendar(ZoneInfo(zone))
-        manifest.last_day = manifest.last_day or calendar.day_of(datetime.now(UTC)) - DAY
-        _save(folder, manifest)
-        ledger = Ledger(cluster, Population(size, calendar, manifest.last_day))
-        if not manifest.built:
-            _build(ledger, on_progress)
-            _save(folder, msgspec.structs.replace(manifest, built=True))
-        yield ledger
-
-
-async def catch_up(services: Services) -> None:
-    """Does what a new worker would start with, such as closing the days since the last run."""
-    for job in deepcopy(JOBS):
-        while await job(services):
-            pass
-
-
-def _manifest_of(folder: Path, size: Size) -> Manifest:
-    if (folder / MANIFEST).exists():
-        manifest = msgspec.json.decode((folder / MANIFEST).read_bytes(), type=Manifest)
-        if (had := manifest.size) != size:
-            raise BenchmarkError(
-                f"{folder} has {had.wallets:,} wallets and {had.events:,} events over "
-                f"{had.months} months. Ask for that size, or choose another --dir."
+def running_ledger(
+    folder: Path, size: Size, workers: int, spares: int, seconds: int, on_progress: OnProgress
+) -> Iterator[RunningLedger]:
+    """Builds the ledger, unless the folder has it. Meanwhile the BOLSO_* variables name it."""
+    manifest, cluster = claim_folder(folder, size), LocalCluster(folder, workers, spares)
+    with (
+        # It is beside the ledger, since a backup needs as much disk as the ledger does.
+        TemporaryDirectory(prefix="scratch-", dir=cluster.folder) as scratch,
+        cluster.running(),
+        deploy(cluster) as deployment,
+        connect(cluster.admin_url) as admin,
+    ):
+        population = build(cluster, manifest, on_progress)
+        deployment.folder, deployment.directory = Path(scratch), cluster.folder
+        server = deployment.start_api()
+        os.environ["BOLSO_API_URL"], api = server.url, HttpUrl(server.url)
+        with ApiClient(api, timeout=ANSWER_SECONDS) as client:
+            # Without this, the worker could start a settlement in the middle of a row.
+            program = client.call("GET", "/v1/program") | {"fees": {"settle_after_days": None}}
+            client.call("PUT", "/v1/program", program)
+            run_with_services(catch_up, timeout_seconds=60)
+            vacuum_and_warm_up(cluster)
+            preloaded = "the cards were preloaded"
+            server.wait_until(lambda: "cards_preloaded" in server.logged(), preloaded, JOB_SECONDS)
+            yield RunningLedger(
+                cluster, population, deployment, api, client, admin, Path(scratch), seconds
             )
-        return manifest
-    # The benchmark writes into history, so it must never take over somebody's ledger.
-    if folder.exists() and any(folder.iterdir()):
-        raise BenchmarkError(f"{folder} is not empty, and this benchmark did not make it.")
-    folder.mkdir(parents=True, exist_ok=True)
-    _save(folder, manifest := Manifest(size))
-    return manifest
 
 
-def _save(folder: Path, manifest: Manifest) -> None:
-    write_private(folder / MANIFEST, msgspec.json.encode(manifest))
-
-
-def _build(ledger: Ledger, on_progress: OnProgress) -> None:
-    cluster, population = ledger.cluster, ledger.population
-
-    async def close_days(services: Services) -> None:
-        days = (population.last_day - population.first_day).days + 1
-        for number in range(days):
-            await closing.close_day(services, population.first_day + number * DAY)
-            on_progress("Closing days", number, days)
-
-    write_history(cluster.admin_url, population, on_progress)
-    on_progress("Vacuuming", 0, 1)
-    tidy(cluster)
-    run_with_services(close_days, timeout_seconds=60)
-
-
-def tidy(cluster: LocalCluster) -> None:
-    """Leaves it like one that has long run: vacuumed, and with what purchases read in memory."""
-    for server in cluster.servers:
-        with connect(server.url(DATABASE)) as node:
-            node.execute("SET citus.override_table_visibility = off")
-            for (table,) in node.execute(_UNVACUUMED).fetchall():
-                node.execute(f"VACUUM ANALYZE {table}".encode())
-            node.execute("CHECKPOINT")
-            for (name,) in node.execute(_HOT_FILES):
-                for path in (server.folder / name, *server.folder.glob(f"{name}.*")):
-                    with path.open("rb") as file:
-                        while file.read(2**20):
-                            pass
+def _largest_process_mb() -> int:
+    sizes = [0]
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            if process.name() != "postgres":
+                sizes.append(process.memory_info().rss // 2**20)
+    return max(sizes)

@@ -1,21 +1,20 @@
 """The rows for the commands that run Bolso, and that look after its cluster and its events."""
 
-import base64
-import secrets
 import statistics
-import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import UTC, datetime
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from msgspec.structs import replace
+
 from app.platform.ids import WALLET
-from loadtests.benchmarks.breadth.bench import Bench, Figure, Scenario
-from loadtests.benchmarks.breadth.picks import Pick
-from loadtests.harness.deployment import extra_api
+from loadtests.benchmarks.breadth.cases import Case, command_case
+from loadtests.benchmarks.breadth.inputs import Inputs
+from loadtests.benchmarks.breadth.ledger import Figure, RunningLedger
+from loadtests.benchmarks.breadth.population import EVENTS_TO_ENROL
+from loadtests.harness.webhook import webhook_sink
 from sharding.local.ports import HOST
 
 SINK = "webhook"
@@ -27,88 +26,50 @@ _PARK = """
 """
 
 
-def _command(name: str, *arguments: str, needs_citus: bool = False) -> Scenario:
-    def measure(bench: Bench) -> Iterator[Figure]:
-        pick, words = Pick(bench), name.partition(",")[0].split()[1:]
-        given = (word.format(wallet=pick.wallet_id, scratch=bench.scratch) for word in arguments)
-        yield bench.bolso(*words, *given).figure()
-
-    return Scenario("commands", (name,), measure, needs_citus)
+def _help(ledger: RunningLedger) -> Iterator[Figure]:
+    yield Figure(statistics.median(ledger.bolso("--help")[0].value for _ in range(HELP_RUNS)))
 
 
-def _help(bench: Bench) -> Iterator[Figure]:
-    seconds = statistics.median(bench.bolso("--help").seconds for _ in range(HELP_RUNS))
-    yield Figure(round(seconds * 1000))
+def _serve(ledger: RunningLedger) -> Iterator[Figure]:
+    began = time.perf_counter()
+    api = ledger.deployment.start_api()
+    yield Figure.since(began)
+    api.stop()
 
 
-def _serve(_: Bench) -> Iterator[Figure]:
-    began = time.monotonic()
-    with extra_api():
-        yield Figure(round((time.monotonic() - began) * 1000))
+def _grow_and_shrink(ledger: RunningLedger) -> Iterator[Figure]:
+    spare, events = f"{HOST}:{ledger.cluster.servers[-1].port}", ledger.events()
+    yield ledger.bolso("cluster", "add-node", spare, "--yes")[0]
+    yield replace(ledger.bolso("cluster", "rebalance", "--yes")[0], work=events)
+    yield replace(ledger.bolso("cluster", "drain", spare, "--yes")[0], work=events)
+    yield ledger.bolso("cluster", "remove-node", spare, "--yes")[0]
 
 
-def _plan_split(bench: Bench) -> Iterator[Figure]:
-    shard = bench.bolso("cluster", "locate", Pick(bench).wallet_id, "--json").json["shard_id"]
-    yield bench.bolso("cluster", "split", shard, "--dry-run").figure()
-
-
-def _grow_and_shrink(bench: Bench) -> Iterator[Figure]:
-    spare = f"{HOST}:{bench.ledger.cluster.servers[-1].port}"
-    events = bench.events()
-    yield bench.bolso("cluster", "add-node", spare, "--yes").figure()
-    yield bench.bolso("cluster", "rebalance", "--yes").figure(events)
-    yield bench.bolso("cluster", "drain", spare, "--yes").figure(events)
-    yield bench.bolso("cluster", "remove-node", spare, "--yes").figure()
-
-
-def _back_up(bench: Bench) -> Iterator[Figure]:
-    events = bench.events()
-    with TemporaryDirectory(dir=bench.scratch) as folder:
+def _back_up(ledger: RunningLedger) -> Iterator[Figure]:
+    events = ledger.events()
+    with TemporaryDirectory(dir=ledger.scratch) as folder:
         backup, copy = Path(folder, "backup"), Path(folder, "copy")
-        yield bench.bolso("cluster", "backup", backup, "--yes").figure(events)
-        yield bench.bolso("cluster", "restore", backup, copy, "--yes").figure(events)
+        for arguments in (("backup", backup), ("restore", backup, copy)):
+            yield replace(ledger.bolso("cluster", *arguments, "--yes")[0], work=events)
 
 
-class _Consumer(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-
-    def do_POST(self) -> None:
-        self.rfile.read(int(self.headers["Content-Length"]))
-        self.send_response_only(204)
-        self.end_headers()
-
-
-@contextmanager
-def _webhook() -> Iterator[dict[str, str]]:
-    with ThreadingHTTPServer((HOST, 0), _Consumer) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            yield {
-                "BOLSO_WEBHOOK_URL": f"http://{HOST}:{server.server_port}/",
-                "BOLSO_WEBHOOK_SECRET": base64.b64encode(secrets.token_bytes(32)).decode(),
-            }
-        finally:
-            server.shutdown()
-
-
-def _events(bench: Bench) -> Iterator[Figure]:
-    with _webhook() as sink:
+def _events(ledger: RunningLedger) -> Iterator[Figure]:
+    with webhook_sink() as sink:
 
         def timed(*arguments: object) -> Figure:
-            return bench.bolso("events", *arguments, settings=sink).figure()
+            return ledger.bolso("events", *arguments, settings=sink)[0]
 
         yield timed("register")
         try:
-            pick, since = Pick(bench), datetime.now(UTC)
-            [(number,)] = bench.admin.execute("SELECT sink FROM sinks WHERE removed_at IS NULL")
-            sequence = int(pick.transaction_id.rpartition("_")[2])
-            bench.admin.execute(_PARK, [WALLET.parse(pick.wallet_id), sequence, number])
-            pick.authorized()
+            inputs, since = Inputs(ledger), datetime.now(UTC)
+            [(number,)] = ledger.admin.execute("SELECT sink FROM sinks WHERE removed_at IS NULL")
+            ledger.admin.execute(_PARK, [WALLET.parse(inputs.wallet_id), EVENTS_TO_ENROL, number])
+            inputs.authorized()
             yield timed("status")
             yield timed("parked")
-            yield timed("skip", SINK, pick.transaction_id)
+            yield timed("skip", SINK, inputs.transaction_id)
             yield timed("resend", SINK, "--all")
-            yield timed("replay", f"--wallet={pick.wallet_id}")
+            yield timed("replay", f"--wallet={inputs.wallet_id}")
             yield timed("replay", f"--since={since:%Y-%m-%dT%H:%M:%S%z}")
         finally:
             removed = timed("remove", SINK, "--yes")
@@ -122,21 +83,21 @@ _EVENTS = (
 _CHANGES = ("add-node", "rebalance", "drain", "remove-node")
 
 OPERATIONS = [
-    Scenario("commands", ("bolso --help",), _help),
-    Scenario("commands", ("bolso serve, until ready",), _serve),
-    _command("bolso migrate, with nothing to do"),
-    _command("bolso token", "--role=auditor", "--subject=load"),
-    _command("bolso actor", "load"),
-    _command("bolso keys", "{scratch}/keys"),
-    _command("bolso events schema"),
-    Scenario("commands", tuple(f"bolso events {name}" for name in _EVENTS), _events),
-    _command("bolso cluster status, watching for 1 s", "--seconds=1"),
-    _command("bolso cluster doctor"),
-    _command("bolso cluster locate", "{wallet}", needs_citus=True),
-    # A kept ledger could never have these shards whole again. `bolso load drill` makes the changes.
-    _command("bolso cluster isolate, the plan", "{wallet}", "--dry-run", needs_citus=True),
-    Scenario("commands", ("bolso cluster split, the plan",), _plan_split, needs_citus=True),
-    _command("bolso cluster restore-point", "--yes"),
-    Scenario("backup", ("bolso cluster backup", "bolso cluster restore"), _back_up),
-    Scenario("moves", tuple(f"bolso cluster {n}" for n in _CHANGES), _grow_and_shrink, True),
+    Case("commands", ("bolso --help",), _help),
+    Case("commands", ("bolso serve, until ready",), _serve),
+    command_case("bolso migrate, with nothing to do"),
+    command_case("bolso token", "--role=auditor", "--subject=load"),
+    command_case("bolso actor", "load"),
+    command_case("bolso keys", "{scratch}/keys"),
+    command_case("bolso events schema"),
+    Case("commands", tuple(f"bolso events {name}" for name in _EVENTS), _events),
+    command_case("bolso cluster status, watching for 1 s", "--seconds=1"),
+    command_case("bolso cluster doctor"),
+    command_case("bolso cluster locate", "{wallet_id}", needs_citus=True),
+    # A split can't be undone, and the ledger is kept. `bolso load drill` times the real changes.
+    command_case("bolso cluster isolate, the plan", "{wallet_id}", "--dry-run", needs_citus=True),
+    command_case("bolso cluster split, the plan", "{shard_id}", "--dry-run", needs_citus=True),
+    command_case("bolso cluster restore-point", "--yes"),
+    Case("backup", ("bolso cluster backup", "bolso cluster restore"), _back_up),
+    Case("moves", tuple(f"bolso cluster {n}" for n in _CHANGES), _grow_and_shrink, True),
 ]

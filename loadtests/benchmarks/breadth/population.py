@@ -2,44 +2,47 @@
 
 import random
 from bisect import bisect_right
+from collections.abc import Iterator
 from datetime import date, datetime, timedelta
-from itertools import accumulate
 from typing import NamedTuple
 from uuid import UUID
 
 import msgspec
 
+from app.employers.employees.schemas import NewWallet
 from app.employers.funding.ids import ORDER
 from app.ledger.calendar import DAY, Calendar
+from app.local.company import made_up_cpf
 from app.platform.ids import EMPLOYER, WALLET
 from loadtests.harness import seed
 from loadtests.harness.workload import MERCHANT_SKEW
 
 WALLETS_PER_EMPLOYER = 500
 WALLETS_PER_MERCHANT = 20
-# Opening it, its card, and its credit.
+# They open the wallet, register its card and credit it.
 EVENTS_TO_ENROL = 3
-# Wallet 1 has this part of all events.
+# This employee has a long history, and works for the largest employer.
+FIRST_EMPLOYEE = 1
 LONG_HISTORY_SHARE = 0.01
 
 
 class Size(msgspec.Struct, frozen=True):
     wallets: int
     events: int
-    # Whole ones, before the present month.
+    # Whole months before the present one.
     months: int
 
     @property
     def merchants(self) -> int:
         return self.wallets // WALLETS_PER_MERCHANT + 1
 
-    def merchant_weights(self) -> list[float]:
-        """Cumulative, from merchant-1 on."""
-        return list(accumulate(k**-MERCHANT_SKEW for k in range(1, self.merchants + 1)))
+    def pick_merchants(self, count: int) -> list[int]:
+        numbers = range(1, self.merchants + 1)
+        return random.choices(numbers, [number**-MERCHANT_SKEW for number in numbers], k=count)
 
 
 class Cohort(NamedTuple):
-    """Employees who were enrolled together, and funded by one order. N has the card load-N."""
+    """Employees who were enrolled at one time, and funded by one order."""
 
     employer: str
     employer_id: UUID
@@ -54,16 +57,27 @@ class Cohort(NamedTuple):
     def order_id(self) -> UUID:
         return ORDER.derive(self.employer_id, self.order)
 
-    def wallet_id(self, number: int) -> UUID:
-        return WALLET.derive(self.employer_id, card_of(number))
+    def member(self, number: int) -> "Member":
+        card = f"{seed.NAME}-{number}"
+        wallet_id = WALLET.derive(self.employer_id, card) if number else self.employer_id
+        return Member(self, number, card, wallet_id)
 
 
-def card_of(number: int) -> str:
-    return f"{seed.NAME}-{number}"
+class Member(NamedTuple):
+    """An employee of a cohort. Number 0 stands for the cohort's employer."""
+
+    cohort: Cohort
+    number: int
+    card: str
+    wallet_id: UUID
+
+    def new_wallet(self) -> NewWallet:
+        employer_id, cpf = self.cohort.employer_id, made_up_cpf(self.number)
+        return NewWallet(external_id=self.card, employer_id=employer_id, name=self.card, cpf=cpf)
 
 
 class Population:
-    """The same for the same arguments, so that a kept ledger needs no list of what it holds."""
+    """The same arguments give the same people, so a kept ledger needs no list of them."""
 
     def __init__(self, size: Size, calendar: Calendar, last_day: date) -> None:
         self.size, self.calendar, self.last_day = size, calendar, last_day
@@ -74,8 +88,12 @@ class Population:
         self.end = calendar.end(last_day) - timedelta(minutes=1)
         self.cohorts = self._cohorts()
 
-    def cohort_of(self, number: int) -> Cohort:
-        return self.cohorts[bisect_right(self.cohorts, number, key=lambda c: c.numbers[0]) - 1]
+    def members(self) -> Iterator[Member]:
+        return (cohort.member(n) for cohort in self.cohorts for n in (0, *cohort.numbers))
+
+    def employee(self, number: int) -> Member:
+        place = bisect_right(self.cohorts, number, key=lambda cohort: cohort.numbers[0])
+        return self.cohorts[place - 1].member(number)
 
     def staff_of(self, employer: str) -> range:
         own = [cohort.numbers for cohort in self.cohorts if cohort.employer == employer]

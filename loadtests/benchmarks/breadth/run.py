@@ -10,10 +10,11 @@ import msgspec
 import psycopg
 
 from app.books.verify.service import OnProgress
-from loadtests.benchmarks.breadth.bench import Figure, Scenario, open_bench
-from loadtests.benchmarks.breadth.books import BOOKS
+from app.local.deployment import DeploymentError
+from loadtests.benchmarks.breadth.back_office import BACK_OFFICE
+from loadtests.benchmarks.breadth.cases import Case
 from loadtests.benchmarks.breadth.endpoints import ENDPOINTS
-from loadtests.benchmarks.breadth.ledger import kept_ledger
+from loadtests.benchmarks.breadth.ledger import Figure, running_ledger
 from loadtests.benchmarks.breadth.operations import OPERATIONS
 from loadtests.benchmarks.breadth.population import EVENTS_TO_ENROL, Size
 from loadtests.benchmarks.breadth.purchases import PURCHASES
@@ -21,8 +22,8 @@ from loadtests.harness.errors import BenchmarkError
 from loadtests.harness.programs import require_program
 
 GROUPS = ("purchases", "beside", "commands", "api", "archive", "whole", "moves", "backup")
-SCENARIOS = sorted(
-    [*PURCHASES, *OPERATIONS, *BOOKS, *ENDPOINTS], key=lambda s: GROUPS.index(s.group)
+CASES = sorted(
+    [*PURCHASES, *OPERATIONS, *BACK_OFFICE, *ENDPOINTS], key=lambda case: GROUPS.index(case.group)
 )
 # A command that begins with one of these has no row.
 NOT_TIMED = {
@@ -41,7 +42,7 @@ class Row(msgspec.Struct):
     group: str
     small: Figure | None = None
     large: Figure | None = None
-    # Large over small: of the figures, and of their work.
+    # The large ledger's figure divided by the small one's, and the same for their work.
     ratio: float | None = None
     work_ratio: float | None = None
 
@@ -54,19 +55,19 @@ class BreadthReport(msgspec.Struct):
     failures: list[str] = []
 
 
-def choose(only: Sequence[str], skip: Sequence[str], workers: int) -> list[Scenario]:
-    """A choice is a group, or else any part of a row's name."""
+def choose(only: Sequence[str], skip: Sequence[str], workers: int) -> list[Case]:
+    """A choice is a group, or else any part of a row'case name."""
 
-    def matching(choice: str) -> set[Scenario]:
+    def matching(choice: str) -> set[Case]:
         if choice in GROUPS:
-            return {s for s in SCENARIOS if s.group == choice}
-        if found := {s for s in SCENARIOS if any(choice in row for row in s.rows)}:
+            return {case for case in CASES if case.group == choice}
+        if found := {case for case in CASES if any(choice in row for row in case.rows)}:
             return found
         raise BenchmarkError(f"No group is named {choice}, and no row has that. See --list.")
 
-    wanted = set().union(*map(matching, only)) if only else set(SCENARIOS)
+    wanted = set().union(*map(matching, only)) if only else set(CASES)
     wanted = wanted.difference(*map(matching, skip))
-    if chosen := [s for s in SCENARIOS if s in wanted and (workers or not s.needs_citus)]:
+    if chosen := [case for case in CASES if case in wanted and (workers or not case.needs_citus)]:
         return chosen
     raise BenchmarkError("That leaves no row to measure.")
 
@@ -75,40 +76,38 @@ def measure_breadth(
     folder: Path | None,
     large: Size,
     workers: int,
-    scenarios: Sequence[Scenario],
+    cases: Sequence[Case],
     seconds: int,
     on_progress: OnProgress,
     say: Callable[[str], None],
 ) -> BreadthReport:
     if not EVENTS_TO_ENROL < large.events / large.wallets <= 1_000:
         raise BenchmarkError(f"Give from {EVENTS_TO_ENROL + 1} to 1,000 events for each wallet.")
-    groups = {scenario.group for scenario in scenarios}
+    groups = {case.group for case in cases}
     if groups & {"purchases", "beside"}:
         require_program("wrk")
     if "archive" in groups and not find_spec("pyarrow"):
-        raise BenchmarkError("Install Bolso's `parquet` extra, or add --skip archive.")
+        raise BenchmarkError("Install Bolso'case `parquet` extra, or add --skip archive.")
     wallets = max(FEWEST_WALLETS, large.wallets // SCALE)
     small = Size(wallets, large.events * wallets // large.wallets, 1)
-    rows = {name: Row(name, scenario.group) for scenario in scenarios for name in scenario.rows}
+    rows = {name: Row(name, case.group) for case in cases for name in case.rows}
     report = BreadthReport(small, large, workers, list(rows.values()))
     with ExitStack() as stack:
         folder = folder or Path(stack.enter_context(TemporaryDirectory(prefix="bolso-breadth-")))
         for side, size in (("small", small), ("large", large)):
             say(f"Starting the {side} ledger, in {folder / side}")
-            with (
-                kept_ledger(folder / side, size, workers, "moves" in groups, on_progress) as ledger,
-                open_bench(ledger, seconds) as bench,
-            ):
-                for scenario in scenarios:
-                    # One row's failure must not cost the others their hour.
+            spares = int("moves" in groups)
+            with running_ledger(
+                folder / side, size, workers, spares, seconds, on_progress
+            ) as ledger:
+                for case in cases:
+                    # If one case fails, the others still run. A whole run can take an hour.
                     try:
-                        for name, figure in zip(
-                            scenario.rows, scenario.measure(bench), strict=True
-                        ):
+                        for name, figure in zip(case.rows, case.measure(ledger), strict=True):
                             setattr(rows[name], side, figure)
                             say(f"{name}: {figure.value:,} {figure.unit}")
-                    except (BenchmarkError, OSError, psycopg.Error) as error:
-                        report.failures.append(f"{scenario.rows[0]}, on the {side} one: {error}")
+                    except (BenchmarkError, DeploymentError, OSError, psycopg.Error) as error:
+                        report.failures.append(f"{case.rows[0]}, on the {side} one: {error}")
                         say(report.failures[-1])
     for row in report.rows:
         if row.small and row.large:
