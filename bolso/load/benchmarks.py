@@ -48,7 +48,7 @@ def compare(
 ) -> None:
     """Measure purchases against pgledger and check the books, or compare two reports."""
     if reports:
-        from loadtests.reports.difference import compare_reports
+        from loadtests.planner.difference import compare_reports
         from loadtests.reports.files import prepare_folder
 
         if len(reports) != 2:

@@ -1,1 +1,1 @@
-"""From measured costs to the size of a cluster."""
+"""The capacity planner: measures what a request costs, and projects the size of a cluster."""

@@ -18,8 +18,8 @@ from loadtests.harness.generator import send_all
 from loadtests.harness.meters import Usage, open_meters
 from loadtests.planner.model import (
     SATURATED,
+    CostPoint,
     Model,
-    Point,
     Prediction,
     Topology,
     fullest,
@@ -28,7 +28,7 @@ from loadtests.planner.model import (
 from loadtests.planner.sizing import Footprint, Sizing
 from loadtests.reports.files import read_report, require_extra
 from loadtests.runs.launch import run_suite
-from loadtests.runs.result import RunReport
+from loadtests.runs.report import RunReport, shared_machine
 from loadtests.scenarios import Suite
 
 # A miss by less than this factor may be noise, so its rate gets a second try.
@@ -39,7 +39,7 @@ class Search(Struct):
     suite: Suite
     first_rate: float
     max_rate: float
-    # It ends when the lowest rate that missed is within this share of the highest that passed.
+    # The search ends when the lowest rate that missed is this near to the highest that passed.
     precision: float
     seconds: int
     p99_ms: float
@@ -47,7 +47,7 @@ class Search(Struct):
     generators: int
 
 
-class Step(Struct):
+class SearchStep(Struct):
     rate: float
     per_second: float
     p50_ms: float
@@ -59,9 +59,9 @@ class Step(Struct):
 
 class Measured(Struct, kw_only=True):
     search: Search
-    steps: list[Step]
+    steps: list[SearchStep]
     per_second: float
-    # If not, the system can take more than `per_second`.
+    # If this is false, the system can take more than `per_second`.
     found_the_limit: bool
     bottleneck: str
     # None if the CPU of the API or of a worker could not be seen.
@@ -87,19 +87,19 @@ def model_of(report: CapacityReport) -> Model:
         return model
     raise BenchmarkError(
         "A projection needs the CPU of the API and the workers. Measure on the API's machine, as "
-        "its user, with a superuser's BOLSO_ADMIN_DATABASE_URL. Or add --workers for a trial."
+        "its user, with a superuser's BOLSO_ADMIN_DATABASE_URL. Or add --workers, to measure a "
+        "temporary cluster."
     )
 
 
 def next_rate(search: Search, passed: float | None, missed: float | None) -> float | None:
     """From the highest rate that passed and the lowest that missed. None ends the search."""
     if passed and missed:
-        middle = round(math.sqrt(passed * missed))
-        return (
-            middle
-            if missed > passed * (1 + search.precision) and passed < middle < missed
-            else None
+        middle, is_wide = (
+            round(math.sqrt(passed * missed)),
+            missed > passed * (1 + search.precision),
         )
+        return middle if is_wide and passed < middle < missed else None
     if passed:
         return min(passed * 2, search.max_rate) if passed < search.max_rate else None
     if missed:
@@ -118,23 +118,23 @@ def find_capacity(search: Search, say: Callable[[str], None]) -> CapacityReport:
 
     runs: list[RunReport] = []
     best: RunReport | None = None
-    worst: RunReport | None = None
-    while rate := next_rate(search, *(run.brief.rate if run else None for run in (best, worst))):
+    missed: RunReport | None = None
+    while rate := next_rate(search, *(run.options.rate if run else None for run in (best, missed))):
         runs.append(_try(search, rate, say))
         if not runs[-1].passed and runs[-1].latency.p99_ms < search.p99_ms * NEAR_MISS:
             runs.append(_try(search, rate, say))
         if runs[-1].passed:
             best = runs[-1]
         else:
-            worst = runs[-1]
+            missed = runs[-1]
     say("Checking the books")
     with connect_to_ledger() as ledger:
         check_books(ledger, [warm_up])
     if not best:
         raise BenchmarkError(
-            f"Even {runs[-1].brief.rate:g} a second missed the objective. {runs[-1].misses[0]}"
+            f"Even {runs[-1].options.rate:g} a second missed the objective. {runs[-1].misses[0]}"
         )
-    return CapacityReport(started_at, _measured(search, runs, best, worst, idle))
+    return CapacityReport(started_at, _measured(search, runs, best, missed, idle))
 
 
 def _try(search: Search, rate: float, say: Callable[[str], None]) -> RunReport:
@@ -151,27 +151,27 @@ def _try(search: Search, rate: float, say: Callable[[str], None]) -> RunReport:
         )
     if run.books.faults:
         raise BenchmarkError(f"The books are off. {' '.join(run.books.faults)}")
-    verdict = "met" if run.passed else "missed"
-    say(f"{rate:,.0f} a second: p99 of {run.latency.p99_ms:,.0f} ms, objective {verdict}")
+    outcome = "met" if run.passed else "missed"
+    say(f"{rate:,.0f} a second: p99 of {run.latency.p99_ms:,.0f} ms, objective {outcome}")
     return run
 
 
 def _measured(
-    search: Search, runs: list[RunReport], best: RunReport, worst: RunReport | None, idle: Usage
+    search: Search, runs: list[RunReport], best: RunReport, missed: RunReport | None, idle: Usage
 ) -> Measured:
-    def point(run: RunReport) -> Point:
+    def point(run: RunReport) -> CostPoint:
         loaded = {load.part: load.cores_used or 0 for load in run.loads}
-        return Point.of(max(run.per_second, 1), loaded, idle)
+        return CostPoint.of(max(run.per_second, 1), loaded, idle)
 
     topology = Topology.of((load.part for load in best.loads), best.shards)
     seen = topology and all(load.cores_used is not None for load in best.loads)
     model, found = None, False
-    if not worst:
+    if not missed:
         bottleneck = f"none up to --max-rate, {search.max_rate:,.0f} a second"
-    elif worst.generator.was_the_limit and not _machine_was_full(worst):
+    elif missed.generator.was_the_limit and not _machine_was_full(missed):
         bottleneck = "the load generator. Add --generators"
     elif topology and seen:
-        bottleneck, found = name_bottleneck(topology, [point(best), point(worst)]), True
+        bottleneck, found = name_bottleneck(topology, [point(best), point(missed)]), True
     else:
         bottleneck, found = "unknown, since the CPU of the API or a worker can't be seen", True
     if topology and seen:
@@ -200,15 +200,14 @@ def _measured(
 
 
 def _machine_was_full(run: RunReport) -> bool:
-    """Then the generator was late like everything else there, and more of them would not help."""
-    shared = any(load.part.role == "worker" and load.part.local for load in run.loads)
-    [machine] = [load for load in run.loads if load.part.role == "machine"]
-    return shared and machine.busy > max(SATURATED, run.generator.busy)
+    """On a full machine everything is late, and more generators would not help."""
+    machine = shared_machine(run.loads)
+    return bool(machine and machine.busy > max(SATURATED, run.generator.busy))
 
 
-def _step(run: RunReport) -> Step:
-    return Step(
-        run.brief.rate,
+def _step(run: RunReport) -> SearchStep:
+    return SearchStep(
+        run.options.rate,
         run.per_second,
         run.latency.p50_ms,
         run.latency.p99_ms,

@@ -1,8 +1,8 @@
 """The model: each kind of part uses some CPU at rest, and a fixed amount more for each request.
 
-That amount depends on the size of batches, and so on the rate in a lane, which is the way from one
-API process to one worker. So a projection takes the costs of the measured point with the most
-similar lane.
+That amount depends on the size of the batches. Each API process has one queue for each worker, and
+the rate in a queue sets that size. So a projection takes the costs of the measured rate whose
+queues were most nearly as busy.
 """
 
 import math
@@ -12,15 +12,16 @@ from collections.abc import Callable, Iterable, Sequence
 from msgspec import Struct
 
 from loadtests.harness.meters import Part, Role, Usage
+from loadtests.reports.page import counted
 
-# The kinds of part that can hold a purchase up.
+# The kinds of part that can limit the rate.
 NAMES: dict[Role, str] = {
     "api": "the API",
     "worker": "the workers",
     "coordinator": "the coordinator",
     "machine": "this machine as a whole",
 }
-# Below this, CPU is not why the objective was missed.
+# If every part is less busy than this, CPU is not why the objective was missed.
 SATURATED = 0.6
 
 
@@ -51,12 +52,12 @@ class Topology(Struct):
         return cls(len(workers), shards, min(workers), apis, coordinator or None, machine or None)
 
     @property
-    def lanes(self) -> int:
+    def queues(self) -> int:
         return self.workers * self.api_processes
 
     def cores(self) -> dict[Role, float]:
-        """What each kind of part can put to use."""
-        # The worker with the most shards fills up first, and each lane keeps one backend busy.
+        """How many cores each kind of part can use."""
+        # The worker with the most shards fills up first, and each queue keeps one backend busy.
         even = self.shards / math.ceil(self.shards / self.workers) if self.shards else 1
         cores: dict[Role, float | None] = {
             "api": self.api_processes,
@@ -67,15 +68,14 @@ class Topology(Struct):
         return {role: amount for role, amount in cores.items() if amount}
 
     def __str__(self) -> str:
-        nodes = f"{self.workers} worker{'s' * (self.workers > 1)}" if self.shards else "PostgreSQL"
-        cores = f"{self.worker_cores:g} core{'s' * (self.worker_cores != 1)}"
-        apis = f"{self.api_processes} API process{'es' * (self.api_processes > 1)}"
+        nodes = counted(self.workers, "worker") if self.shards else "PostgreSQL"
+        cores, apis = counted(self.worker_cores, "core"), counted(self.api_processes, "API process")
         return f"{nodes} with {cores}{' each' * (self.workers > 1)}, {apis}"
 
 
 class Cost(Struct):
     idle_cores: float
-    # For each request, beyond that.
+    # What each request adds.
     microseconds: float
 
     def cores_at(self, rate: float) -> float:
@@ -87,17 +87,17 @@ class Cost(Struct):
         )
 
 
-class Point(Struct):
+class CostPoint(Struct):
     """What one rate cost."""
 
     per_second: float
     costs: dict[Role, Cost]
 
     @classmethod
-    def of(cls, per_second: float, loaded: Usage, idle: Usage) -> "Point":
-        at_rest, costs = by_role(idle), {}
-        for role, cores in by_role(loaded).items():
-            # A vacuum while it rested must not make requests look free.
+    def of(cls, per_second: float, loaded: Usage, idle: Usage) -> "CostPoint":
+        at_rest, costs = _by_role(idle), {}
+        for role, cores in _by_role(loaded).items():
+            # A vacuum during the idle measurement must not make requests look free.
             rest = min(
                 at_rest.get(role, 0), cores if role in ("coordinator", "jobs") else cores / 2
             )
@@ -109,35 +109,36 @@ class Point(Struct):
 
     @property
     def coordinator_share(self) -> float:
-        """Of the database's CPU."""
+        """The coordinator's share of the database's CPU."""
         return self.cores("coordinator") / (self.cores("coordinator") + self.cores("worker") or 1)
 
 
 class Model(Struct):
     topology: Topology
     # Slowest first. The last is the highest rate that the topology took.
-    points: list[Point]
+    points: list[CostPoint]
     # The share of its cores that a part can use. The rest keeps queues short.
     usable: float
 
     def predict(self, topology: Topology) -> float:
         """The highest rate of another topology, on the same hardware."""
 
-        def highest(point: Point) -> float:
+        def highest(point: CostPoint) -> float:
             return min(
                 point.costs[role].rate_with(cores * self.usable)
                 for role, cores in topology.cores().items()
                 if role in point.costs
             )
 
-        return max(0, highest(self.point_like(lambda point: highest(point) / topology.lanes)))
+        return max(0, highest(self.point_like(lambda point: highest(point) / topology.queues)))
 
-    def point_like(self, lane_rate: Callable[[Point], float]) -> Point:
-        """The point whose own lane is nearest to the lane that its costs lead to."""
+    def point_like(self, queue_rate: Callable[[CostPoint], float]) -> CostPoint:
+        """`queue_rate` projects the rate in a queue from a point's costs. This returns the point
+        whose measured rate in a queue is nearest to its projected one."""
 
-        def distance(point: Point) -> float:
-            measured = point.per_second / self.topology.lanes
-            return abs(math.log(max(lane_rate(point), 1e-9) / measured))
+        def distance(point: CostPoint) -> float:
+            measured = point.per_second / self.topology.queues
+            return abs(math.log(max(queue_rate(point), 1e-9) / measured))
 
         return min(self.points, key=distance)
 
@@ -158,21 +159,21 @@ class Prediction(Struct):
         return cls(model.topology, topology, round(predicted), round(measured), error)
 
 
-def by_role(usage: Usage) -> dict[Role, float]:
+def _by_role(usage: Usage) -> dict[Role, float]:
     totals: defaultdict[Role, float] = defaultdict(float)
     for part, cores in usage.items():
         totals[part.role] += cores
     return dict(totals)
 
 
-def fullest(topology: Topology, point: Point) -> tuple[Role, float]:
+def fullest(topology: Topology, point: CostPoint) -> tuple[Role, float]:
     """The kind of part that used the greatest share of its cores, and that share."""
     shares = {role: point.cores(role) / cores for role, cores in topology.cores().items()}
     role = max(shares, key=shares.__getitem__)
     return role, round(min(1, shares[role]), 3)
 
 
-def name_bottleneck(topology: Topology, points: Sequence[Point]) -> str:
+def name_bottleneck(topology: Topology, points: Sequence[CostPoint]) -> str:
     role, share = max((fullest(topology, point) for point in points), key=lambda found: found[1])
     name = "PostgreSQL" if role == "worker" and not topology.shards else NAMES[role]
     if share < SATURATED:

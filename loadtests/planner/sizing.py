@@ -2,19 +2,19 @@
 
 import math
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from app.ledger.database import CONNECTIONS as QUERY_CONNECTIONS
 from app.platform.settings import DatabaseSettings
-from loadtests.planner.model import Model, Point
-from loadtests.runs.result import Stored
+from loadtests.planner.model import CostPoint, Model
+from loadtests.runs.report import StorageCost
 from sharding.router import CONNECTIONS_PER_NODE
 
 DAY_SECONDS = 86_400
 MONTH_DAYS = 365.25 / 12
-# A new ledger's. With a few on each worker, a rebalance can even them out.
+# A new ledger has 32 shards. A rebalance needs a few on each worker to even them out.
 FIRST_SHARDS, SHARDS_PER_WORKER = 32, 4
-# For the DBA, and for Citus's own.
+# For the DBA, and for Citus itself.
 SPARE_CONNECTIONS = 20
 # A purchase dirties a page of its wallet, and one of each of three indexes. PostgreSQL logs a whole
 # page at its first change after a checkpoint, which in a large ledger is nearly every change.
@@ -28,7 +28,7 @@ class Demand(Struct):
     # Purchases a second.
     peak_rate: float | None
     purchases_per_day: float
-    # The busiest second over the day's average.
+    # The busiest second divided by the day's average.
     peak_factor: float
     headroom: float
     retention_months: int
@@ -37,20 +37,20 @@ class Demand(Struct):
 
 
 class Footprint(Struct):
-    """Measured, apart from CPU."""
+    """The measured costs other than CPU."""
 
     # The suite's reads, declines and follow-ups come along with its purchases.
     requests_per_purchase: float
-    stored: Stored
+    stored: StorageCost
     wal_bytes_per_request: float
     max_connections: int
 
 
-class Strain(Struct):
-    """Something that more nodes don't relieve."""
+class FixedLimit(Struct):
+    """A limit that more nodes don't raise."""
 
     what: str
-    # What the peak needs, over what there is.
+    # What the peak needs, divided by the limit.
     ratio: float
     detail: str
 
@@ -72,12 +72,12 @@ class Sizing(Struct, kw_only=True):
     connections_per_node: int
     disk_gb: int
     disk_gb_per_worker: int
-    # After the retention, since external ids never expire.
+    # The growth after `retention_months`, since external ids never expire.
     further_gb_per_year: int
     # On each worker at the peak: as measured, and with a page image for every change.
     wal_mb_per_second: tuple[float, float]
     # The worst first.
-    strains: list[Strain]
+    fixed_limits: list[FixedLimit] = field(name="strains")
     cautions: list[str]
 
 
@@ -93,13 +93,13 @@ def size(demand: Demand, model: Model, footprint: Footprint) -> Sizing:
     disk_gb = (history + cardholders * stored.per_cardholder) / room / 1e9
     for_disk = max(1, math.ceil(disk_gb / demand.node_disk_gb))
 
-    def cores(point: Point) -> dict[str, float]:
+    def cores(point: CostPoint) -> dict[str, float]:
         return {
             role: cost.cores_at(peak / room) / model.usable for role, cost in point.costs.items()
         }
 
-    def counts(point: Point) -> tuple[int, int, int]:
-        """API processes, workers for CPU, and workers."""
+    def counts(point: CostPoint) -> tuple[int, int, int]:
+        """Returns the API processes, the workers that CPU needs, and the workers."""
         needed = cores(point)
         for_cpu = max(1, math.ceil(needed["worker"] / demand.node_cores))
         workers = max(for_cpu, for_disk)
@@ -134,24 +134,27 @@ def size(demand: Demand, model: Model, footprint: Footprint) -> Sizing:
             round(peak * wal / workers / 1e6, 1),
             round((peak * wal + purchases * PAGE_IMAGE_BYTES) / workers / 1e6, 1),
         ),
-        strains=[],
+        fixed_limits=[],
         cautions=[],
     )
     coordinator = needed.get("coordinator")
     if coordinator is not None:
-        # Its idle load is each process's look at the shard map, and the polls of each shard.
+        # Its idle load grows with the processes, which read the shard map, and with the shards,
+        # which the jobs poll.
         measured = model.topology
         times = max(processes / (measured.api_processes + 1), shards / measured.shards)
         coordinator += point.costs["coordinator"].idle_cores * max(0, times - 1)
-    sizing.strains = _strains(sizing, footprint, coordinator)
+    sizing.fixed_limits = _fixed_limits(sizing, footprint, coordinator)
     sizing.cautions = _cautions(sizing, model)
     return sizing
 
 
-def _strains(sizing: Sizing, footprint: Footprint, coordinator: float | None) -> list[Strain]:
+def _fixed_limits(
+    sizing: Sizing, footprint: Footprint, coordinator: float | None
+) -> list[FixedLimit]:
     node_cores, connections = sizing.demand.node_cores, sizing.connections_per_node
-    strains = [
-        Strain(
+    limits = [
+        FixedLimit(
             "Connections",
             round(connections / footprint.max_connections, 2),
             f"Every process has pools to every node. In a stall they can grow to {connections:,}, "
@@ -159,14 +162,14 @@ def _strains(sizing: Sizing, footprint: Footprint, coordinator: float | None) ->
         )
     ]
     if coordinator is not None:
-        strains.append(
-            Strain(
+        limits.append(
+            FixedLimit(
                 "The coordinator's CPU",
                 round(coordinator / node_cores, 2),
                 f"There is only one, and it needs about {coordinator:,.1f} of {node_cores} cores.",
             )
         )
-    return sorted(strains, key=lambda strain: -strain.ratio)
+    return sorted(limits, key=lambda limit: -limit.ratio)
 
 
 def _cautions(sizing: Sizing, model: Model) -> list[str]:
@@ -185,11 +188,15 @@ def _cautions(sizing: Sizing, model: Model) -> list[str]:
             f"A write costs more with each shard. The costs are of {measured.shards} shards, and "
             f"{sizing.shards:,} will need more CPU."
         )
-    lane = sizing.peak_requests_per_second / sizing.api_processes / sizing.workers
-    if sizing.workers > 1 and lane < (slowest := model.points[0].per_second / measured.lanes) / 2:
+    queue_rate = sizing.peak_requests_per_second / sizing.api_processes / sizing.workers
+    if (
+        sizing.workers > 1
+        and queue_rate < (slowest := model.points[0].per_second / measured.queues) / 2
+    ):
         cautions.append(
-            f"An API process would send a worker {lane:,.0f} requests a second, and the least "
-            f"measured was {slowest:,.0f}. Smaller batches cost more: measure from a lower --rate."
+            f"An API process would send a worker {queue_rate:,.0f} requests a second, and the "
+            f"least measured was {slowest:,.0f}. Smaller batches cost more, so measure from a "
+            "lower --rate."
         )
     cache = DatabaseSettings.model_fields["card_cache_size"].default
     if sizing.cardholders > cache:

@@ -1,1 +1,1 @@
-"""Results for people: in a terminal, and as one HTML file."""
+"""Turns a result into a JSON file and an HTML page. It knows no particular kind of result."""

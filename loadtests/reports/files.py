@@ -13,7 +13,7 @@ import msgspec
 from loadtests.harness.errors import BenchmarkError
 from loadtests.reports.page import Chart, Page
 
-# Okabe and Ito's, which colour-blind readers can tell apart.
+# Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ["#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#555555", "#b8a900"]
 _MODES = {"solid": "lines", "dashed": "lines", "points": "markers", "both": "lines+markers"}
 
@@ -24,7 +24,7 @@ def require_extra(*modules: str) -> None:
 
 
 def prepare_folder(folder: Path) -> None:
-    """Before a run, so that none is lost for want of a place for its report."""
+    """Call it before measuring, so that no result is lost because it can't be written."""
     require_extra("plotly", "jinja2")
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -37,7 +37,7 @@ def new_name(kind: str) -> str:
     return f"{kind}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
 
 
-def write_report(folder: Path, name: str, report: msgspec.Struct, page: Page) -> Path:
+def write_report(folder: Path, report: msgspec.Struct, page: Page, name: str = "") -> Path:
     """Returns the HTML file."""
     from jinja2 import Environment, PackageLoader
     from plotly.offline import get_plotlyjs  # type: ignore[import-untyped]
@@ -45,13 +45,13 @@ def write_report(folder: Path, name: str, report: msgspec.Struct, page: Page) ->
     templates = Environment(loader=PackageLoader(__package__, ""), autoescape=True)
     plots = [(chart.title, _plot(chart)) for chart in page.charts if chart.lines]
     text = templates.get_template("page.html").render(page=page, plots=plots, plotly=get_plotlyjs())
-    (path := folder / f"{name}.html").write_text(text, encoding="utf-8")
+    (path := folder / f"{name or new_name(page.title)}.html").write_text(text, encoding="utf-8")
     path.with_suffix(".json").write_bytes(msgspec.json.encode(report))
     return path
 
 
 def read_report(path: Path, kind: Any, wanted: str) -> Any:
-    """Takes either of a report's files."""
+    """`path` may be either of the report's files."""
     path = path.with_suffix(".json") if path.suffix == ".html" else path
     try:
         return msgspec.json.decode(path.read_bytes(), type=kind)
@@ -62,7 +62,7 @@ def read_report(path: Path, kind: Any, wanted: str) -> Any:
 
 
 def _plot(chart: Chart) -> dict[str, Any]:
-    """Plotly reads tags in a name, so each is escaped."""
+    """Plotly reads HTML tags in names and labels, so they are escaped."""
     data = [
         {
             "name": escape(line.name, quote=False),
@@ -74,7 +74,7 @@ def _plot(chart: Chart) -> dict[str, Any]:
         }
         for line in chart.lines
     ]
-    bands = [(m.label, m.from_second, m.to_second, "#7e57c2") for m in chart.marks]
+    bands = [(i.label, i.from_second, i.to_second, "#7e57c2") for i in chart.intervals]
     if chart.warm_up:
         bands.append(("warm-up", 0, chart.warm_up, "#888888"))
     shapes = [
@@ -92,8 +92,8 @@ def _plot(chart: Chart) -> dict[str, Any]:
     ]
     scale = {"type": "log", "dtick": "D2"} if chart.logarithmic else {"rangemode": "tozero"}
     layout = {
-        "xaxis": {"title": {"text": chart.across}, "rangemode": "tozero"},
-        "yaxis": {"title": {"text": chart.unit}, "tickformat": ",~r", **scale},
+        "xaxis": {"title": {"text": chart.x_label}, "rangemode": "tozero"},
+        "yaxis": {"title": {"text": chart.y_label}, "tickformat": ",~r", **scale},
         "legend": {"orientation": "h", "y": 1.02, "yanchor": "bottom"},
         "margin": {"t": 10, "r": 10, "b": 45, "l": 65},
         **{"shapes": shapes, "colorway": COLOURS, "hovermode": "x unified", "showlegend": True},

@@ -1,11 +1,11 @@
-"""What a report shows, whether in a terminal or in a browser."""
+"""What a report shows, in a terminal or in a browser."""
 
 from collections.abc import Sequence
 from typing import Literal
 
 from msgspec import Struct
 
-from loadtests.runs.result import Mark
+Style = Literal["solid", "dashed", "points", "both"]
 
 
 class Section(Struct):
@@ -20,16 +20,35 @@ class Line(Struct):
     name: str
     x: Sequence[float]
     y: Sequence[float | None]
-    style: Literal["solid", "dashed", "points", "both"] = "solid"
+    style: Style = "solid"
+
+    @classmethod
+    def of(
+        cls, name: str, items: Sequence[object], x: str, y: str, style: Style = "solid"
+    ) -> "Line":
+        """`x` and `y` name fields of the items."""
+        return cls(name, [getattr(i, x) for i in items], [getattr(i, y) for i in items], style)
+
+
+class Interval(Struct):
+    """A stretch of time that the charts shade."""
+
+    label: str
+    from_second: float
+    to_second: float
+
+    def since(self, start: float) -> "Interval":
+        began, ended = self.from_second - start, self.to_second - start
+        return Interval(self.label, round(began, 2), round(ended, 2))
 
 
 class Chart(Struct):
     title: str
-    unit: str
+    y_label: str
     lines: Sequence[Line]
-    across: str = "Seconds"
-    marks: Sequence[Mark] = ()
-    # Until this second, the chart is shaded as warm-up.
+    x_label: str = "Seconds"
+    intervals: Sequence[Interval] = ()
+    # The chart is shaded as warm-up until this second.
     warm_up: float = 0
     logarithmic: bool = False
 
@@ -45,3 +64,8 @@ class Page(Struct):
 
 def figure(value: float | None, digits: int = 0) -> str:
     return "" if value is None else f"{value:,.{digits}f}"
+
+
+def counted(count: float, thing: str) -> str:
+    """Such as "1 core" or "2 API processes"."""
+    return f"{count:,g} {thing}" + ("" if count == 1 else "es" if thing.endswith("s") else "s")

@@ -1,5 +1,6 @@
-"""A run of a suite.
+"""One run of a Locust suite.
 
-`users`, `arrivals`, `traffic` and `terminal` run inside Locust, under gevent. The rest runs in the
-referee, a process of its own that Locust's master starts. `protocol` is what passes between them.
+`users`, `master`, `generator`, `traffic` and `sender` run inside Locust, under gevent. The rest
+runs in the monitor, a separate process, so that measuring and checking never delay a request.
+`messages` has what passes between the two.
 """

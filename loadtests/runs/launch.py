@@ -1,4 +1,4 @@
-"""`bolso load run`: a suite in headless Locust, which stays out of this process."""
+"""`bolso load run`: runs a suite in headless Locust, as a child process."""
 
 import os
 import signal
@@ -8,13 +8,11 @@ from pathlib import Path
 
 from loadtests.harness.errors import BenchmarkError
 from loadtests.reports.files import new_name, prepare_folder, read_report, require_extra
-from loadtests.runs.result import RunReport
+from loadtests.runs.report import RunReport
 from loadtests.scenarios import Suite
 from sharding.local.ports import HOST, free_port
 
-
-def locustfile(suite: Suite) -> Path:
-    return Path(__file__).parents[1] / "suites" / f"{suite.name.lower()}.py"
+SUITES = Path(__file__).parents[1] / "suites"
 
 
 def run_suite(
@@ -25,9 +23,9 @@ def run_suite(
     prepare_folder(out)
     name = new_name(suite)
     command = [
-        *(sys.executable, "-m", "locust", f"--locustfile={locustfile(suite)}"),
+        *(sys.executable, "-m", "locust", f"--locustfile={SUITES / suite.name.lower()}.py"),
         *("--headless", "--only-summary", "--skip-log-setup"),
-        # Or a locust.conf or LOCUST_HOST would say where the load goes.
+        # Without this, a locust.conf or LOCUST_HOST could send the load elsewhere.
         f"--host={os.environ.get('BOLSO_API_URL', '')}",
         *(f"--out={out}", f"--report-name={name}", *([] if audit else ["--no-audit"])),
         *(f"--{key.replace('_', '-')}={v}" for key, v in options.items() if v is not None),
@@ -37,7 +35,7 @@ def run_suite(
         command += [f"--processes={generators}", f"--master-bind-host={HOST}"]
         command += [f"--master-bind-port={port}", f"--master-port={port}"]
     path = out / f"{name}.json"
-    # In a session of its own, so that it gets one signal, from us, and its workers none.
+    # In its own session, Locust gets only our one signal, and its workers get none.
     with subprocess.Popen(
         command, stdin=subprocess.DEVNULL, stdout=sys.stderr, start_new_session=True
     ) as locust:

@@ -7,11 +7,11 @@ from typing import get_args
 
 from loadtests.harness.meters import Part, Reading, Role
 from loadtests.harness.percentiles import Histogram
-from loadtests.runs.protocol import Batch, Brief
-from loadtests.runs.result import Load, Moment, Pace, Sample
+from loadtests.runs.messages import RunOptions, Update
+from loadtests.runs.report import GeneratorStats, PartLoad, Sample, TimelinePoint
 
 STEPS = 600
-# A generator is the limit once requests leave this late, or it uses this much of a core.
+# A generator is the limit if it starts requests this late, or uses this much of a core.
 LATE_MS = 25
 FULL = 0.9
 
@@ -19,19 +19,17 @@ Timed = tuple[float, Reading]
 
 
 class Timeline:
-    def __init__(self, brief: Brief) -> None:
-        self.step = math.ceil(brief.duration / STEPS)
-        self.finished: set[int] = set()
+    def __init__(self, options: RunOptions) -> None:
+        self._options, self._warm_up = options, options.warm_up
+        self.step = math.ceil(options.duration / STEPS)
         self.latency, self._lag = Histogram(), Histogram()
         self.kinds: defaultdict[str, Histogram] = defaultdict(Histogram)
         self.failures: Counter[str] = Counter()
-        self.unsent = 0
-        # Those of a backlog that came only after the run's end don't count.
+        self.unsent = self.finished_generators = 0
+        # Leaves out the answers that came after the end of the run.
         self.answers_in_time = 0
-        self._time_up = math.inf if brief.chore else brief.warm_up + brief.duration
-        # When the last request was due.
-        self.end = 0.0
-        self._warm_up = brief.warm_up
+        self._time_up = math.inf if options.background else options.planned_end
+        self.last_due = 0.0
         self._steps: defaultdict[int, Histogram] = defaultdict(Histogram)
         self._answered: Counter[int] = Counter()
         self._failed: Counter[int] = Counter()
@@ -39,44 +37,43 @@ class Timeline:
 
     @property
     def requests(self) -> int:
-        """With those of the warm-up."""
+        """Includes those of the warm-up."""
         return sum(histogram.count for histogram in self._steps.values())
 
-    def add(self, batch: Batch) -> None:
-        for outcome in batch.outcomes:
-            due, seconds = outcome.due, outcome.until_answered
+    def add(self, update: Update) -> None:
+        for timing in update.timings:
+            due, seconds = timing.due, timing.until_answered
             self._steps[int(due // self.step)].add(seconds)
-            if outcome.failure:
+            if timing.failure:
                 self._failed[int(due // self.step)] += 1
             else:
                 self._answered[int((due + seconds) // self.step)] += 1
                 self.answers_in_time += self._warm_up <= due + seconds <= self._time_up
             if due >= self._warm_up:
-                self.end = max(self.end, due)
+                self.last_due = max(self.last_due, due)
                 self.latency.add(seconds)
-                self.kinds[outcome.kind].add(seconds)
-                self._lag.add(outcome.until_sent)
-                if outcome.failure:
-                    self.failures[f"{outcome.kind}: {outcome.failure}"] += 1
-        readings = self._readings[Part(f"Generator {batch.generator}", "generator", cores=1)]
+                self.kinds[timing.kind].add(seconds)
+                self._lag.add(timing.until_sent)
+                if timing.failure:
+                    self.failures[f"{timing.kind}: {timing.failure}"] += 1
+        readings = self._readings[Part(f"Generator {update.generator}", "generator", cores=1)]
         if not readings:
             readings.append((0, Reading(cpu_seconds=0)))
-        if batch.second - readings[-1][0] > self.step - 0.5:
-            readings.append((batch.second, Reading(batch.cpu_seconds)))
-        if batch.unsent:
-            self.unsent += batch.unsent
-            self.failures["not sent: the generator was behind"] += batch.unsent
-        if batch.last:
-            self.finished.add(batch.generator)
+        if update.second - readings[-1][0] > self.step - 0.5:
+            readings.append((update.second, Reading(update.cpu_seconds)))
+        if update.unsent:
+            self.unsent += update.unsent
+            self.failures["not sent: the generator was behind"] += update.unsent
+        self.finished_generators += update.is_last
 
     def add_readings(self, second: float, readings: dict[Part, Reading]) -> None:
         for part, reading in readings.items():
             self._readings[part].append((second, reading))
 
-    def moments(self, end: float) -> list[Moment]:
-        return [self._moment(step) for step in range(int(end // self.step))]
+    def points(self, end: float) -> list[TimelinePoint]:
+        return [self._point(step) for step in range(int(end // self.step))]
 
-    def loads(self, end: float) -> list[Load]:
+    def loads(self, end: float) -> list[PartLoad]:
         loads = []
         for part, readings in self._readings.items():
             if not (during := [timed for timed in readings if timed[0] <= end + 0.5]):
@@ -85,7 +82,7 @@ class Timeline:
                 next((timed for timed in during if timed[0] >= second - 0.1), during[-1])
                 for second in (self._warm_up, self._warm_up + (end - self._warm_up) / 10)
             )
-            # After a stall, the readings on either side must do.
+            # A stall can leave only one reading in the run. Then those around it are used.
             ends = (warm, during[-1]) if warm is not during[-1] else (readings[0], readings[-1])
             samples = [
                 Sample(
@@ -99,21 +96,43 @@ class Timeline:
             first, last = settled[1].megabytes, during[-1][1].megabytes
             cores, wal = (_rate(*ends, name) for name in ("cpu_seconds", "wal_bytes"))
             growth = round(last - first, 1) if first and last else None
-            loads.append(Load(part, cores, wal, growth, samples))
+            loads.append(PartLoad(part, cores, wal, growth, samples))
         return sorted(loads, key=lambda load: get_args(Role).index(load.part.role))
 
-    def pace(self, loads: list[Load]) -> Pace:
+    def generator_stats(self, loads: list[PartLoad]) -> GeneratorStats:
         lag = self._lag.at(99) or 0
         busy = max((load.busy for load in loads if load.part.role == "generator"), default=0)
-        return Pace(lag, busy, self.unsent, lag > LATE_MS or busy > FULL or self.unsent > 0)
+        return GeneratorStats(
+            lag, busy, self.unsent, lag > LATE_MS or busy > FULL or self.unsent > 0
+        )
 
-    def _moment(self, step: int) -> Moment:
+    def missed_objectives(self, lasted: float, loads: list[PartLoad]) -> list[str]:
+        options, misses = self._options, []
+        if (p99 := self.latency.at(99)) is None:
+            return ["No request was made after the warm-up."]
+        if options.headless and lasted < options.planned_end - 1:
+            misses.append(f"The run was stopped after {lasted:,.0f} seconds.")
+        if p99 > options.p99_ms:
+            misses.append(f"p99 was {p99:,.1f} ms, over the objective of {options.p99_ms:g} ms.")
+        failed, offered = self.failures.total(), self.latency.count + self.unsent
+        if failed > offered * options.max_failures:
+            misses.append(
+                f"{failed:,} of {offered:,} requests failed, over the objective of "
+                f"{options.max_failures * 100:g}%."
+            )
+        return misses + [
+            f"{load.part.name} gained {load.growth_mb:,.0f} MB, over the objective of {most:g} MB."
+            for load in loads
+            if (most := options.max_growth_mb) and (load.growth_mb or 0) > most
+        ]
+
+    def _point(self, step: int) -> TimelinePoint:
         latency = self._steps[step]
         offered, answered, failed = (
             count / self.step for count in (latency.count, self._answered[step], self._failed[step])
         )
         percentiles = (latency.at(share) for share in (50, 95, 99, 100))
-        return Moment((step + 0.5) * self.step, offered, answered, failed, *percentiles)
+        return TimelinePoint((step + 0.5) * self.step, offered, answered, failed, *percentiles)
 
 
 def _rate(before: Timed, after: Timed, counter: str) -> float | None:

@@ -10,8 +10,9 @@ from locust.env import Environment
 from locust.runners import MasterRunner, WorkerRunner
 
 from loadtests import scenarios
-from loadtests.runs.protocol import Chore
-from loadtests.runs.roles import Conductor, Generator
+from loadtests.runs.generator import Generator
+from loadtests.runs.master import Master
+from loadtests.runs.messages import Background
 
 EVERYDAY_MIX = {
     "purchase": 68,
@@ -35,13 +36,13 @@ class Cardholders(User):
     wait_time = constant(3600)
 
     suite: ClassVar[str]
-    # Weights, by method of `Traffic`.
+    # The weight of each kind of request. The keys are methods of `Traffic`.
     mix: ClassVar[Mapping[str, float]] = EVERYDAY_MIX
     # The shares of the arrivals that go to one merchant, and to one wallet.
     hot_merchant: ClassVar[float] = 0
     hot_wallet: ClassVar[float] = 0
-    # What the referee does meanwhile. The load goes on until that is done.
-    chore: ClassVar[Chore | None] = None
+    # What the monitor does meanwhile. The load goes on until that is done.
+    background: ClassVar[Background | None] = None
     duration: ClassVar[int] = 60
     p99_ms: ClassVar[float] = scenarios.P99_MS
     max_growth_mb: ClassVar[float | None] = None
@@ -53,7 +54,7 @@ class Cardholders(User):
 
     @task
     def stand_by(self) -> None:
-        """Each Locust process sends its share of the arrivals from a greenlet of its own."""
+        """Locust requires a task. The requests come from `Generator`."""
 
 
 def _add_options(parser: Any) -> None:
@@ -63,11 +64,11 @@ def _add_options(parser: Any) -> None:
     for name, default, words in (
         ("rate", float(scenarios.RATE), "Arrivals a second, at the peak, from all workers."),
         ("duration", suite.duration, "Seconds. --run-time says the same."),
-        ("warm-up", scenarios.WARM_UP_SECONDS, "Seconds before those, which are not judged."),
+        ("warm-up", scenarios.WARM_UP_SECONDS, "Seconds of load before the measurement."),
         ("p99-ms", float(suite.p99_ms), "The objective for latency."),
         ("max-failures", scenarios.MAX_FAILURES, "The share of the requests that may fail."),
         ("out", str(scenarios.OUT), "The folder for the JSON and HTML reports."),
-        ("report-name", "", "Their name. By default, the suite and the time."),
+        ("report-name", "", "The name of those files. By default, the suite and the time."),
     ):
         parser.add_argument(f"--{name}", type=type(default), default=default, help=words)
     parser.add_argument(
@@ -77,15 +78,15 @@ def _add_options(parser: Any) -> None:
     )
 
 
-def _wire(environment: Environment, **_: object) -> None:
+def _attach(environment: Environment, **_: object) -> None:
     suite, *others = environment.user_classes
     if others or not issubclass(suite, Cardholders):
         sys.exit("Run one suite at a time.")
     if not isinstance(environment.runner, MasterRunner):
         Generator(environment, suite)
     if not isinstance(environment.runner, WorkerRunner):
-        Conductor(environment, suite)
+        Master(environment, suite)
 
 
 events.init_command_line_parser.add_listener(_add_options)  # type: ignore[no-untyped-call]
-events.init.add_listener(_wire)  # type: ignore[no-untyped-call]
+events.init.add_listener(_attach)  # type: ignore[no-untyped-call]

@@ -1,4 +1,4 @@
-"""Ways to run a suite in a test, and a go-between that misbehaves."""
+"""Ways to run a suite in a test, and a proxy that misbehaves."""
 
 import json
 import subprocess
@@ -39,8 +39,8 @@ def report_in(folder):
 
 
 @contextmanager
-def go_between(api_url, meddle):
-    """`meddle(number, body)` sees each card message. If it returns one, that is the answer."""
+def proxy(api_url, intercept):
+    """`intercept(number, body)` sees each card message. It may return the response itself."""
     numbers = count(1)
 
     class Handler(BaseHTTPRequestHandler):
@@ -48,7 +48,7 @@ def go_between(api_url, meddle):
 
         def do_GET(self):
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            answer = meddle(next(numbers), json.loads(body)) if body else None
+            answer = intercept(next(numbers), json.loads(body)) if body else None
             answer = answer or api.request(
                 self.command, self.path, content=body, headers=dict(self.headers)
             )

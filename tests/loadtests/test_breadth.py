@@ -15,7 +15,7 @@ from bolso.cli import cli
 from loadtests.benchmarks.breadth import endpoints, purchases
 from loadtests.benchmarks.breadth.ledger import running_ledger
 from loadtests.benchmarks.breadth.population import Size
-from loadtests.benchmarks.breadth.run import NOT_TIMED, CASES, choose
+from loadtests.benchmarks.breadth.run import CASES, NOT_TIMED, choose
 from loadtests.harness.errors import BenchmarkError
 from tests.support.client import expect
 from tests.support.clusters import machine_has_citus

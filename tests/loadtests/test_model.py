@@ -6,16 +6,16 @@ from msgspec.structs import replace
 from loadtests.harness.meters import Part
 from loadtests.harness.percentiles import Histogram, Percentiles
 from loadtests.planner.capacity import Search, next_rate
-from loadtests.planner.model import Cost, Model, Point, Topology, name_bottleneck
+from loadtests.planner.model import Cost, CostPoint, Model, Topology, name_bottleneck
 from loadtests.planner.sizing import Demand, Footprint, size
-from loadtests.reports.run import crowding
-from loadtests.runs.result import Load, Stored
+from loadtests.runs.page import other_programs_note
+from loadtests.runs.report import PartLoad, StorageCost
 from loadtests.scenarios import Suite
 
 ONE = Topology(1, 32, worker_cores=0.5, api_processes=1, coordinator_cores=1, machine_cores=None)
-FULL = Point(800, {"api": Cost(0, 100), "worker": Cost(0, 500), "coordinator": Cost(0.01, 0)})
+FULL = CostPoint(800, {"api": Cost(0, 100), "worker": Cost(0, 500), "coordinator": Cost(0.01, 0)})
 MODEL = Model(ONE, [FULL], usable=0.8)
-FOOTPRINT = Footprint(1.25, Stored(1000, 400, 500), 2000, max_connections=300)
+FOOTPRINT = Footprint(1.25, StorageCost(1000, 400, 500), 2000, max_connections=300)
 DEMAND = Demand(
     cardholders=None,
     peak_rate=16_000,
@@ -46,15 +46,15 @@ def test_the_first_part_to_fill_sets_the_prediction(change, rate):
     assert MODEL.predict(replace(ONE, **change)) == pytest.approx(rate)
 
 
-def test_thin_lanes_take_the_costs_of_small_batches():
-    slow = Point(50, {"api": Cost(0, 1000), "worker": Cost(0, 2000)})
+def test_quiet_queues_take_the_costs_of_small_batches():
+    slow = CostPoint(50, {"api": Cost(0, 1000), "worker": Cost(0, 2000)})
     model = replace(MODEL, points=[slow, FULL])
     assert size(replace(DEMAND, peak_rate=320), model, FOOTPRINT).costs_from_rate == 800
     on_small_disks = size(replace(DEMAND, node_disk_gb=1000), model, FOOTPRINT)
     assert (on_small_disks.costs_from_rate, on_small_disks.api_processes) == (50, 50)
     assert (on_small_disks.workers, on_small_disks.shards) == (127, 512)
-    assert on_small_disks.strains[0].what == "Connections"
-    assert on_small_disks.strains[0].ratio > 1
+    assert on_small_disks.fixed_limits[0].what == "Connections"
+    assert on_small_disks.fixed_limits[0].ratio > 1
 
 
 def test_a_sizing_leaves_its_headroom_and_keeps_its_history():
@@ -76,10 +76,10 @@ def test_a_report_says_when_other_programs_shared_the_databases_machine():
             Part("Worker", "worker", 4, local): 0.5,
             Part("This machine", "machine", 4): machine,
         }
-        return [Load(part, cores, None, None, []) for part, cores in used.items()]
+        return [PartLoad(part, cores, None, None, []) for part, cores in used.items()]
 
-    assert "used 50% of this machine's CPU" in crowding(loads(3))[0]
-    assert crowding(loads(1.2)) == crowding(loads(3, local=False)) == []
+    assert "used 50% of this machine's CPU" in other_programs_note(loads(3))[0]
+    assert other_programs_note(loads(1.2)) == other_programs_note(loads(3, local=False)) == []
 
 
 def test_the_bottleneck_is_the_fullest_part_or_else_not_cpu():

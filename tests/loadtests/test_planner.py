@@ -1,10 +1,8 @@
-"""`capacity`, `scale-out` and `compare` from end to end, and their reports in a browser."""
+"""`capacity` and `scale-out` from end to end."""
 
 import json
-import shutil
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 from sharding.local.cpu_caps import MOUNT, cpu_caps
 from sharding.local.installation import LocalClusterError
@@ -12,8 +10,7 @@ from tests.conftest import NO_CITUS
 from tests.loadtests.runs import LAX, report_in
 from tests.support.clusters import machine_has_citus
 
-CHROMIUM = shutil.which("chromium")
-MARKUP = "</script><img src=x onerror=alert(1)>'"
+pytestmark = pytest.mark.drill
 
 
 def load(ledger, out, *arguments):
@@ -57,48 +54,6 @@ def test_an_objective_that_nothing_meets_is_an_error(plain_ledger, tmp_path):
     search = ("--rate=2", "--duration=3", "--p99-ms=0.01", f"--out={tmp_path}")
     done = plain_ledger.deployment.run("load", "capacity", *search)
     assert (done.returncode, "Even 2 a second missed" in done.stderr) == (1, True)
-
-
-def test_two_reports_of_a_kind_are_compared(plain_ledger, measured, tmp_path):
-    run = json.loads(measured.read_text())["measured"]["best_run"]
-    (before := tmp_path / "before.json").write_text(json.dumps(run))
-    run["latency"]["p99_ms"] *= 2
-    run["brief"]["rate"] = 5
-    (after := tmp_path / "after.json").write_text(json.dumps(run))
-    difference = load(plain_ledger, tmp_path / "out", "compare", before, after)
-    assert difference["figures"]["p99 ms"]["ratio"] == 2
-    assert difference["unlike"] == ["--rate was 80.0 before, and 5.0 after"]
-
-    for other, words in [
-        ([measured], "the same command"),
-        ([tmp_path / "none.json"], "can't be read"),
-        ([__file__], "is not the report of"),
-        ([], "Name two reports"),
-    ]:
-        assert words in plain_ledger.deployment.run("load", "compare", before, *other).stderr
-
-
-@pytest.mark.skipif(not CHROMIUM, reason="chromium is not installed")
-def test_a_report_draws_its_charts_with_no_network(plain_ledger, measured, tmp_path):
-    report = json.loads(measured.read_text())
-    run = report["measured"]["best_run"]
-    run["engine"] = run["loads"][0]["part"]["name"] = MARKUP
-    (odd := tmp_path / "odd.json").write_text(json.dumps(report))
-    load(plain_ledger, tmp_path / "out", "capacity", "--from", odd, "--cardholders=5000000")
-    [path] = (tmp_path / "out").glob("*.html")
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=CHROMIUM).new_page()
-        errors, requests = [], []
-        page.on("pageerror", lambda error: errors.append(error))
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto(path.as_uri(), timeout=120_000)
-        page.wait_for_function(
-            "document.querySelectorAll('.plot .scatterlayer:has(.trace)').length == 6"
-        )
-        assert MARKUP in page.locator(".subtitle").inner_text()
-        assert MARKUP in page.locator(".legendtext").all_text_contents()
-        assert page.locator("section.projection").count() == 2
-    assert (errors, requests) == ([], [path.as_uri()])
 
 
 @pytest.mark.skipif(not machine_has_citus(), reason=NO_CITUS)

@@ -11,9 +11,11 @@ import pytest
 from sharding.local.cluster import LocalCluster
 from sharding.local.ports import free_port
 from tests.conftest import NO_CITUS
-from tests.loadtests.runs import LAX, SHORT, go_between, locust, report_in, run_suite
+from tests.loadtests.runs import LAX, SHORT, locust, proxy, report_in, run_suite
 from tests.support.clusters import Database, machine_has_citus, rows
 from tests.support.deployment import Deployment, eventually
+
+pytestmark = pytest.mark.drill
 
 EVERYDAY = {"purchase", "hold", "capture", "decline", "balance", "statement"}
 
@@ -127,7 +129,7 @@ def test_an_approval_that_the_ledger_never_saw_fails_plain_locust(plain_ledger, 
     environment, port = plain_ledger.deployment.environment, free_port()
     bare = {name: value for name, value in environment.items() if not name.startswith("BOLSO_")}
     with (
-        go_between(environment["BOLSO_API_URL"], approve_one_ourselves) as url,
+        proxy(environment["BOLSO_API_URL"], approve_one_ourselves) as url,
         locust(
             environment,
             *("--master", "--master-bind-host=127.0.0.1", f"--master-bind-port={port}"),
@@ -152,7 +154,7 @@ def test_a_stall_counts_against_every_request_that_was_due_in_it(plain_ledger, t
         with door:
             time.sleep(3 if number == 1 else 0)
 
-    with go_between(deployment.environment["BOLSO_API_URL"], stall_at_the_start) as url:
+    with proxy(deployment.environment["BOLSO_API_URL"], stall_at_the_start) as url:
         status, report = run_suite(deployment, tmp_path, "soak", *SHORT, api_url=url)
     assert (status, report["books"]["faults"]) == (1, [])
     assert "over the objective of 150 ms" in report["misses"][0]
@@ -165,7 +167,7 @@ def test_refusals_are_failures(plain_ledger, tmp_path):
         return httpx.Response(503, json={"code": "unavailable"})
 
     deployment = plain_ledger.deployment
-    with go_between(deployment.environment["BOLSO_API_URL"], refuse) as url:
+    with proxy(deployment.environment["BOLSO_API_URL"], refuse) as url:
         status, report = run_suite(deployment, tmp_path, "steady", *SHORT, LAX[0], api_url=url)
     assert (status, report["books"]["posted"], report["books"]["faults"]) == (1, 0, [])
     assert report["failures"]["purchase: 503 unavailable"]

@@ -5,7 +5,9 @@ from pydantic import HttpUrl
 
 from loadtests.harness.generator import send_until
 from sharding.local.ports import HOST, free_port
-from tests.support.deployment import Deployment
+from tests.support.deployment import deployed
+
+pytestmark = pytest.mark.drill
 
 PURCHASES = "SELECT count(*) FROM ledger_events WHERE type = 'purchase'"
 SPARE = f"--spares={HOST}:{free_port()}"
@@ -13,9 +15,9 @@ SPARE = f"--spares={HOST}:{free_port()}"
 
 @pytest.fixture(scope="module")
 def other_ledger(postgres_servers, tmp_path_factory):
-    deployment = Deployment(postgres_servers.new_database(), tmp_path_factory.mktemp("other"))
-    assert deployment.run("load", "seed", "--wallets=2").returncode == 0
-    return deployment.database
+    with deployed(postgres_servers, tmp_path_factory.mktemp("other")) as deployment:
+        assert deployment.run("load", "seed", "--wallets=2").returncode == 0
+        yield deployment.database
 
 
 def test_an_api_of_another_seeded_ledger_gets_no_purchase(plain_ledger, other_ledger):

@@ -6,7 +6,6 @@ with which `commit_wallets` stores a batch. Every rule and constraint applies, e
 the clock. No day is closed until all events are stored, so none is stamped behind the seal.
 """
 
-import asyncio
 import gc
 import multiprocessing
 import os
@@ -15,6 +14,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from functools import partial
+from multiprocessing.pool import AsyncResult
 from operator import itemgetter
 from typing import Any, cast
 from uuid import UUID
@@ -85,23 +85,23 @@ def write_history(admin_url: str, population: Population, on_progress: OnProgres
     for member in population.members():
         groups[uuid_hash(member.wallet_id) >> 32 - GROUP_BITS].append(member)
 
-    async def write(services: Services) -> None:
-        results = []
+    async def start_writers_and_fill_directories(services: Services) -> None:
         for members in groups.values():
             node = services.router.shard_map.locate(members[0].wallet_id).node
             url = url_of_node(admin_url, node) if node else admin_url
-            results.append(pool.apply_async(_write_group, [url, population, members]))
-        for done, (members, result) in enumerate(zip(groups.values(), results, strict=True), 1):
+            writers.append(pool.apply_async(_write_group, [url, population, members]))
+        for done, members in enumerate(groups.values(), 1):
             employees = [member for member in members if member.number]
             await for_each(employees, partial(_add_to_directories, services), CLAIMS_AT_ONCE)
-            while not result.ready():
-                await asyncio.sleep(0.05)
-            result.get()
-            on_progress("Writing events", done, len(groups))
+            on_progress("Writing directories", done, len(groups))
 
+    writers: list[AsyncResult[None]] = []
     processes = min(os.cpu_count() or 1, MAX_PROCESSES, population.size.events // 100_000 + 1)
     with multiprocessing.get_context("spawn").Pool(processes) as pool:
-        run_with_services(write, timeout_seconds=60)
+        run_with_services(start_writers_and_fill_directories, timeout_seconds=60)
+        for done, writer in enumerate(writers, 1):
+            writer.get()
+            on_progress("Writing events", done, len(groups))
 
 
 async def _add_to_directories(services: Services, member: Member) -> None:

@@ -1,4 +1,4 @@
-"""Sends requests as a card processor would, and notes each one's latency and answer."""
+"""Sends requests as a card processor would, and records each one's latency and answer."""
 
 import time
 from typing import Any
@@ -9,7 +9,7 @@ from geventhttpclient import HTTPClient
 from geventhttpclient.response import HTTPParseError
 from locust.event import EventHook
 
-from loadtests.runs.protocol import Outcome, Plan, Told
+from loadtests.runs.messages import Receipt, RunSetup, Timing
 
 CONNECTIONS = 512
 # Counted from when a request was due.
@@ -17,9 +17,9 @@ TIMEOUT_SECONDS = 10
 
 
 class Arrival(msgspec.Struct, gc=False):
-    # Since the start.
+    # In seconds since the start of the run.
     due: float
-    # How long after that the generator got round to it.
+    # How much later the generator started it.
     lag: float
 
 
@@ -29,7 +29,7 @@ class Message(msgspec.Struct, gc=False):
     body: dict[str, Any]
     charged: int | None
     held: int = 0
-    # None stands for an approval, and any other for the code of a decline.
+    # The codes of the declines that are expected. None stands for an approval.
     expected: tuple[str | None, ...] = (None,)
 
 
@@ -41,21 +41,21 @@ class _Answer(msgspec.Struct, gc=False):
 _decode = msgspec.json.Decoder(_Answer).decode
 
 
-class Terminal:
-    def __init__(self, plan: Plan, statistics: EventHook) -> None:
-        self.outcomes: list[Outcome] = []
-        self.told: list[Told] = []
+class Sender:
+    def __init__(self, setup: RunSetup, statistics: EventHook) -> None:
+        self._timings: list[Timing] = []
+        self._receipts: list[Receipt] = []
         self._statistics = statistics
         self._client = HTTPClient.from_url(
-            plan.api,
+            setup.api,
             concurrency=CONNECTIONS,
             connection_timeout=TIMEOUT_SECONDS,
             network_timeout=TIMEOUT_SECONDS,
         )
         self._headers = {
-            "GET": {"Authorization": f"Bearer {plan.auditor_token}"},
+            "GET": {"Authorization": f"Bearer {setup.auditor_token}"},
             "POST": {
-                "Authorization": f"Bearer {plan.processor_token}",
+                "Authorization": f"Bearer {setup.processor_token}",
                 "Content-Type": "application/json",
             },
         }
@@ -64,27 +64,33 @@ class Terminal:
     def clock(self) -> float:
         return time.perf_counter() - self._started
 
+    def take_records(self) -> tuple[list[Timing], list[Receipt]]:
+        """Returns those since the last call."""
+        records = self._timings, self._receipts
+        self._timings, self._receipts = [], []
+        return records
+
     def close(self) -> None:
         self._client.close()
 
     def read(self, kind: str, arrival: Arrival, path: str) -> None:
-        status, answer = self._ask("GET", path, b"", self._patience(arrival))
-        self.note("GET", kind, arrival, None if status == 200 else _words(status, answer))
+        status, answer = self._ask("GET", path, b"", self._time_left(arrival))
+        self.record("GET", kind, arrival, None if status == 200 else _describe(status, answer))
 
     def send(self, kind: str, arrival: Arrival, message: Message) -> bool:
         """Returns whether the message was posted."""
-        status, answer = self._post(message, self._patience(arrival))
+        status, answer = self._post(message, self._time_left(arrival))
         expected = status in (201, 422) and answer.code in message.expected
-        self.note("POST", kind, arrival, None if expected else _words(status, answer))
+        self.record("POST", kind, arrival, None if expected else _describe(status, answer))
         return status == 201
 
     def send_and_hang_up(self, message: Message, seconds: float) -> None:
-        """A time-out that we cause is neither a failure nor a latency."""
+        """The client causes this time-out, so it counts as neither a failure nor a latency."""
         self._post(message, seconds)
 
-    def note(self, method: str, kind: str, arrival: Arrival, failure: str | None) -> None:
+    def record(self, method: str, kind: str, arrival: Arrival, failure: str | None) -> None:
         seconds = self.clock() - arrival.due
-        self.outcomes.append(Outcome(kind, arrival.due, arrival.lag, seconds, failure))
+        self._timings.append(Timing(kind, arrival.due, arrival.lag, seconds, failure))
         self._statistics.fire(  # type: ignore[no-untyped-call]
             request_type=method,
             name=kind,
@@ -94,13 +100,13 @@ class Terminal:
             context={},
         )
 
-    def _patience(self, arrival: Arrival) -> float:
+    def _time_left(self, arrival: Arrival) -> float:
         return max(0, arrival.due + TIMEOUT_SECONDS - self.clock())
 
     def _post(self, message: Message, seconds: float) -> tuple[int, _Answer]:
         status, answer = self._ask("POST", message.path, msgspec.json.encode(message.body), seconds)
-        self.told.append(
-            Told(
+        self._receipts.append(
+            Receipt(
                 message.body["external_id"],
                 "posted" if status == 201 else "declined" if status == 422 else "unanswered",
                 message.card,
@@ -127,7 +133,7 @@ class Terminal:
             return 0, _Answer(code=f"an unreadable {status}")
 
 
-def _words(status: int, answer: _Answer) -> str:
+def _describe(status: int, answer: _Answer) -> str:
     if status == 201:
         return "approved, though it should have been declined"
     return f"{status or 'no answer:'} {answer.code}"

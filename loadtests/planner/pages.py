@@ -1,12 +1,14 @@
 """The pages of `capacity` and `scale-out`."""
 
+from operator import attrgetter
+
 from loadtests.harness.meters import Role
 from loadtests.planner.capacity import CapacityReport, Measured, Step
 from loadtests.planner.model import Prediction
-from loadtests.planner.scale_out import ScaleOutReport, peak_name
+from loadtests.planner.scale_out import ScaleOutReport, database_name
 from loadtests.planner.sizing import Sizing
-from loadtests.reports.page import Chart, Line, Page, Section, figure
-from loadtests.reports.run import crowding, describe, run_charts
+from loadtests.reports.page import Chart, Line, Page, Section, counted, figure
+from loadtests.runs.page import describe, other_programs_note, run_charts
 
 PARTS: dict[Role, str] = {
     "api": "API",
@@ -14,8 +16,12 @@ PARTS: dict[Role, str] = {
     "coordinator": "Coordinator",
     "jobs": "Background jobs",
 }
+PEAK_HEADINGS = (
+    *("Database", "A second", "Of 1 worker", "Of plain"),
+    *("DB µs", "API µs", "Coordinator", "Runs"),
+)
 OFFERED = "Offered requests a second"
-# Each shard's tables and indexes grow by whole pages, which blurs the bytes of fewer rows.
+# Tables and indexes grow by whole pages, so fewer rows than this give only a rough size.
 ROWS_FOR_BYTES = 5_000
 
 
@@ -25,21 +31,21 @@ def capacity_page(report: CapacityReport) -> Page:
         f"Measured: {'' if measured.found_the_limit else 'at least '}{measured.per_second:,.0f} "
         f"requests a second of the {search.suite} suite, with p99 under {search.p99_ms:g} ms.",
         f"The bottleneck: {measured.bottleneck}.",
-        *crowding(measured.best_run.loads),
+        *other_programs_note(measured.best_run.loads),
     ]
     sections = [_steps(measured), _costs(measured)]
     if test := report.prediction:
         sections.append(_predictions([test]))
         summary.append(
             f"The model had predicted {test.predicted:,}, an error of {test.error:+.0%}."
-            + " That is against a lower bound, and not the limit." * (not measured.found_the_limit)
+            + " The measured rate is only a lower bound." * (not measured.found_the_limit)
         )
     if sizing := report.projected:
         sections += _sizing(sizing)
         summary.append(
             f"Projected for {sizing.peak_purchases_per_second:,} purchases a second: "
-            f"{peak_name(sizing.workers)} of {sizing.demand.node_cores} cores, "
-            f"{sizing.api_processes:,} API process{'es' * (sizing.api_processes > 1)}, "
+            f"{database_name(sizing.workers)} of {sizing.demand.node_cores} cores, "
+            f"{counted(sizing.api_processes, 'API process')}, "
             f"{sizing.shards:,} shards and {sizing.disk_gb:,} GB of disk."
         )
         run = measured.best_run
@@ -58,9 +64,9 @@ def capacity_page(report: CapacityReport) -> Page:
 
 
 def by_rate(steps: list[Step], name: str, field: str) -> Line:
-    """With the last try of each rate."""
-    values = dict(sorted({step.rate: getattr(step, field) for step in steps}.items()))
-    return Line(name, list(values), list(values.values()), "both")
+    """Of a rate that was tried twice, it shows the second try."""
+    last_tries = {step.rate: step for step in sorted(steps, key=attrgetter("rate"))}
+    return Line.of(name, list(last_tries.values()), "rate", field, "both")
 
 
 def _curves(measured: Measured) -> list[Chart]:
@@ -68,13 +74,9 @@ def _curves(measured: Measured) -> list[Chart]:
     ends = [0, latencies[0].x[-1]]
     latencies.append(Line("objective", ends, [measured.search.p99_ms] * 2, "dashed"))
     points = measured.model.points if measured.model else []
+    rates = [point.per_second for point in points]
     costs = [
-        Line(
-            name,
-            [p.per_second for p in points],
-            [p.costs[role].microseconds for p in points],
-            "both",
-        )
+        Line(name, rates, [point.costs[role].microseconds for point in points], "both")
         for role, name in PARTS.items()
         if points and all(role in point.costs for point in points)
     ]
@@ -152,15 +154,19 @@ def _sizing(sizing: Sizing) -> list[Section]:
     assumed = (
         f"It assumes {demand.purchases_per_day:g} purchases a day for each cardholder, a peak of "
         f"{demand.peak_factor:g} times the average, and {demand.headroom:.0%} of CPU and disk left "
-        f"free. It uses the costs measured at {sizing.costs_from_rate:,.0f} a second, whose "
-        "batches are the most alike. Standbys and backups are extra."
+        f"free. It uses the costs measured at {sizing.costs_from_rate:,.0f} a second, where "
+        "batches had the most similar size. Standbys and backups are extra."
     )
-    worst = sizing.strains[0]
+    worst = sizing.fixed_limits[0]
     first = f"First to break: {worst.what}." if worst.ratio > 1 else "No fixed limit is reached."
-    strains = [f"{s.what}, at {s.ratio:.0%} of the limit. {s.detail}" for s in sizing.strains]
+    fixed_limits = [
+        f"{s.what}, at {s.ratio:.0%} of the limit. {s.detail}" for s in sizing.fixed_limits
+    ]
     return [
         Section("The cluster", ["What", "Needed"], rows, [assumed], "projection"),
-        Section("What would break", notes=[first, *strains, *sizing.cautions], basis="projection"),
+        Section(
+            "What would break", notes=[first, *fixed_limits, *sizing.cautions], basis="projection"
+        ),
     ]
 
 
@@ -169,18 +175,19 @@ def scale_out_page(report: ScaleOutReport) -> Page:
     last, pays = report.peaks[-1], report.citus_pays_from
     one = f"{last.over_one_worker:.2f} times one worker, and " if last.over_one_worker else ""
     approvals = sum(peak.approvals_checked for peak in report.peaks)
+    winner = database_name(pays or 0)
     summary = [
-        f"{last.per_second:,} purchases a second on {peak_name(last.workers)}: {one}"
+        f"{last.per_second:,} purchases a second on {database_name(last.workers)}: {one}"
         f"{last.over_plain:.2f} times one plain PostgreSQL. The coordinator used "
         f"{last.coordinator_share:.1%} of the database's CPU.",
-        f"Of the sizes that were run, the first to beat one plain PostgreSQL is {peak_name(pays)}."
+        f"Of the sizes that were run, the first to beat one plain PostgreSQL is {winner}."
         if pays
         else "No size that was run beat one plain PostgreSQL.",
         f"The books are right, and have all {approvals:,} approvals.",
     ]
     rows = [
         [
-            peak_name(peak.workers),
+            database_name(peak.workers),
             f"{peak.per_second:,}",
             *(figure(ratio, 2) for ratio in (peak.over_one_worker, peak.over_plain)),
             *(figure(peak.point.costs[role].microseconds) for role in ("worker", "api")),
@@ -189,18 +196,8 @@ def scale_out_page(report: ScaleOutReport) -> Page:
         ]
         for peak in report.peaks
     ]
-    headings = [
-        "Database",
-        "A second",
-        "Of 1 worker",
-        "Of plain",
-        "DB µs",
-        "API µs",
-        "Coordinator",
-        "Runs",
-    ]
-    notes = [f"The bottleneck of {peak_name(p.workers)}: {p.bottleneck}." for p in report.peaks]
-    sections = [Section("Peak rates", headings, rows, notes)]
+    notes = [f"The bottleneck of {database_name(p.workers)}: {p.bottleneck}." for p in report.peaks]
+    sections = [Section("Peak rates", PEAK_HEADINGS, rows, notes)]
     if report.predictions:
         sections.append(_predictions(report.predictions))
     subtitle = (
@@ -224,5 +221,4 @@ def scale_out_page(report: ScaleOutReport) -> Page:
 
 
 def scale_curve(report: ScaleOutReport, name: str) -> Line:
-    clusters = report.peaks[1:]
-    return Line(name, [p.workers for p in clusters], [p.per_second for p in clusters], "both")
+    return Line.of(name, report.peaks[1:], "workers", "per_second", "both")
