@@ -97,6 +97,7 @@ def test_rebalance_fills_a_spare_node_and_marks_each_move(tmp_path):
             # Or each move waits five seconds for its turn.
             rows(url, "ALTER SYSTEM SET wal_retrieve_retry_interval = '100ms'")
             rows(url, "SELECT pg_reload_conf()")
+        rows(urls[0], "ALTER DATABASE bolso SET bolso.shard_count = 12")
         deployment = Deployment(Database(urls, cluster.service_url), tmp_path)
         try:
             deployment.environment["BOLSO_API_URL"] = deployment.start_api().url
@@ -112,7 +113,7 @@ def test_rebalance_fills_a_spare_node_and_marks_each_move(tmp_path):
             deployment.stop()
     assert (status, report["misses"], report["books"]["faults"]) == (0, [], [])
     added, *moves = report["marks"]
-    assert (added["label"], len(moves)) == (f"add {spare}", 10)
+    assert (added["label"], len(moves)) == (f"add {spare}", 4)
     assert f"Worker {spare}" in [load["part"]["name"] for load in report["loads"]]
 
 
