@@ -1,6 +1,6 @@
 """The commands of `bolso load` that write reports: run, capacity and scale-out."""
 
-from contextlib import nullcontext
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -108,7 +108,7 @@ def capacity(
         Path | None, typer.Option(help="Test the model of this report on the present topology.")
     ] = None,
     workers: Annotated[
-        int | None, _number(0, 16, "Measure a temporary cluster with this many. 0: no Citus.")
+        int | None, _number(0, 16, "Citus workers of a temporary cluster. 0 is plain PostgreSQL.")
     ] = None,
     cores: Annotated[float | None, _number(0.05, 1024, "Cap each of those workers.")] = None,
     wallets: Wallets = WALLETS,
@@ -130,26 +130,23 @@ def capacity(
         raise typer.BadParameter("--from measures nothing, so it takes no --workers.")
     if earlier and not (cardholders or peak_rate or predict_from):
         raise typer.BadParameter("--from needs --cardholders, --peak-rate or --predict-from.")
-    result, learned_model = read_capacity(earlier) if earlier else None, None
+    saved, learned_model = read_capacity(earlier) if earlier else None, None
     search = Search(
         Suite(suite), rate, max_rate, precision, duration, p99_ms, max_failures, generators
     )
     if predict_from:
         learned = read_capacity(predict_from)
-        then, now = learned.measured.search, result.measured.search if result else search
+        then, now = learned.measured.search, saved.measured.search if saved else search
         learned_model = model_of(learned)
         if (then.suite, then.p99_ms) != (now.suite, now.p99_ms):
             raise typer.BadParameter(
                 f"That model is for --suite {then.suite} and --p99-ms {then.p99_ms:g}."
             )
     prepare_folder(out)
-    if not result:
-        with (
-            nullcontext()
-            if workers is None
-            else temporary_deployment(workers, cores, wallets, processes)
-        ):
-            result = find_capacity(search, say)
+    with ExitStack() as stack:
+        if workers is not None:
+            stack.enter_context(temporary_deployment(workers, cores, wallets, processes))
+        result = saved or find_capacity(search, say)
     measured = result.measured
     try:
         if learned_model:

@@ -93,12 +93,10 @@ def model_of(report: CapacityReport) -> Model:
 
 
 def next_rate(search: Search, passed: float | None, missed: float | None) -> float | None:
-    """From the highest rate that passed and the lowest that missed. None ends the search."""
+    """Takes the highest rate that passed and the lowest that missed. None ends the search."""
     if passed and missed:
-        middle, is_wide = (
-            round(math.sqrt(passed * missed)),
-            missed > passed * (1 + search.precision),
-        )
+        middle = round(math.sqrt(passed * missed))
+        is_wide = missed > passed * (1 + search.precision)
         return middle if is_wide and passed < middle < missed else None
     if passed:
         return min(passed * 2, search.max_rate) if passed < search.max_rate else None
@@ -139,16 +137,9 @@ def find_capacity(search: Search, say: Callable[[str], None]) -> CapacityReport:
 
 def _try(search: Search, rate: float, say: Callable[[str], None]) -> RunReport:
     with TemporaryDirectory() as folder:
-        run, _ = run_suite(
-            search.suite,
-            Path(folder),
-            search.generators,
-            audit=False,
-            rate=rate,
-            duration=search.seconds,
-            p99_ms=search.p99_ms,
-            max_failures=search.max_failures,
-        )
+        options = {"rate": rate, "duration": search.seconds}
+        options |= {"p99_ms": search.p99_ms, "max_failures": search.max_failures}
+        run, _ = run_suite(search.suite, Path(folder), search.generators, audit=False, **options)
     if run.books.faults:
         raise BenchmarkError(f"The books are off. {' '.join(run.books.faults)}")
     outcome = "met" if run.passed else "missed"
@@ -164,19 +155,21 @@ def _measured(
         return CostPoint.of(max(run.per_second, 1), loaded, idle)
 
     topology = Topology.of((load.part for load in best.loads), best.shards)
-    seen = topology and all(load.cores_used is not None for load in best.loads)
+    if any(load.cores_used is None for load in best.loads):
+        topology = None
     model, found = None, False
     if not missed:
         bottleneck = f"none up to --max-rate, {search.max_rate:,.0f} a second"
     elif missed.generator.was_the_limit and not _machine_was_full(missed):
         bottleneck = "the load generator. Add --generators"
-    elif topology and seen:
+    elif topology:
         bottleneck, found = name_bottleneck(topology, [point(best), point(missed)]), True
     else:
         bottleneck, found = "unknown, since the CPU of the API or a worker can't be seen", True
-    if topology and seen:
+    if topology:
         points = [point(run) for run in runs if run.passed]
         share = fullest(topology, points[-1])[1]
+        # If the search did not find the limit, the parts can be busier than they were.
         model = Model(topology, points, max(share, 0.1 if found else SATURATED))
 
     assert best.stored

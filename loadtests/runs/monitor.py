@@ -160,7 +160,7 @@ class _Monitor:
             books=books,
             misses=misses,
             passed=not (misses or books.faults),
-            # Background work stores rows too, and they can't be told from those of the requests.
+            # Background work stores rows too, so the growth would not be that of the requests.
             stored=None if options.background else stored,
             loads=loads,
             intervals=self._intervals,

@@ -24,7 +24,7 @@ FUNDED_ROWS = 2_000
 
 
 def _rates(ledger: RunningLedger, rounds: int) -> list[float]:
-    """As many rounds before these only warm up, since a checkpoint has just ended."""
+    """It first warms up for as many rounds again, since a checkpoint has just ended."""
     cards, connections = ledger.population.size.wallets, full_rate_connections()
     [(since,)] = ledger.admin.execute("SELECT now()")
     runs = [run_wrk(ledger.api, cards, ledger.seconds, connections) for _ in range(2 * rounds)]
