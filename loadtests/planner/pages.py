@@ -3,7 +3,7 @@
 from operator import attrgetter
 
 from loadtests.harness.meters import Role
-from loadtests.planner.capacity import CapacityReport, Measured, Step
+from loadtests.planner.capacity import CapacityReport, Measured, SearchStep
 from loadtests.planner.model import Prediction
 from loadtests.planner.scale_out import ScaleOutReport, database_name
 from loadtests.planner.sizing import Sizing
@@ -63,7 +63,7 @@ def capacity_page(report: CapacityReport) -> Page:
     )
 
 
-def by_rate(steps: list[Step], name: str, field: str) -> Line:
+def by_rate(steps: list[SearchStep], name: str, field: str) -> Line:
     """Of a rate that was tried twice, it shows the second try."""
     last_tries = {step.rate: step for step in sorted(steps, key=attrgetter("rate"))}
     return Line.of(name, list(last_tries.values()), "rate", field, "both")

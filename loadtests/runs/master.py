@@ -57,7 +57,7 @@ class Master:
 
     def _run(self) -> None:
         given, suite, workers = self._environment.parsed_options, self._suite, self._workers()
-        options = {name: getattr(given, name, None) for name in RunOptions.__struct_fields__}
+        options: dict[str, Any] = {n: getattr(given, n, None) for n in RunOptions.__struct_fields__}
         options |= {"suite": suite.suite, "max_growth_mb": suite.max_growth_mb}
         options |= {"background": suite.background, "generators": len(workers)}
         options["audit"] = not given.no_audit
