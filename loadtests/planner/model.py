@@ -133,8 +133,10 @@ class Model(Struct):
         return max(0, highest(self.point_like(lambda point: highest(point) / topology.queues)))
 
     def point_like(self, queue_rate: Callable[[CostPoint], float]) -> CostPoint:
-        """`queue_rate` projects the rate in a queue from a point's costs. This returns the point
-        whose measured rate in a queue is nearest to its projected one."""
+        """The point whose measured rate in a queue is nearest to its projected one.
+
+        `queue_rate` projects that rate from a point's costs.
+        """
 
         def distance(point: CostPoint) -> float:
             measured = point.per_second / self.topology.queues

@@ -120,4 +120,4 @@ def _loads(run: RunReport) -> Section:
         notes.append("The API is not a process of yours on this machine, so its CPU is unknown.")
     if any(load.part.cores is None for load in run.loads):
         notes.append("A node's CPU can be read only with a superuser's BOLSO_ADMIN_DATABASE_URL.")
-    return Section("PartLoad", ["Part", "Cores used", "Busy", "WAL MB/s", "MB gained"], rows, notes)
+    return Section("Load", ["Part", "Cores used", "Busy", "WAL MB/s", "MB gained"], rows, notes)

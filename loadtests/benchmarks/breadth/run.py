@@ -56,7 +56,7 @@ class BreadthReport(msgspec.Struct):
 
 
 def choose(only: Sequence[str], skip: Sequence[str], workers: int) -> list[Case]:
-    """A choice is a group, or else any part of a row'case name."""
+    """A choice is a group, or else any part of a row's name."""
 
     def matching(choice: str) -> set[Case]:
         if choice in GROUPS:
@@ -87,7 +87,7 @@ def measure_breadth(
     if groups & {"purchases", "beside"}:
         require_program("wrk")
     if "archive" in groups and not find_spec("pyarrow"):
-        raise BenchmarkError("Install Bolso'case `parquet` extra, or add --skip archive.")
+        raise BenchmarkError("Install Bolso's `parquet` extra, or add --skip archive.")
     wallets = max(FEWEST_WALLETS, large.wallets // SCALE)
     small = Size(wallets, large.events * wallets // large.wallets, 1)
     rows = {name: Row(name, case.group) for case in cases for name in case.rows}
