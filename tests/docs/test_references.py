@@ -12,13 +12,17 @@ README = ROOT / "README.md"
 DOCS = sorted((ROOT / "docs").glob("*.md"))
 MANUAL = [README, ROOT / "CONTRIBUTING.md", *DOCS]
 FOLDERS = "app|bolso|deploy|docs|examples|loadtests|schema|scripts|sharding|tests|\\.ci"
+# Files that a page tells its reader to create.
+EXAMPLES = {"schema/versions/0004_what_it_changes.sql"}
 
 
 def missing(pattern, exists, pages=MANUAL):
     """The matches of the pattern that name nothing, each with its page."""
     named = [(page, name) for page in pages for name in re.findall(pattern, page.read_text())]
     assert named
-    return [(page.name, name) for page, name in named if not exists(page, name)]
+    return [
+        (page.name, name) for page, name in named if not (name in EXAMPLES or exists(page, name))
+    ]
 
 
 def test_the_readme_links_every_page():
