@@ -18,6 +18,7 @@ import psycopg
 import structlog
 from prometheus_client import Counter, Histogram
 from sqlalchemy.exc import SQLAlchemyError
+from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_fixed
 
 from app.events import subscriptions
 from app.events.backoff import (
@@ -191,18 +192,18 @@ class Relay:
             log.error("event_parked", sink=self._name, id=event, reason=receipt.refusal)
         return receipt
 
+    @retry(
+        retry=retry_if_exception_type(psycopg.Error),
+        stop=stop_after_attempt(ACKNOWLEDGE_TRIES),
+        wait=wait_fixed(POLL_EVERY_SECONDS),
+        reraise=True,
+    )
     async def _acknowledge(self, receipts: list[_Receipt]) -> None:
         """Updates the outbox. It retries through a shard move, since giving up repeats events."""
         router, route = self._services.router, receipts[0].wallet_id
-        for tries_left in reversed(range(ACKNOWLEDGE_TRIES)):
-            try:
-                node = router.shard_map.locate(route).node
-                async with router.connection(node, CALL_SECONDS) as connection:
-                    return await _settle_outbox(connection, route, self._number, receipts)
-            except psycopg.Error:
-                if not tries_left:
-                    raise
-                await asyncio.sleep(POLL_EVERY_SECONDS)
+        node = router.shard_map.locate(route).node
+        async with router.connection(node, CALL_SECONDS) as connection:
+            await _settle_outbox(connection, route, self._number, receipts)
 
     def _count(self, groups: list[EventGroup]) -> None:
         DELIVERED.labels(self._name).inc(sum(group.delivered for group in groups))

@@ -14,7 +14,9 @@ from zoneinfo import ZoneInfo
 
 import msgspec
 import psycopg
+from more_itertools import chunked
 from psycopg import sql
+from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_fixed
 
 from app.books.archive import parquet
 from app.books.history import (
@@ -187,8 +189,8 @@ class Archive:
                     if replay.state:
                         row = snapshots.snapshot_row(replay.state, self._calendar, now)
                         states.append(row | {"turnover": turnover})
-            for first in range(0, len(states), 1_000):
-                rows = msgspec.json.encode(states[first : first + 1_000]).decode()
+            for some in chunked(states, 1_000):
+                rows = msgspec.json.encode(some).decode()
                 admin.execute(snapshots.STORE, {"rows": rows})
             on_progress(f"Copying {month.month:%Y-%m}", done, len(ranges))
         if events:
@@ -201,19 +203,20 @@ class Archive:
             raise BooksError(f"{path} is missing, or is not the file that was archived.")
         return path
 
+    @retry(
+        retry=retry_if_exception_type(
+            (psycopg.errors.LockNotAvailable, psycopg.errors.DeadlockDetected)
+        ),
+        stop=stop_after_attempt(LOCK_TRIES),
+        wait=wait_fixed(1),
+        reraise=True,
+    )
     def _between_writes(self, statement: sql.Composed) -> None:
         """Changes partitions with a short lock timeout, since writes queue behind the lock."""
-        for tries_left in reversed(range(LOCK_TRIES)):
-            try:
-                with self._admin.transaction():
-                    self._admin.execute("SET LOCAL citus.propagate_set_commands = 'local'")
-                    self._admin.execute("SET LOCAL lock_timeout = '250ms'")
-                    self._admin.execute(statement)
-                return
-            except (psycopg.errors.LockNotAvailable, psycopg.errors.DeadlockDetected):
-                if not tries_left:
-                    raise
-                time.sleep(1)
+        with self._admin.transaction():
+            self._admin.execute("SET LOCAL citus.propagate_set_commands = 'local'")
+            self._admin.execute("SET LOCAL lock_timeout = '250ms'")
+            self._admin.execute(statement)
 
 
 def _replay_events(

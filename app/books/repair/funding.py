@@ -9,6 +9,7 @@ from functools import partial
 from uuid import UUID
 
 import msgspec
+from more_itertools import chunked
 from sqlalchemy import ARRAY, Text, cast, func, select, text, update
 
 from app.books.corrections.rules import TakeBackFunding
@@ -52,8 +53,8 @@ async def check_funding(database: Database) -> AsyncIterator[Discrepancy]:
         if moved["funding_order"] + moved["funding"] + moved[RECOVERY] != waiting[order_id]
         or moved["reversal"] + moved["funding_returned"]
     ]
-    for first in range(0, len(suspect), ORDERS_AT_ONCE):
-        async for found in _check_orders(database, suspect[first : first + ORDERS_AT_ONCE], sums):
+    for some in chunked(suspect, ORDERS_AT_ONCE):
+        async for found in _check_orders(database, some, sums):
             yield found
     if any(moved[RECOVERY] for moved in sums.values()):
         for employer, order, charged, advanced in await database.run(

@@ -5,7 +5,6 @@ import multiprocessing
 import os
 import signal
 import threading
-import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from datetime import date, datetime
@@ -14,6 +13,7 @@ from uuid import UUID
 import msgspec
 import psycopg
 from sqlalchemy import func, insert, select, text
+from tenacity import retry, retry_if_exception, stop_after_attempt, wait_incrementing
 
 from app.books.closing.digest import DayFacts, measure_day
 from app.books.history import EVENTS_PER_RANGE, WalletRange, long_transaction, wallet_ranges
@@ -142,22 +142,24 @@ def _become_child() -> None:
     threading.Thread(target=end_with_parent, daemon=True).start()
 
 
+# A shard may move away during the query.
+@retry(
+    retry=retry_if_exception(
+        lambda error: isinstance(error, psycopg.Error) and is_transient(error)
+    ),
+    stop=stop_after_attempt(TRIES),
+    wait=wait_incrementing(start=1, increment=1),
+    reraise=True,
+)
 def _verify_range(
-    url: str, id_range: WalletRange, archived_before: datetime | None, deep: bool, tries: int = 1
+    url: str, id_range: WalletRange, archived_before: datetime | None, deep: bool
 ) -> Verification:
     verdict = Verification()
-    try:
-        with connect(url) as connection, long_transaction(connection):
-            for checked in check_range(connection, id_range, archived_before, deep):
-                verdict.wallets += 1
-                verdict.events += checked.events
-                verdict.damage += checked.damage
-    except psycopg.Error as error:
-        # A shard may have moved away from under the query.
-        if tries == TRIES or not is_transient(error):
-            raise
-        time.sleep(tries)
-        return _verify_range(url, id_range, archived_before, deep, tries + 1)
+    with connect(url) as connection, long_transaction(connection):
+        for checked in check_range(connection, id_range, archived_before, deep):
+            verdict.wallets += 1
+            verdict.events += checked.events
+            verdict.damage += checked.damage
     return verdict
 
 

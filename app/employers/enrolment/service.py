@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from uuid import UUID
 
+from more_itertools import chunked
+
 from app.cards.ids import CARD
 from app.cards.registry.directory import card_directory
 from app.cards.registry.rules import IS_THE_CPF, MAX_CARDS, UNUSABLE, ListCards, too_many_cards
@@ -47,8 +49,8 @@ async def enrol(
 ) -> Enrolled:
     records, faults, titles = await read_in_subprocess(read_enrolment_sheet, file)
     enrolment, employees = Enrolment(services, origin, caller, employer_id), _by_employee(records)
-    for first in range(0, len(employees), LOOKUP_ROWS):
-        await enrolment.look_up(employees[first : first + LOOKUP_ROWS])
+    for some in chunked(employees, LOOKUP_ROWS):
+        await enrolment.look_up(some)
     await for_each([one for one in employees if one.cards], enrolment.check_cards, AT_ONCE)
     faults += [
         cell_fault(record.row, titles["external_id"], "belongs to an employee with another CPF")

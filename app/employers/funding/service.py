@@ -2,6 +2,7 @@ from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 from uuid import UUID
 
+from more_itertools import chunked
 from sqlalchemy import select
 
 from app.employers.funding.ids import ORDER
@@ -34,8 +35,8 @@ async def place_order(
     services: Services, origin: Origin, employer_id: UUID, order: NewOrder
 ) -> Answer:
     async def slices() -> AsyncIterator[list[Item]]:
-        for first in range(0, len(order.items), PAGE_ITEMS):
-            yield order.items[first : first + PAGE_ITEMS]
+        for some in chunked(order.items, PAGE_ITEMS):
+            yield some
 
     contents = await _read_contents(services, employer_id, slices())
     return await _submit(services, origin, employer_id, order.external_id, contents, dry_run=False)

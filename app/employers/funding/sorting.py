@@ -3,9 +3,10 @@
 import heapq
 import zlib
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain
 
 import msgspec
+from more_itertools import chunked
 
 from app.employers.funding.rules import PAGE_ITEMS
 
@@ -20,9 +21,7 @@ _decode = msgspec.msgpack.Decoder(list[Line]).decode
 
 def pack(lines: Iterable[Line]) -> list[bytes]:
     """Compresses the lines, in slices that each fill one page of an order."""
-    rest = iter(lines)
-    slices = iter(lambda: list(islice(rest, PAGE_ITEMS)), [])
-    return [zlib.compress(msgspec.msgpack.encode(some), 1) for some in slices]
+    return [zlib.compress(msgspec.msgpack.encode(some), 1) for some in chunked(lines, PAGE_ITEMS)]
 
 
 def unpack(packed: bytes) -> list[Line]:

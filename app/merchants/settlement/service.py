@@ -1,9 +1,9 @@
 """Starts settlements and carries them out. Any step can be repeated, by several workers at once."""
 
 from datetime import UTC, datetime, timedelta
-from itertools import islice
 
 import msgspec
+from more_itertools import chunked
 from sqlalchemy import func, select, text
 
 from app.ledger import accounts
@@ -96,7 +96,7 @@ async def settle_due(services: Services) -> bool:
         )
         for merchant_id, earned in (await queries.earnings(database, run.until)).items()
     )
-    while some := list(islice(commands, AT_ONCE)):
+    for some in chunked(commands, AT_ONCE):
         made = []
         for outcome in await submit_paced(services, some):
             if isinstance(outcome, BaseException):
