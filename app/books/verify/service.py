@@ -200,9 +200,9 @@ async def verify_days(
         for (account,) in await database.run(query, LONG_SECONDS):
             yield Damage(
                 "day",
-                f"The archived months' snapshots differ from their days, for example in {account}.",
+                f"The archived months' snapshots differ from the days' totals for {account}.",
             )
     for digest in set(kept_digests) - sound:
         yield Damage("day", f"Today's history does not lead to the digest {digest}.")
     for (account,) in await database.run(_WRONG_SUMS, LONG_SECONDS):
-        yield Damage("totals", f"The sums of closed days are wrong, for example in {account}.")
+        yield Damage("totals", f"The sums of closed days are wrong for {account}, at least.")
