@@ -107,7 +107,7 @@ def compare(
 
         def add_api(scenario: Scenario, warm_cards: int, **settings: str) -> None:
             other = replace(purchases, api=apis.enter_context(extra_api(1, None, **settings)))
-            replace(other, cards=warm_cards).warm_up()
+            replace(other, cards=warm_cards, say=lambda _: None).warm_up()
             runners[scenario] = other.at_full_rate
 
         if Scenario.COORDINATOR in scenarios and not citus:
