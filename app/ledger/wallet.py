@@ -87,11 +87,12 @@ class Wallet(msgspec.Struct, kw_only=True):
 
     def apply(self, event: Event, program: Program) -> None:
         """Adds the event to the wallet's hash chain, and updates the wallet's state with it."""
+        # This comes first, so that an undeclared type leaves the wallet as it was.
+        event_type = type_named(event.type)
         self.last_hash = event.chain_to(self.last_hash)
         self.version = event.sequence
         self.updated_at = event.created_at
         self.balances = event.balances
-        event_type = type_named(event.type)
         in_suspense = accounts.SUSPENSE in event.leg_accounts
         # What an admin clears from suspense into a pocket is a refund too.
         if event.card_ref or event_type.counts_as_spending or in_suspense:
