@@ -5,7 +5,6 @@ import math
 import random
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
@@ -84,7 +83,7 @@ class Generator:
         self.timings, self.pool = Timings(), ConnectionPool(api)
         self._api, self._connections = api, connections
         self._head, self._body = purchase_template(api, company, self.timings.tally)
-        self._replied = asyncio.Event()
+        self._waiter: asyncio.Future[bool] | None = None
         self._failure: Exception | None = None
 
     def run(self, arrivals: Iterable[Arrival]) -> Timings:
@@ -139,20 +138,25 @@ class Generator:
             self.record(number, arrival, status, body)
         except Exception as error:
             self._failure = self._failure or error
-        self._replied.set()
+        self._wake(True)
 
     async def _wait_for_reply(self) -> None:
         if not await self._wait(TIMEOUT_SECONDS):
             raise TimeoutError(f"no answer in {TIMEOUT_SECONDS} s")
 
     async def _wait(self, seconds: float) -> bool:
-        """A reply ends the wait early, since a timer is only exact to a millisecond."""
+        """Returns whether a reply ended the wait. `asyncio.timeout` would cost more CPU time."""
         if not self._failure:
-            self._replied.clear()
-            with suppress(TimeoutError):
-                # Rounded up, since uvloop would not wait at all for under half a millisecond.
-                async with asyncio.timeout(math.ceil(seconds * 1000) / 1000):
-                    await self._replied.wait()
+            loop = asyncio.get_running_loop()
+            self._waiter = loop.create_future()
+            # Rounded up, since uvloop would not wait at all for under half a millisecond.
+            timer = loop.call_later(math.ceil(seconds * 1000) / 1000, self._wake, False)
+            has_reply = await self._waiter
+            timer.cancel()
         if self._failure:
             raise self._failure
-        return self._replied.is_set()
+        return has_reply
+
+    def _wake(self, has_reply: bool) -> None:
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(has_reply)
