@@ -8,6 +8,7 @@ from datetime import timedelta
 from functools import cache
 
 import psycopg
+from more_itertools import chunked
 from pydantic import Field
 from sqlalchemy import func, select
 from sqlalchemy.exc import SQLAlchemyError
@@ -73,10 +74,9 @@ async def submit_paced(
 ) -> list[Answer | BaseException]:
     """Returns each command's answer or error, in order."""
 
-    async def submit(first: int) -> list[Answer | BaseException]:
+    async def submit(chunk: list[Command]) -> list[Answer | BaseException]:
         async with _pace_of(services.database).paced():
-            some = map(services.ledger.submit, commands[first : first + CHUNK_COMMANDS])
-            return await asyncio.gather(*some, return_exceptions=True)
+            return await asyncio.gather(*map(services.ledger.submit, chunk), return_exceptions=True)
 
-    chunks = await asyncio.gather(*map(submit, range(0, len(commands), CHUNK_COMMANDS)))
+    chunks = await asyncio.gather(*map(submit, chunked(commands, CHUNK_COMMANDS)))
     return [outcome for chunk in chunks for outcome in chunk]
