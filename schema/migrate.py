@@ -20,7 +20,13 @@ from psycopg.conninfo import conninfo_to_dict
 
 from schema import ARCHIVE_LOCK, NAMESPACE, REVISION, definitions
 from schema.draining import drain
-from schema.roles import Connection, create_roles, roles_of, share_passwords
+from schema.roles import (
+    Connection,
+    create_roles,
+    restrict_functions_on_workers,
+    roles_of,
+    share_passwords,
+)
 from schema.scripts import ROOT, Scripts, files_in
 
 DEFAULT_TIME_ZONE = "America/Sao_Paulo"
@@ -224,6 +230,7 @@ def _run_citus_scripts(scripts: Scripts) -> None:
     if is_first_time:
         # Citus has now copied the views to the workers, but not their grants.
         scripts.run("grants.sql")
+    restrict_functions_on_workers(scripts.connection)
 
 
 def _distribute(scripts: Scripts, tables: list[str]) -> None:

@@ -13,6 +13,12 @@ from psycopg.rows import TupleRow
 
 Connection = psycopg.Connection[TupleRow]
 
+_RESTRICTED_FUNCTIONS = """
+    SELECT string_agg(oid::regprocedure::text, ', ')
+    FROM pg_proc JOIN pg_dist_object ON classid = 'pg_proc'::regclass AND objid = oid
+    WHERE pg_has_role(proowner, 'USAGE') AND NOT has_function_privilege('public', oid, 'EXECUTE')
+"""
+
 
 @dataclass(frozen=True)
 class Roles:
@@ -77,6 +83,13 @@ def share_passwords(connection: Connection, roles: Roles, login: str, password: 
         ):
             if not done:
                 raise psycopg.OperationalError(f"{host}:{port}: {message}")
+
+
+def restrict_functions_on_workers(connection: Connection) -> None:
+    """Citus copies a function to a new worker with its grants, but not its REVOKE from public."""
+    [(functions,)] = connection.execute(_RESTRICTED_FUNCTIONS)
+    if functions:
+        connection.execute(f"REVOKE ALL ON ROUTINE {functions} FROM public".encode())
 
 
 def _exempt_from_audit(connection: Connection, login: str) -> None:

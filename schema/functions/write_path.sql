@@ -106,8 +106,9 @@ $$;
 REVOKE ALL ON FUNCTION :"namespace".commit_wallets FROM public;
 GRANT EXECUTE ON FUNCTION :"namespace".commit_wallets TO :"writer";
 
--- The functions below are the steps of commit_wallets, and only it may call them. They are separate
--- for speed too: Citus goes through all of a function's variables for each statement.
+-- The functions below are the steps of commit_wallets. They are separate for speed too: Citus goes
+-- through all of a function's variables for each statement. The service may not call them itself.
+-- `bolso load breadth` does, as the owner, to give its ledger a history.
 
 -- Returns the wallets that no longer have the version that was read.
 CREATE OR REPLACE FUNCTION store_wallets(new_wallets json) RETURNS uuid[]

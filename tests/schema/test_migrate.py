@@ -5,18 +5,18 @@ import pytest
 from alembic.script import ScriptDirectory
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
-from schema import REVISION
+from schema import NAMESPACE, REVISION
 from schema.migrate import MigrationError, migrate
 from schema.scripts import ROOT
 from sharding.local.ports import free_port
 from tests.schema.statements import partitions
 from tests.support.client import at_once
-from tests.support.clusters import rows
+from tests.support.clusters import Servers, rows
 
 CONTENTS = """
     SELECT oid, relname::text FROM pg_class WHERE relnamespace = 'public'::regnamespace
     UNION ALL SELECT oid, tgname FROM pg_trigger
-    UNION ALL SELECT oid, xmin::text FROM pg_proc WHERE pronamespace = 'public'::regnamespace
+    UNION ALL SELECT oid, proacl::text FROM pg_proc WHERE pronamespace = 'public'::regnamespace
     UNION ALL SELECT 0, ledger::text FROM ledger
     UNION ALL SELECT oid, rolpassword FROM pg_authid WHERE oid IN (
         SELECT unnest(ARRAY[roleid, member]) FROM pg_auth_members, ledger
@@ -58,6 +58,22 @@ def test_of_three_migrations_at_once_one_does_the_work(servers):
     done = at_once([partial(migrate, database.admin_url, database.service_url)] * 3)
     assert sorted(d.was or "" for d in done) == ["", REVISION, REVISION]
     assert read_as_reader(database) == []
+
+
+@pytest.mark.drill
+def test_a_worker_that_joined_later_gets_the_functions_restrictions(citus_servers):
+    *first, last = citus_servers.addresses
+    database = Servers(citus_servers.urls, first).new_database()
+    database.rows(f"ALTER DATABASE {database.name} SET bolso.shard_count = 2")
+    migrate(database.admin_url, database.service_url)
+    database.rows("SELECT citus_add_node(%s, %s::integer)", last)
+    migrate(database.admin_url, database.service_url)
+    open_to_all = (
+        "SELECT bool_or(has_function_privilege('public', oid, 'EXECUTE')) FROM pg_proc"
+        " WHERE prosecdef AND pronamespace::regnamespace::text IN ('public', %s)"
+    )
+    assert [rows(url, open_to_all, [NAMESPACE]) for url in database.node_urls] == [[(False,)]] * 3
+    citus_servers.drop(database)
 
 
 def test_a_wrong_password_is_refused_before_the_nodes_learn_it(ledger):
