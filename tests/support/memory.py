@@ -17,8 +17,10 @@ from app.cards.purchases.follow_ups import ExpireHold, NeedsPaymentsError, Payme
 from app.cards.purchases.position import PURCHASE
 from app.cards.purchases.rows import NeedsEventError
 from app.cards.registry.rules import ChangeCard, RegisterCard
+from app.employers.accounts.rules import Deposit, OpenEmployer
+from app.employers.accounts.schemas import NewEmployer
 from app.employers.employees.rules import OpenWallet
-from app.ledger.accounts import pocket_of
+from app.ledger.accounts import PREFUNDED, pocket_of
 from app.ledger.batch import Batch, Loaded
 from app.ledger.commands import WORKER, Origin, PositionKey
 from app.ledger.events import PastEvent
@@ -197,6 +199,22 @@ class Memory(MemoryWallet):
         self.run(OpenWallet, employer_id=EMPLOYER_ID)
         self.register("card")
         self.give(self.holder, **pockets)
+
+
+class MemoryEmployer(MemoryWallet):
+    def __init__(self, prefunded=0):
+        super().__init__(wallet_id=EMPLOYER_ID)
+        employer = NewEmployer(external_id="-", name="Exemplo Ltda", cnpj="11222333000181")
+        self.run(OpenEmployer, employer_id=EMPLOYER_ID, employer=employer)
+        if prefunded:
+            self.deposit(prefunded)
+
+    def deposit(self, amount):
+        expect(self.run(Deposit, amount=amount), 201)
+
+    @property
+    def available(self):
+        return self.wallet.balance(PREFUNDED)
 
 
 def legs_of(event):

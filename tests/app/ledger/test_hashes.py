@@ -4,6 +4,8 @@ import json
 from datetime import UTC, datetime
 from hashlib import sha256
 
+import pytest
+
 from tests.app.cards.purchases.script import play
 
 
@@ -16,6 +18,7 @@ def canonical(row):
     return json.dumps(row, sort_keys=True, separators=(",", ":"), ensure_ascii=False).encode()
 
 
+@pytest.mark.both_engines
 def test_each_hash_covers_its_whole_row_and_the_hash_before(api):
     holder = api.holder(meal=100)
     api.buy(holder.card, 5, merchant_name='Pão "d\'Açúcar" \\ 🥐')

@@ -123,6 +123,7 @@ def test_an_id_keeps_its_first_answer(api, write):
     assert events_with(api, external_id) == 1
 
 
+@pytest.mark.both_engines
 def test_of_two_contents_racing_for_an_id_one_happens_once(api, write):
     body = {"external_id": new_id(), **write.body}
     sends = [partial(api.post, write.path, **b) for b in (body, body | write.change)]

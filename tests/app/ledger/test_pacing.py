@@ -3,27 +3,25 @@ import asyncio
 import pytest
 
 from app.ledger import pacing
-from app.ledger.services import open_services
-from app.platform.settings import DatabaseSettings
-from tests.support.client import Client, expect
+from tests.support.client import expect
+
+# Longer than any run of the tests, so that no earlier purchase leaves the window meanwhile.
+WINDOW_SECONDS = 10**6
 
 
 @pytest.mark.parametrize(("share", "at_once"), [("0.5", 1), ("1", 3)])
-def test_turns_are_taken_one_at_a_time_only_beside_purchases(
-    deploy, servers, monkeypatch, share, at_once
-):
-    deployment = deploy(servers)
-    api = Client(deployment, [deployment.start_api().url])
+def test_jobs_write_one_at_a_time_only_while_purchases_are_busy(api, monkeypatch, share, at_once):
+    earlier = api.database.value("SELECT count(mcc) FROM ledger_events")
     monkeypatch.setenv("BOLSO_JOB_SHARE", share)
-    # So that three purchases are a crowd, however slow the machine.
-    monkeypatch.setattr(pacing, "WINDOW_SECONDS", 3_000)
-    monkeypatch.setattr(pacing, "BUSY_PER_SECOND", 0.001)
+    # So that three more purchases count as busy, however slow the machine.
+    monkeypatch.setattr(pacing, "WINDOW_SECONDS", WINDOW_SECONDS)
+    monkeypatch.setattr(pacing, "BUSY_PER_SECOND", (earlier + 3) / WINDOW_SECONDS)
     monkeypatch.setattr(pacing, "ASK_SECONDS", 60)
 
-    async def most_turns_at_once():
+    async def most_writers_at_once(services):
         inside, most = 0, 0
 
-        async def take(pace):
+        async def write(pace):
             nonlocal inside, most
             async with pace.paced():
                 inside += 1
@@ -32,13 +30,11 @@ def test_turns_are_taken_one_at_a_time_only_beside_purchases(
                     await asyncio.sleep(0)
                 inside -= 1
 
-        settings = DatabaseSettings(database_url=api.database.service_url, timeout_seconds=30)
-        async with open_services(settings) as services:
-            await asyncio.gather(*map(take, [pacing.Pace(services.database)] * 3))
+        await asyncio.gather(*map(write, [pacing.Pace(services.database)] * 3))
         return most
 
     card = api.holder().card
-    assert asyncio.run(most_turns_at_once()) == 3
+    assert api.with_services(most_writers_at_once) == 3
     for _ in range(3):
         expect(api.buy(card, 1), 422)
-    assert asyncio.run(most_turns_at_once()) == at_once
+    assert api.with_services(most_writers_at_once) == at_once

@@ -16,6 +16,8 @@ from tests.support.clusters import machine_has_citus, rows
 from tests.support.deployment import Deployment, eventually
 from tests.support.standbys import replicated_servers
 
+pytestmark = pytest.mark.drill
+
 WAITING = "FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND backend_type = 'client backend'"
 FELL_BACK = "report_on_primaries"
 
@@ -34,6 +36,12 @@ def ledger(request, tmp_path_factory):
             yield deployment
         finally:
             deployment.stop()
+
+
+@pytest.fixture(autouse=True)
+def no_process_left(ledger):
+    yield
+    ledger.stop()
 
 
 def client(ledger, **settings):

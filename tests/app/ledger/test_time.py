@@ -1,28 +1,18 @@
 """Rules that depend on the clock, through the pure part of the write path."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from uuid import uuid4
-from zoneinfo import ZoneInfo
 
 import pytest
 
 from app.employers.funding.rules import Credit
-from app.ledger.batch import Batch, Loaded
-from app.ledger.commands import Origin
-from app.ledger.program import Program, ProgramVersion
-from tests.support.memory import Memory, program_with
+from tests.support.memory import NOW, Memory, MemoryWallet, program_with
 
 
 def test_an_effect_is_never_stamped_before_its_cause():
-    document = {"version": 1, "pockets": [{"pocket": "free", "name": "A"}], "routes": {}}
-    program = Program(ProgramVersion.model_validate(document), ZoneInfo("America/Sao_Paulo"))
-    slow_clock, ordered_at = map(
-        datetime.fromisoformat, ("2027-01-02T02:59:59Z", "2027-01-02T03:00Z")
-    )
-    batch = Batch(Loaded(slow_clock, [], [], None), program)
-    credit = {"order_id": uuid4(), "pocket": "free", "amount": 1, "not_before": ordered_at}
-    batch.decide(Credit(wallet_id=uuid4(), origin=Origin("test", "test"), **credit))
-    assert [event.created_at for event in batch.events] == [ordered_at]
+    memory, ordered_at = MemoryWallet(), NOW + timedelta(seconds=1)
+    memory.run(Credit, order_id=uuid4(), pocket="free", amount=1, not_before=ordered_at)
+    assert [event.created_at for event in memory.events] == [ordered_at]
 
 
 def codes(rules, steps):

@@ -1,9 +1,15 @@
+from uuid import UUID
+
 import pytest
 
+from app.books.corrections.rules import NoteReturn, TakeBackFunding
+from app.employers.funding.ids import in_transit
+from app.employers.funding.rules import Credit
+from app.ledger.commands import PositionKey
 from app.ledger.suspense import MAX_ITEMS
 from tests.app.cards.purchases.script import parse_books, play
 from tests.support.client import expect, faulty_fields
-from tests.support.memory import Memory
+from tests.support.memory import Memory, MemoryEmployer, legs_of
 
 MEAL = "pocket:meal:available"
 
@@ -134,3 +140,28 @@ def test_suspense_past_its_limit_of_items_is_summed(memory):
     play(memory, memory.holder, ";".join(["refund 1 alone"] * (MAX_ITEMS + 3)))
     items = memory.suspense()
     assert (len(items), items[""]) == (MAX_ITEMS + 1, 3)
+
+
+def test_reversed_funding_waits_in_transit_until_the_employer_has_it_back(memory):
+    order, employer = UUID(int=3), MemoryEmployer()
+    memory.run(Credit, order_id=order, pocket="food", amount=30)
+    funding = memory.last("funding")
+    expect(memory.undo(funding), 201)
+    assert legs_of(memory.events[-1]) == {"pocket:food:available": 30, in_transit(order): -30}
+    [due] = [row for row in memory.rows if row.due_at]
+
+    employer.run(TakeBackFunding, account=in_transit(order), amount=30)
+    assert legs_of(employer.events[-1]) == {in_transit(order): 30, "employer:prefunded": -30}
+    key = PositionKey(due.scope, due.external_id)
+    memory.run(NoteReturn, position_key=key, sequence=funding.sequence)
+    assert not any(row.due_at for row in memory.rows)
+    assert expect(memory.undo(funding), 409)["code"] == "already_reversed"
+    assert memory.damage() == []
+
+
+def test_an_employers_deposit_can_be_reversed_but_its_wallet_takes_no_adjustment():
+    employer = MemoryEmployer(prefunded=100)
+    employer.deposit(7)
+    expect(employer.undo(employer.last("deposit")), 201)
+    assert employer.available == 100
+    expect(employer.adjust("bank", "fees", 1), 404)

@@ -4,6 +4,7 @@ from uuid import uuid4
 import pytest
 
 from tests.support.client import at_once, expect, faulty_fields, new_id
+from tests.support.memory import MemoryEmployer, legs_of
 
 
 def create(api, **changes):
@@ -35,18 +36,23 @@ def test_a_faulty_field_is_named(api, field, value):
     assert faulty_fields(create(api, **{field: value})) == [field]
 
 
+@pytest.mark.both_engines
 def test_deposits_made_at_once_all_count(api):
     employer = api.employer()
     at_once([partial(api.deposit, employer, amount) for amount in range(1, 21)])
     assert api.get(f"/v1/employers/{employer}").json()["available"] == 210
 
 
-def test_a_deposit_moves_money_from_the_bank(api):
-    transaction = api.deposit(api.employer(), 10**13)["transaction_id"]
-    assert api.get(f"/v1/transactions/{transaction}").json()["legs"] == [
-        {"account": "bank", "side": "debit", "amount": 10**13},
-        {"account": "employer:prefunded", "side": "credit", "amount": 10**13},
-    ]
+def test_a_deposit_moves_money_from_the_bank():
+    memory = MemoryEmployer(prefunded=10**13)
+    legs = legs_of(memory.last("deposit"))
+    assert list(legs.items()) == [("bank", 10**13), ("employer:prefunded", -(10**13))]
+    assert (memory.wallet.name, memory.damage()) == ("Exemplo Ltda", [])
+
+
+def test_the_largest_deposit_is_stored(api):
+    employer = api.employer(10**13)
+    assert api.get(f"/v1/employers/{employer}").json()["available"] == 10**13
 
 
 def test_only_an_employer_is_found_as_one(api):

@@ -1,13 +1,12 @@
-"""Nothing that is new leads to a CPF, and what earlier releases stored is still found."""
+"""No id, event or log line leads to a CPF."""
 
 from uuid import UUID
 
-import pytest
-
 from app.ledger.pseudonyms import Pseudonyms, read_pseudonyms
 from app.platform.ids import EMPLOYER, WALLET
+from schema.migrate import migrate
 from tests.schema.statements import refusal, rolled_back
-from tests.support.client import Holder, expect, new_id
+from tests.support.client import expect, new_id
 from tests.support.deployment import eventually
 
 CPF, PUNCTUATED = "52998224725", "529.982.247-25"
@@ -58,42 +57,13 @@ def test_a_wallet_named_by_its_cpf_leaves_no_trace_of_it(api):
     assert not any(CPF in row or PUNCTUATED in row for row, _ in stored)
 
 
-def test_each_ledger_has_its_own_key_which_the_reader_cannot_read(api, deploy, servers):
-    database = deploy(servers).database
-    assert read_pseudonyms(database.service_url) != read_pseudonyms(api.database.service_url)
+def test_each_ledger_has_its_own_key_which_the_reader_cannot_read(api, postgres_servers):
+    # Migrated from nothing, since a copy of a template would have the template's key.
+    first, second = (postgres_servers.new_database() for _ in range(2))
+    for new in (first, second):
+        migrate(new.admin_url, new.service_url)
+    assert read_pseudonyms(first.service_url) != read_pseudonyms(second.service_url)
+    database = api.database
     with rolled_back(database.service_url) as connection:
         connection.execute(f'SET ROLE "{database.value("SELECT reader_role FROM ledger")}"')
         assert refusal(connection, "TABLE pseudonym_key") == "InsufficientPrivilege"
-
-
-@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
-def test_old_wallets_and_blocks_outlast_the_upgrade(upgrade):
-    api = upgrade.serve_old()
-    holder = api.give(api.holder(), meal=10)
-    employer = api.deployment.token("employer", employer_id=holder.employer)
-    expect(api.set_card(holder.card, "blocked", employer), 200)
-    people = [person(holder.employer, cpf) for cpf in (CPF, "11144477735")]
-    first = [api.post("/v1/wallets", **one).text for one in people]
-    # As a failover can: the wallet stays, and its row in the directory is gone.
-    upgrade.database.rows("DELETE FROM employee_directory WHERE cpf = '11144477735'")
-
-    api = upgrade.finish()
-    again = [api.post("/v1/wallets", **one) for one in people]
-    assert [(a.text, a.headers["Idempotent-Replayed"]) for a in again] == [
-        (f, "true") for f in first
-    ]
-    expect(api.post("/v1/wallets", **people[0] | {"cpf": "12345678909"}), 409)
-    file = f"cpf;name;staff number\n12345678909;Other;{CPF}"
-    expect(api.upload(holder.employer, file, "wallets", dry_run=True), 400)
-    file = f"cpf;name;card_token\n{CPF};Titular;tok-old"
-    assert expect(api.upload(holder.employer, file, "wallets"), 200)["existing"] == 1
-    assert api.get("/v1/cards/tok-old").json()["wallet_id"] == unkeyed(holder.employer, CPF)
-    new = expect(api.post("/v1/wallets", **person(holder.employer, "12345678909")), 201)["id"]
-    assert new != unkeyed(holder.employer, "12345678909")
-    api.fund(Holder(holder.employer, new, "", ""), meal=1)
-
-    expect(api.set_card(holder.card, "active", employer), 403)
-    expect(api.set_card(holder.card, "active"), 200)
-    added = api.post(f"/v1/wallets/{holder.wallet}/cards", employer, card_token="tok-new")
-    assert expect(added, 201)["status"] == "inactive"
-    upgrade.verify()

@@ -51,11 +51,13 @@ def test_a_cpf_has_one_wallet_with_each_employer_however_it_is_written(api):
     expect(create(api, second), 201)
 
 
+@pytest.mark.both_engines
 def test_one_of_many_racing_for_a_cpf_gets_it(api):
     answers = at_once([partial(create, api, api.employer())] * 12)
     assert sorted(answer.status_code for answer in answers) == [201] + [409] * 11
 
 
+@pytest.mark.both_engines
 def test_a_conflict_claims_neither_the_cpf_nor_the_external_id(api):
     employer = api.employer()
     expect(create(api, employer, external_id="a"), 201)
@@ -105,9 +107,10 @@ def test_a_repeat_finishes_a_wallet_whose_opening_crashed(api, credited_meanwhil
     expect(api.post(f"/v1/wallets/{wallet}/cards", as_employer, card_token=new_id()), 201)
 
 
+# On Citus the transaction's id would be a worker's, which this connection does not see.
+@pytest.mark.parametrize("engine", ["postgres"])
 @pytest.mark.parametrize("found_by", ["wallet_id", "unkeyed_id"])
-def test_a_repeated_claim_takes_a_lock_so_that_it_waits_for_a_standby(postgres_api, found_by):
-    api = postgres_api
+def test_a_repeated_claim_takes_a_lock_so_that_it_waits_for_a_standby(api, found_by):
     employer = api.employer()
     wallet = expect(create(api, employer), 201)["id"][-36:]
     claim = body(employer[-36:], wallet_id=uuid4(), fingerprint=uuid4()) | {found_by: wallet}
@@ -133,6 +136,7 @@ def test_a_wallet_is_found_by_id_or_cpf_and_shows_no_money(api):
     )
 
 
+@pytest.mark.both_engines
 def test_the_list_pages_through_this_employers_wallets_only(api):
     employer = api.employer()
     api.holder()

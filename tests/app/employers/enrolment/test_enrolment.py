@@ -8,6 +8,7 @@ from tests.support.sheets import enrolment
 A, B, C = map(made_up_cpf, (11, 12, 13))
 
 
+@pytest.mark.both_engines
 def test_employees_and_cards_are_enrolled_once(api):
     company = {"external_id": new_id(), "name": "Nova Ltda", "cnpj": "12.ABC.345/01DE-35"}
     employer, (one, two, three) = (
@@ -101,7 +102,7 @@ def test_a_dry_run_refuses_the_cards_that_the_real_run_would(api):
 
 
 def test_a_new_card_of_a_funded_wallet_is_inactive(api):
-    funded, first, second = api.holder(meal=1), new_id(), new_id()
+    funded, first, second = api.give(api.holder(), meal=1), new_id(), new_id()
     rows = [f"{funded.cpf};Titular;{card}" for card in (funded.card, first)]
     rows.append(f"{made_up_cpf(800_000_012)};New;{second}")
     counts = {"created": 1, "existing": 1, "cards": 3, "inactive_cards": 1}

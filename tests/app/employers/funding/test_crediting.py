@@ -15,6 +15,7 @@ def api(deploy, servers):
     return Client(deployment, [deployment.start_api().url])
 
 
+@pytest.mark.drill
 def test_each_item_is_credited_once_whatever_happens_to_the_workers(api):
     employer, count = api.employer(10**9), 3 * PAGE_ITEMS
     holders = [api.holder(employer) for _ in range(EMPLOYEES)]

@@ -38,22 +38,22 @@ def test_every_fault_is_listed_and_nothing_moves(api):
     expect(api.upload(own.employer, f"CPF;meal\n{own.cpf};5", external_id="may"), 202)
 
 
-def test_a_dry_run_that_slipped_into_the_id_is_refused(postgres_api):
-    holder = postgres_api.holder()
-    postgres_api.deposit(holder.employer, 100)
+def test_a_dry_run_that_slipped_into_the_id_is_refused(api):
+    holder = api.holder()
+    api.deposit(holder.employer, 100)
     file = f"CPF;meal\n{holder.cpf};1,00\n"
-    answer = postgres_api.upload(holder.employer, file, external_id="may?dry_run=true")
+    answer = api.upload(holder.employer, file, external_id="may?dry_run=true")
     assert [fault["field"] for fault in expect(answer, 400)["errors"]] == ["external_id"]
 
 
-def test_a_tiny_workbook_of_billions_of_cells_is_refused(postgres_api):
+def test_a_tiny_workbook_of_billions_of_cells_is_refused(api):
     book = openpyxl.Workbook()
     book.active["A1"], book.active["XFD1048576"] = "CPF", 1
     book.save(content := io.BytesIO())
-    holder = postgres_api.holder(postgres_api.employer(500))
-    answer = postgres_api.upload(holder.employer, content.getvalue(), dry_run=True)
+    holder = api.holder(api.employer(500))
+    answer = api.upload(holder.employer, content.getvalue(), dry_run=True)
     assert expect(answer, 400)["code"] == "invalid_file"
-    expect(postgres_api.upload(holder.employer, f"CPF;meal\n{holder.cpf};5", dry_run=True), 200)
+    expect(api.upload(holder.employer, f"CPF;meal\n{holder.cpf};5", dry_run=True), 200)
 
 
 def test_the_commands(api, tmp_path):

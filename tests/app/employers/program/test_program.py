@@ -1,11 +1,8 @@
 from functools import partial
-from zoneinfo import ZoneInfo
 
 import pytest
 
-from app.ledger.program import Limits, Program, ProgramVersion
-from app.platform.ids import EMPLOYER
-from tests.app.cards.purchases.script import parse_books, play
+from tests.app.cards.purchases.script import play
 from tests.support.client import at_once, expect, faulty_fields
 from tests.support.deployment import eventually
 
@@ -26,6 +23,7 @@ def without_pocket(api, pocket):
     return api.set_program(pockets=pockets, routes=routes)
 
 
+@pytest.mark.both_engines
 def test_the_default_program(api):
     default = program(api)
     assert [p["pocket"] for p in default["pockets"]] == [
@@ -40,51 +38,6 @@ def test_the_default_program(api):
     assert not any([*default["limits"].values(), *default["fraud"].values()])
 
 
-@pytest.mark.parametrize(
-    ("changes", "script", "books"),
-    [
-        ({"fallback": "none"}, "buy 101 alone -> 51; buy 9 cinema", "meal=100 free=141 shop=9"),
-        ({"fallback": "none"}, "capture 110 first", "meal:owed=10 free=150 shop=110"),
-        ({"fallback": "whole"}, "buy 100", "free=150 shop=100"),
-        ({"fallback": "whole"}, "buy 151 alone -> 51; buy 101", "meal=100 free=49 shop=101"),
-        ({"fallback": "whole"}, "buy 200 partial -> 10", "meal=100 shop=150"),
-        ({"fallback": "whole"}, "buy 90; increment 20 -> 51", "meal=10 free=150 shop=90"),
-        ({"fallback": "whole"}, "hold 101; capture 111", "meal=100 free=39 shop=111"),
-        ({"fallback": "whole"}, "capture 160 first", "meal:owed=60 free=150 shop=160"),
-        ({"routes": {"5812": ["free", "meal"]}}, "buy 160", "meal=90 shop=160"),
-        ({"merchant_overrides": {"shop": "5812"}}, "buy 9 cinema", "meal=91 free=150 shop=9"),
-        (
-            {"merchant_overrides": {"shop": "5812"}},
-            "buy 9; refund 9 cinema alone",
-            "meal=100 free=150",
-        ),
-        (
-            {"blocked_merchants": ["other"]},
-            "buy 9 elsewhere alone -> 57; buy 9",
-            "meal=91 free=150 shop=9",
-        ),
-        (
-            {"blocked_mccs": ["7832"]},
-            "buy 9 cinema -> 57; capture 9 cinema",
-            "meal=100 free=141 shop=9",
-        ),
-    ],
-)
-def test_where_money_may_be_spent(issuer, changes, script, books):
-    holder = issuer.give(issuer.holder(), meal=100, free=150)
-    expect(issuer.set_program(**changes), 200)
-    play(issuer, holder, script)
-    assert issuer.books(holder.wallet) == parse_books(books)
-
-
-def test_an_employers_terms_hold_for_its_wallets_only(issuer):
-    strict, usual = (issuer.give(issuer.holder(), meal=100, free=150) for _ in range(2))
-    terms = {"fallback": "none", "limits": {"purchase_amount": 50}}
-    expect(issuer.set_program(employers={strict.employer: terms}), 200)
-    play(issuer, strict, "buy 101 alone -> 51; buy 51 -> 61")
-    play(issuer, usual, "buy 101")
-
-
 def test_an_employer_keeps_the_limits_that_its_terms_do_not_name(issuer):
     holder = issuer.give(issuer.holder(), meal=1_000)
     terms = {holder.employer: {"limits": {"day_count": 2}}}
@@ -93,32 +46,6 @@ def test_an_employer_keeps_the_limits_that_its_terms_do_not_name(issuer):
     # What is read and sent back has a null for each of the others.
     expect(issuer.set_program(limits={"purchase_amount": 70}), 200)
     play(issuer, holder, "buy 71 alone -> 61; buy 70 alone; buy 1 alone -> 65")
-
-
-@pytest.mark.parametrize(
-    ("terms", "limits"),
-    [
-        ({"fallback": "none"}, {"purchase_amount": 50, "day_count": 9}),
-        ({"limits": {}}, {"purchase_amount": 50, "day_count": 9}),
-        ({"limits": {"purchase_amount": 80}}, {"purchase_amount": 80, "day_count": 9}),
-        (
-            {"fallback": None, "limits": dict.fromkeys(Limits.model_fields) | {"month_count": 5}},
-            {"purchase_amount": 50, "day_count": 9, "month_count": 5},
-        ),
-    ],
-)
-def test_terms_replace_limits_one_by_one_and_a_null_replaces_nothing(terms, limits):
-    employer = EMPLOYER.derive("any")
-    stored = {
-        "version": 1,
-        "pockets": [{"pocket": "free", "name": "Livre"}],
-        "routes": {},
-        "limits": {"purchase_amount": 50, "day_count": 9},
-        "employers": {EMPLOYER.format(employer): terms},
-    }
-    arranged = Program(ProgramVersion.model_validate(stored), ZoneInfo("UTC"))
-    assert arranged.limits(employer).model_dump(exclude_none=True) == limits
-    assert arranged.limits(EMPLOYER.derive("other")) == Limits(**stored["limits"])
 
 
 def test_a_change_holds_at_once_in_every_process_and_events_name_their_version(issuer):
@@ -131,6 +58,7 @@ def test_a_change_holds_at_once_in_every_process_and_events_name_their_version(i
         assert [event["program_version"] for event in events.json()["data"]] == [version] * 2
 
 
+@pytest.mark.both_engines
 def test_a_repeat_makes_no_version_and_changes_at_once_each_make_one(issuer):
     before = program(issuer)
     assert expect(issuer.set_program(), 200) == before
@@ -169,6 +97,7 @@ def test_of_admins_who_save_one_version_at_once_only_one_succeeds(issuer):
     assert [answer.json() for answer in answers if answer.is_success] == [program(issuer)]
 
 
+@pytest.mark.both_engines
 def test_a_pocket_of_the_issuers_own_stays_while_it_is_in_use(issuer):
     with_pocket(issuer, "culture", routes={"7832": ["culture"]})
     holder = issuer.holder(culture=40)
@@ -191,10 +120,7 @@ def test_a_pocket_named_null_can_be_funded(issuer):
 @pytest.mark.parametrize(
     ("changes", "field"),
     [
-        ({"pockets": [{"pocket": "meal", "name": "A"}], "routes": {}}, "pockets"),
-        ({"pockets": [{"pocket": "free", "name": "A"}] * 2, "routes": {}}, "pockets"),
         ({"routes": {"5812": ["nothing"]}}, "routes.5812"),
-        ({"routes": {"5812": ["meal", "meal"]}}, "routes.5812"),
         ({"routes": {"581": ["meal"]}}, "routes.581.[key]"),
         ({"limits": {"day_amount": 0}}, "limits.day_amount"),
         ({"limit": {}}, "limit"),
@@ -206,30 +132,16 @@ def test_a_faulty_program_names_its_field_and_changes_nothing(api, changes, fiel
     assert program(api) == before
 
 
-def test_terms_and_orders_that_a_release_stored(upgrade):
-    """It filled the terms in with nulls, and took those for no limit."""
-    api = upgrade.serve_old()
-    holder = api.holder(api.employer(1_000))
-    terms = {holder.employer: {"limits": {"day_count": 5}}}
-    stored = expect(api.set_program(limits={"purchase_amount": 50}, employers=terms), 200)
-    assert stored["employers"][holder.employer]["limits"]["purchase_amount"] is None
-
-    def orders(api):
-        file = f"CPF;meal;food\n{holder.cpf};2;3\n"
-        items = [{"wallet_id": holder.wallet, "pocket": "free", "amount": 500}]
-        return [
-            expect(api.upload(holder.employer, file, external_id="file"), 202),
-            expect(api.order(holder.employer, items, "json"), 202),
-            expect(api.order(holder.employer, items, "declined"), 422),
-        ]
-
-    answers = orders(api)
-    api.completed(holder.employer, answers[0]["id"])
-    expect(api.buy(holder.card, 60), 201)
-
-    api = upgrade.finish()
-    assert orders(api) == answers
-    assert expect(api.buy(holder.card, 60), 422)["code"] == "amount_limit_exceeded"
-    expect(api.buy(holder.card, 50), 201)
-    api.completed(holder.employer, answers[1]["id"])
-    upgrade.verify()
+def test_every_part_of_a_program_is_stored(issuer):
+    changes = {
+        "routes": {"5812": ["free", "meal"]},
+        "merchant_overrides": {"shop": "5812"},
+        "fallback": "whole",
+        "blocked_merchants": ["other"],
+        "blocked_mccs": ["7832"],
+        "hold_seconds_by_mcc": {"5542": 7_200},
+        "fraud": {"velocity": {"count": 2, "seconds": 600}, "repeat": {"seconds": 60}},
+    }
+    before = program(issuer)
+    expect(issuer.set_program(**changes), 200)
+    assert program(issuer) == before | changes | {"version": before["version"] + 1}

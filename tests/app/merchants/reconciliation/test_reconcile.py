@@ -9,6 +9,7 @@ from tests.support.clock import ZONE
 from tests.support.sheets import clearing
 
 
+@pytest.mark.both_engines
 def test_what_is_missing_or_differs_is_listed(api, tmp_path):
     processor, first = new_id(), datetime.now(ZONE).date()
     token = api.deployment.token("processor", processor)

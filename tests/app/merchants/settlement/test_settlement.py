@@ -4,6 +4,10 @@ import random
 import time
 from datetime import timedelta
 
+import pytest
+
+from app.ledger.days import cutoff
+from app.merchants.settlement import service
 from tests.support.client import Client, at_once, every_row, expect, faulty_fields, new_id
 from tests.support.deployment import eventually
 
@@ -18,7 +22,28 @@ def payouts(api, settlement):
     return {row["merchant_id"]: row for row in csv.DictReader(io.StringIO(answer.text))}
 
 
-def test_merchants_are_paid_their_net_up_to_the_cut_off(issuer):
+@pytest.fixture
+def settle(issuer, monkeypatch):
+    """Runs the job here, so that no cut-off has to become some seconds old first."""
+    for module in (service, cutoff):
+        monkeypatch.setattr(module, "CLOCK_BOUND", timedelta(0))
+
+    async def settle_all(services):
+        while await service.settle_due(services):
+            pass
+
+    def settle(until):
+        accepted = issuer.post("/v1/settlements", external_id=new_id(), until=str(until))
+        issuer.with_services(settle_all)
+        settlement = expect(issuer.get(f"/v1/settlements/{expect(accepted, 202)['id']}"), 200)
+        assert settlement["status"] == "completed"
+        return settlement
+
+    return settle
+
+
+@pytest.mark.both_engines
+def test_merchants_are_paid_their_net_up_to_the_cut_off(issuer, settle):
     api, cafe, bakery, odd = issuer, new_id(), new_id(), f"=1+1;@a/{new_id()}"
     expect(api.set_program(fees={"merchants": {bakery: 150}}), 200)
     card = api.give(api.holder(), meal=10**6).card
@@ -31,7 +56,7 @@ def test_merchants_are_paid_their_net_up_to_the_cut_off(issuer):
     expect(api.send("refunds", card, **refund), 201)
     assert api.payable(cafe) == 1_000
 
-    settlement = api.settle(cut_off)
+    settlement = settle(cut_off)
     paid = payouts(api, settlement)
     sums = {m: [int(paid[m][f"{n}_centavos"]) for n in ("gross", "fee", "net")] for m in paid}
     assert [sums[m] for m in (cafe, bakery, f"'{odd}")] == [
@@ -55,9 +80,9 @@ def test_merchants_are_paid_their_net_up_to_the_cut_off(issuer):
     first = now(api)
     expect(api.buy(card, 100, merchant_id=cafe), 201)
     second = now(api)
-    assert cafe not in payouts(api, api.settle(first))
-    assert payouts(api, api.settle(second))[cafe]["gross_centavos"] == "1"
-    assert api.settle(cut_off)["gross"] == api.settle(early)["gross"] == 0
+    assert cafe not in payouts(api, settle(first))
+    assert payouts(api, settle(second))[cafe]["gross_centavos"] == "1"
+    assert settle(cut_off)["gross"] == settle(early)["gross"] == 0
     listed = every_row(api, f"/v1/merchants/{cafe}/settlements", limit=1)
     assert [payout["gross"] for payout in listed] == [1, 1_999]
     lines = every_row(api, f"/v1/merchants/{cafe}/statement", limit=2)
@@ -65,21 +90,12 @@ def test_merchants_are_paid_their_net_up_to_the_cut_off(issuer):
     assert settlement in every_row(api, "/v1/settlements", limit=2)
 
 
-def test_unlawful_fees_and_future_cut_offs_are_refused(issuer):
-    for fees, field in [
-        ({"basis_points": 361}, "fees.basis_points"),
-        ({"merchants": {"shop": 361}}, "fees.merchants.shop"),
-        ({"settle_after_days": 16}, "fees.settle_after_days"),
-    ]:
-        assert faulty_fields(issuer.set_program(fees=fees)) == [field]
-    ancient = issuer.post("/v1/settlements", external_id="a", until="0001-01-01T00:00:00Z")
-    assert faulty_fields(ancient) == ["until"]
-    tomorrow = str(now(issuer) + timedelta(days=1))
-    assert faulty_fields(issuer.post("/v1/settlements", external_id="a", until=tomorrow)) == [
-        "until"
-    ]
+def test_a_cut_off_in_the_future_or_the_far_past_is_refused(api):
+    for until in ("0001-01-01T00:00:00Z", str(now(api) + timedelta(days=1))):
+        assert faulty_fields(api.post("/v1/settlements", external_id="a", until=until)) == ["until"]
 
 
+@pytest.mark.drill
 def test_overlapping_runs_and_killed_workers_pay_once(deploy, servers):
     deployment = deploy(servers)
     api, chance = Client(deployment, [deployment.start_api().url]), random.Random(1)

@@ -1,8 +1,15 @@
-"""Purchases that a released version stored take every follow-up of this one."""
+"""What a released version stored still works after the upgrade.
+
+Each story stores something with the old release, and after its `yield` goes on with this code.
+They share one upgrade, since starting an old release is slow.
+"""
+
+import pytest
 
 from tests.app.cards.purchases.script import parse, play
 from tests.app.cards.purchases.test_lifecycle import START, expected
-from tests.support.client import expect, new_id
+from tests.app.employers.employees.test_pseudonyms import CPF, person, unkeyed
+from tests.support.client import Holder, expect, new_id
 
 # Before the upgrade, after it, and the accounts that then differ from the start.
 ACROSS = [
@@ -42,8 +49,9 @@ def undo(api, transaction):
     return api.post(path, external_id=new_id(), reason="Ticket 7")
 
 
-def test_they_replay_and_take_every_follow_up(upgrade):
-    api, stored = upgrade.serve_old(), []
+def purchases(api):
+    """They get their first answers again, and take every follow-up."""
+    stored = []
     employer = api.employer()
     holders = [api.give(api.holder(employer), **START) for _ in range(len(ACROSS) + 1)]
     for holder, (before, _, _) in zip(holders, ACROSS, strict=False):
@@ -60,8 +68,7 @@ def test_they_replay_and_take_every_follow_up(upgrade):
     for transaction in refunds[:2]:
         expect(undo(api, transaction), 201)
 
-    api = upgrade.finish()
-    upgrade.verify()
+    api = yield
     for holder, (before, after, changes) in zip(holders, ACROSS, strict=False):
         play(api, holder, after, "p")
         assert api.books(holder.wallet) == expected(changes), (before, after)
@@ -74,4 +81,83 @@ def test_they_replay_and_take_every_follow_up(upgrade):
     statuses = [undo(api, transaction).status_code for transaction in (*refunds, sale, other)]
     assert statuses == [409, 409, 201, 201, 201]
     assert api.books(corrected.wallet) == START
+
+
+def wallets_and_blocks(api):
+    """A wallet keeps the id that it got before ids had a key, and a block stays."""
+    holder = api.give(api.holder(), meal=10)
+    employer = api.deployment.token("employer", employer_id=holder.employer)
+    expect(api.set_card(holder.card, "blocked", employer), 200)
+    people = [person(holder.employer, cpf) for cpf in (CPF, "11144477735")]
+    first = [api.post("/v1/wallets", **one).text for one in people]
+    # As a failover can: the wallet stays, and its row in the directory is gone.
+    api.database.rows("DELETE FROM employee_directory WHERE cpf = '11144477735'")
+
+    api = yield
+    again = [api.post("/v1/wallets", **one) for one in people]
+    assert [(a.text, a.headers["Idempotent-Replayed"]) for a in again] == [
+        (f, "true") for f in first
+    ]
+    expect(api.post("/v1/wallets", **people[0] | {"cpf": "12345678909"}), 409)
+    file = f"cpf;name;staff number\n12345678909;Other;{CPF}"
+    expect(api.upload(holder.employer, file, "wallets", dry_run=True), 400)
+    file = f"cpf;name;card_token\n{CPF};Titular;tok-old"
+    assert expect(api.upload(holder.employer, file, "wallets"), 200)["existing"] == 1
+    assert api.get("/v1/cards/tok-old").json()["wallet_id"] == unkeyed(holder.employer, CPF)
+    new = expect(api.post("/v1/wallets", **person(holder.employer, "12345678909")), 201)["id"]
+    assert new != unkeyed(holder.employer, "12345678909")
+    api.fund(Holder(holder.employer, new, "", ""), meal=1)
+
+    expect(api.set_card(holder.card, "active", employer), 403)
+    expect(api.set_card(holder.card, "active"), 200)
+    added = api.post(f"/v1/wallets/{holder.wallet}/cards", employer, card_token="tok-new")
+    assert expect(added, 201)["status"] == "inactive"
+
+
+def terms_and_orders(api):
+    """A release filled an employer's terms in with nulls, and took those for no limit."""
+    holder = api.holder(api.employer(1_000))
+    terms = {holder.employer: {"limits": {"day_count": 5}}}
+    stored = expect(api.set_program(limits={"purchase_amount": 50}, employers=terms), 200)
+    assert stored["employers"][holder.employer]["limits"]["purchase_amount"] is None
+
+    def orders(api):
+        file = f"CPF;meal;food\n{holder.cpf};2;3\n"
+        items = [{"wallet_id": holder.wallet, "pocket": "free", "amount": 500}]
+        return [
+            expect(api.upload(holder.employer, file, external_id="file"), 202),
+            expect(api.order(holder.employer, items, "json"), 202),
+            expect(api.order(holder.employer, items, "declined"), 422),
+        ]
+
+    answers = orders(api)
+    api.completed(holder.employer, answers[0]["id"])
+    expect(api.buy(holder.card, 60), 201)
+
+    api = yield
+    assert orders(api) == answers
+    assert expect(api.buy(holder.card, 60), 422)["code"] == "amount_limit_exceeded"
+    expect(api.buy(holder.card, 50), 201)
+    api.completed(holder.employer, answers[1]["id"])
+    expect(api.set_program(limits={}), 200)
+
+
+def finish(story, api):
+    with pytest.raises(StopIteration):
+        story.send(api)
+
+
+@pytest.mark.drill
+def test_what_a_release_stored_still_works(upgrade):
+    old = upgrade.serve_old()
+    # The terms limit everyone's purchases, so they begin last and end first.
+    stories = [story(old) for story in (purchases, wallets_and_blocks, terms_and_orders)]
+    for story in stories:
+        next(story)
+
+    api = upgrade.finish()
+    finish(stories.pop(), api)
+    finish(stories.pop(), api)
+    upgrade.verify()
+    finish(stories.pop(), api)
     upgrade.verify()
