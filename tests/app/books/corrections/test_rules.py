@@ -8,7 +8,7 @@ from app.employers.funding.rules import Credit
 from app.ledger.commands import PositionKey
 from app.ledger.suspense import MAX_ITEMS
 from tests.app.cards.purchases.script import parse_books, play
-from tests.support.client import expect, faulty_fields
+from tests.support.client import expect, faulty_fields, legs_between
 from tests.support.memory import Memory, MemoryEmployer, legs_of
 
 MEAL = "pocket:meal:available"
@@ -165,3 +165,23 @@ def test_an_employers_deposit_can_be_reversed_but_its_wallet_takes_no_adjustment
     expect(employer.undo(employer.last("deposit")), 201)
     assert employer.available == 100
     expect(employer.adjust("bank", "fees", 1), 404)
+
+
+def test_a_capture_posts_in_full_once_the_voided_one_is_reversed(memory):
+    play(memory, memory.holder, "buy 40; capture 40 #c", "p")
+    expect(memory.undo(memory.last("purchase")), 201)
+    play(memory, memory.holder, "reverse @c -> no_effect; capture 30", "p")
+    assert memory.books() == {"meal": 70, "free": 50, "shop": 30}
+
+
+def test_a_cleared_chargeback_cannot_be_reversed_too(memory):
+    play(memory, memory.holder, "chargeback 30")
+    expect(memory.adjust("suspense", "bank", 30), 201)
+    assert expect(memory.undo(memory.last("chargeback")), 409)["code"] == "not_reversible"
+
+
+def test_a_credit_repays_only_the_debt_that_its_adjustment_leaves(memory):
+    play(memory, memory.holder, "capture 170 first")
+    legs = legs_between("corrections", "pocket:meal:owed", 15) + legs_between("bank", MEAL, 30)
+    expect(memory.adjust("bank", MEAL, 1, legs=legs), 201)
+    assert memory.wallet.balances == {"meal": 25}

@@ -6,6 +6,7 @@ import pytest
 
 from app.ledger.write_path import LOOKUP_BATCHES
 from tests.support.client import at_once, expect, new_id
+from tests.support.memory import Memory
 
 
 def stored(api, holder, external_id):
@@ -84,3 +85,12 @@ def test_a_repeat_that_would_now_be_refused_gets_its_first_answer(api):
     assert take().is_client_error
     until_lookups_are_skipped(api)
     assert expect(take(external_id=name), 201) == first.json()
+
+
+@pytest.mark.parametrize(("amount", "is_compact"), [(400, True), (401, False)])
+def test_only_a_purchase_that_one_pocket_paid_becomes_a_compact_row(amount, is_compact):
+    memory = Memory(meal=400, free=400)
+    answer = memory.send("authorizations", "card", amount=amount)
+    [row] = memory.batch.new_requests.values()
+    compact_row = f"{answer.json()['auth_code']} 2027-01-05 {amount} meal shop"
+    assert row.body == (compact_row if is_compact else answer.text)

@@ -4,7 +4,10 @@ import itertools
 
 import pytest
 
+from app.cards.purchases.follow_ups import Payments
 from app.cards.purchases.schemas import Approval
+from app.cards.purchases.standing import MAX_ADVICES
+from app.ledger.spending import MAX_MERCHANTS
 from tests.app.cards.purchases.script import parse, parse_books, play
 from tests.support.memory import Memory
 
@@ -336,3 +339,39 @@ def test_an_approval_says_what_it_took():
     assert whole["pockets"] == [{"pocket": "meal", "amount": 100}, {"pocket": "free", "amount": 10}]
     assert (whole["approved_amount"], partial["approved_amount"]) == (110, 70)
     assert [drawn["pocket"] for drawn in partial["pockets"]] == ["food", "free"]
+
+
+def test_a_refund_to_a_pocket_that_was_removed_goes_to_suspense():
+    memory = Memory(meal=40)
+    play(memory, memory.holder, "buy 40", "p")
+    memory.set_program(pockets=[{"pocket": "free", "name": "free"}], routes={})
+    play(memory, memory.holder, "refund 40 -> suspense", "p")
+    assert (memory.books(), memory.damage()) == ({"suspense": 40}, [])
+
+
+def test_an_unlinked_refund_asks_again_for_a_sum_that_is_out_of_date():
+    memory = Memory(meal=100)
+    play(memory, memory.holder, "buy 40 alone; buy 40 elsewhere alone")
+    refund = memory.command_for("refunds", "card", amount=40)
+    refund.payments = Payments(memory.wallet.version, {"meal": 40})
+    play(memory, memory.holder, "buy 10 alone")
+    assert memory.respond(refund).json()["outcome"] == "posted"
+    play(memory, memory.holder, "refund 10 alone -> posted; refund 1 alone -> suspense")
+
+
+def test_a_purchase_stays_paid_after_the_advice_that_paid_it_is_forgotten():
+    memory = Memory(meal=100)
+    play(memory, memory.holder, "hold 40; advise 41" + "; advise 42 held" * MAX_ADVICES)
+    assert memory.books() == {"meal": 58, "shop": 42}
+
+
+def test_a_wallet_keeps_sums_for_only_so_many_merchants():
+    memory = Memory(meal=1_000)
+    merchants = [f"m{number}" for number in range(MAX_MERCHANTS + 1)]
+    for endpoint, amount in (("authorizations", 2), ("refunds", 1)):
+        for merchant in merchants:
+            memory.send(endpoint, "card", amount=amount, merchant_id=merchant)
+    assert len(memory.wallet.spending.paid_to) <= MAX_MERCHANTS
+    # A sum that was dropped is worked out again.
+    memory.send("refunds", "card", amount=2, merchant_id=merchants[0])
+    assert (memory.books()["suspense"], memory.damage()) == (1, [])

@@ -3,6 +3,7 @@ from functools import partial
 
 import pytest
 
+from app.ledger.program import MAX_RECENT
 from tests.app.cards.purchases.script import play
 from tests.support.client import at_once, expect
 from tests.support.memory import Memory, program_with
@@ -88,3 +89,14 @@ def test_limits_hold_exactly_in_a_race_and_the_feed_says_why(issuer, changes, co
     assert Counter(answer.json()["response_code"] for answer in answers) == {"00": 7, code: 53}
     feed = issuer.get(f"/v1/wallets/{holder.wallet}/events", type="decline", limit=1)
     assert expect(feed, 200)["data"][0]["details"] == why
+
+
+def test_an_increment_is_no_further_purchase_of_the_month():
+    memory = Memory(program_with(**limits(month_count=1)), meal=200)
+    play(memory, memory.holder, "hold 1; increment 1; buy 1 alone -> 65")
+
+
+def test_the_largest_velocity_rule_counts_exactly():
+    rule = {"count": MAX_RECENT, "seconds": 600}
+    memory = Memory(program_with(fraud={"velocity": rule}), meal=200)
+    play(memory, memory.holder, "buy 1 alone; " * MAX_RECENT + "buy 1 alone -> 59")

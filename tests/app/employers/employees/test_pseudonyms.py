@@ -2,12 +2,15 @@
 
 from uuid import UUID
 
+from app.employers.employees.rules import OpenWallet
+from app.ledger.commands import Request, fingerprint
 from app.ledger.pseudonyms import Pseudonyms, read_pseudonyms
 from app.platform.ids import EMPLOYER, WALLET
 from schema.migrate import migrate
 from tests.schema.statements import refusal, rolled_back
 from tests.support.client import expect, new_id
 from tests.support.deployment import eventually
+from tests.support.memory import EMPLOYER_ID, MemoryWallet
 
 CPF, PUNCTUATED = "52998224725", "529.982.247-25"
 
@@ -67,3 +70,11 @@ def test_each_ledger_has_its_own_key_which_the_reader_cannot_read(api, postgres_
     with rolled_back(database.service_url) as connection:
         connection.execute(f'SET ROLE "{database.value("SELECT reader_role FROM ledger")}"')
         assert refusal(connection, "TABLE pseudonym_key") == "InsufficientPrivilege"
+
+
+def test_the_event_that_opens_a_wallet_leaves_its_external_id_out():
+    memory = MemoryWallet()
+    request = Request("wallet", CPF, fingerprint({}))
+    expect(memory.run(OpenWallet, employer_id=EMPLOYER_ID, request=request), 201)
+    assert CPF not in repr(memory.events)
+    assert memory.damage() == []

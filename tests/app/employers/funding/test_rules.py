@@ -2,11 +2,13 @@ from uuid import UUID
 
 import pytest
 
+from app.books.repair.rules import PayForLostOrder
 from app.employers.funding.ids import ORDER, in_transit
 from app.employers.funding.rules import (
     PAGE_ITEMS,
     Credit,
     DryRunOrder,
+    LostOrderPayment,
     NamedCredit,
     OrderContents,
     PlaceOrder,
@@ -29,7 +31,9 @@ def place(employer, items, external_id="may", command=PlaceOrder):
     for first in range(0, len(items), PAGE_ITEMS):
         contents.add_page(items[first : first + PAGE_ITEMS])
     request = Request("funding_order", external_id, contents.fingerprint)
-    return employer.run(command, request=request, external_id=external_id, contents=contents)
+    key = LostOrderPayment.key(ORDER.derive(EMPLOYER_ID, external_id))
+    order = {"external_id": external_id, "contents": contents}
+    return employer.run(command, request=request, position_key=key, **order)
 
 
 def test_an_order_reserves_its_total_and_leaves_its_pages_for_the_worker():
@@ -100,3 +104,15 @@ def test_the_fingerprint_of_stored_orders_stays_the_same():
     contents.add_page([NamedCredit(wallet, "meal", 80_000, "cpf", "52998224725")])
     contents.add_page([NamedCredit(wallet, "free", 1, "wallet_id", wallet)])
     assert str(contents.fingerprint) == "915386d0-dce0-caef-d176-107b38f383cb"
+
+
+def test_a_lost_order_that_is_placed_again_is_paid_for_once():
+    employer = MemoryEmployer(prefunded=60)
+    key = LostOrderPayment.key(ORDER_ID)
+    employer.run(PayForLostOrder, position_key=key, order_id=ORDER_ID, amount=80)
+    assert (employer.available, employer.books()["unrecovered"]) == (0, -20)
+    # This refusal leaves the id free.
+    expect(place(employer, [item(100)]), 422)
+    employer.deposit(40)
+    expect(place(employer, [item(100)]), 202)
+    assert (employer.books(), employer.damage()) == ({}, [])
