@@ -5,7 +5,7 @@ import pytest
 
 from app.cards.ids import CARD
 from app.cards.registry.rules import MAX_CARDS
-from tests.support.client import Client, at_once, every_row, expect, faulty_fields, new_id
+from tests.support.client import at_once, every_row, expect, faulty_fields, new_id
 
 
 def register(api, holder, card, token=None):
@@ -67,10 +67,9 @@ def test_an_employers_card_on_a_funded_wallet_waits_for_the_cardholder(api, fund
     assert expect(api.set_card(card, "active", cardholder), 200)["status"] == "active"
 
 
-def test_a_wallet_counts_as_funded_once_an_order_names_it(deploy, servers):
+def test_a_wallet_counts_as_funded_once_an_order_names_it(idle_api):
     # No worker runs, so the order stays uncredited.
-    deployment = deploy(servers)
-    api = Client(deployment, [deployment.start_api().url])
+    api = idle_api
     company = api.employer(10)
     named, other = api.holder(company), api.holder(company)
     expect(api.order(company, [{"cpf": named.cpf, "pocket": "meal", "amount": 10}]), 202)

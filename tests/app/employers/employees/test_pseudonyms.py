@@ -62,11 +62,9 @@ def test_a_wallet_named_by_its_cpf_leaves_no_trace_of_it(api):
 
 def test_each_ledger_has_its_own_key_which_the_reader_cannot_read(api, postgres_servers):
     # Migrated from nothing, since a copy of a template would have the template's key.
-    first, second = (postgres_servers.new_database() for _ in range(2))
-    for new in (first, second):
-        migrate(new.admin_url, new.service_url)
-    assert read_pseudonyms(first.service_url) != read_pseudonyms(second.service_url)
-    database = api.database
+    other, database = postgres_servers.new_database(), api.database
+    migrate(other.admin_url, other.service_url)
+    assert read_pseudonyms(other.service_url) != read_pseudonyms(database.service_url)
     with rolled_back(database.service_url) as connection:
         connection.execute(f'SET ROLE "{database.value("SELECT reader_role FROM ledger")}"')
         assert refusal(connection, "TABLE pseudonym_key") == "InsufficientPrivilege"

@@ -2,21 +2,15 @@ import psycopg
 import pytest
 
 from app.employers.funding.rules import PAGE_ITEMS
-from tests.support.client import Client, expect
+from tests.support.client import expect
 from tests.support.deployment import eventually
 
 EMPLOYEES = 20
 
 
-@pytest.fixture
-def api(deploy, servers):
-    """With no worker yet."""
-    deployment = deploy(servers)
-    return Client(deployment, [deployment.start_api().url])
-
-
 @pytest.mark.drill
-def test_each_item_is_credited_once_whatever_happens_to_the_workers(api):
+def test_each_item_is_credited_once_whatever_happens_to_the_workers(idle_api):
+    api = idle_api
     employer, count = api.employer(10**9), 3 * PAGE_ITEMS
     holders = [api.holder(employer) for _ in range(EMPLOYEES)]
     items = [
@@ -58,7 +52,8 @@ def test_each_item_is_credited_once_whatever_happens_to_the_workers(api):
     assert [a["balance"] for a in books if a["account"] == f"in_transit:{order['id']}"] == [0]
 
 
-def test_a_worker_whose_queue_is_shorter_than_a_page_finishes(api):
+def test_a_worker_whose_queue_is_shorter_than_a_page_finishes(idle_api):
+    api = idle_api
     holder = api.holder(api.employer(PAGE_ITEMS))
     items = [{"wallet_id": holder.wallet, "pocket": "meal", "amount": 1}] * PAGE_ITEMS
     order = expect(api.order(holder.employer, items), 202)

@@ -8,7 +8,7 @@ import pytest
 
 from app.ledger.days import cutoff
 from app.merchants.settlement import service
-from tests.support.client import Client, at_once, every_row, expect, faulty_fields, new_id
+from tests.support.client import at_once, every_row, expect, faulty_fields, new_id
 from tests.support.deployment import eventually
 
 
@@ -96,9 +96,8 @@ def test_a_cut_off_in_the_future_or_the_far_past_is_refused(api):
 
 
 @pytest.mark.drill
-def test_overlapping_runs_and_killed_workers_pay_once(deploy, servers):
-    deployment = deploy(servers)
-    api, chance = Client(deployment, [deployment.start_api().url]), random.Random(1)
+def test_overlapping_runs_and_killed_workers_pay_once(idle_api):
+    api, deployment, chance = idle_api, idle_api.deployment, random.Random(1)
     cards, runs = [api.give(api.holder(), meal=10**7).card for _ in range(8)], []
 
     def spend(card, first):
