@@ -2,9 +2,10 @@
 
 import pytest
 
-from app.books.history import WalletRange, connect, long_transaction
+from app.books.history import WalletRange, long_transaction
 from app.books.verify.checking import check_range
 from app.platform.ids import WALLET
+from sharding.connections import connect
 from tests.app.cards.purchases.script import play
 from tests.app.cards.purchases.test_lifecycle import RULES, START, expected
 from tests.support.client import every_row, expect, faulty_fields

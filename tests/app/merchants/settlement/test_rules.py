@@ -4,7 +4,13 @@ import pytest
 
 from app.ledger.commands import PositionKey
 from app.merchants.settlement.ids import SETTLEMENT
-from app.merchants.settlement.rules import RUN, FinishRun, RequestRun, Settle, SettlementRun
+from app.merchants.settlement.rules import (
+    RUN,
+    FinishSettlement,
+    RequestSettlement,
+    Settle,
+    SettlementRun,
+)
 from tests.support.client import expect, faulty_fields
 from tests.support.memory import NOW, MemoryWallet, legs_of, program_with
 
@@ -72,7 +78,7 @@ def test_a_wallet_that_has_lost_a_listed_payout_is_not_paid():
 
 def request(books, run, archived_before=None):
     key = PositionKey(RUN, run.external_id)
-    return books.run(RequestRun, run=run, position_key=key, archived_before=archived_before)
+    return books.run(RequestSettlement, run=run, position_key=key, archived_before=archived_before)
 
 
 def test_a_cut_off_may_be_a_minute_ahead_but_not_archived():
@@ -87,6 +93,6 @@ def test_a_run_is_due_from_its_cut_off_until_it_is_finished():
     books, run = MemoryWallet(), run_until(-5)
     assert expect(request(books, run), 202)["status"] == "pending"
     assert [row.due_at for row in books.rows] == [run.until]
-    books.run(FinishRun, run=run, position_key=PositionKey(RUN, run.external_id))
+    books.run(FinishSettlement, run=run, position_key=PositionKey(RUN, run.external_id))
     assert [row.due_at for row in books.rows] == [None]
     assert books.damage() == []
