@@ -281,9 +281,8 @@ class Batcher(Generic[Item, Result]):
         self, queue_id: QueueId, jobs: list[Job[Item, Result]], error: Exception
     ) -> bool:
         node_is_down = means_node_is_down(error)
-        if (queue_id.scope == Scope.NODE or node_is_down) and not isinstance(
-            error, SilentNodeError
-        ):
+        is_already_logged = isinstance(error, SilentNodeError)
+        if (queue_id.scope == Scope.NODE or node_is_down) and not is_already_logged:
             log.warning("batch_failed", node=name_of(queue_id.node), error=_first_line(error))
         if node_is_down:
             # Splitting the batch would not help. The map may have changed, so look up each queue.

@@ -15,6 +15,7 @@ from typing import Any, Protocol
 import msgspec
 import psycopg
 from psycopg.types.json import Jsonb
+from tenacity import Retrying, retry_if_exception_type, stop_after_attempt
 
 from sharding.cluster.coordinator import (
     ClusterError,
@@ -35,6 +36,7 @@ CLEAN_UP_SECONDS = 60
 PROGRESS_SECONDS = 1.0
 POLLS_PER_REPLICATION_CHECK = 10
 
+_LOCK_FAILURES = (psycopg.errors.LockNotAvailable, psycopg.errors.DeadlockDetected)
 # The join skips the records of nodes that have left, which Citus never cleans up.
 _TO_CLEAN = "SELECT count(*) FROM pg_dist_cleanup JOIN pg_dist_node ON groupid = node_group_id"
 # Citus would wait two hours for a subscription that fails again and again.
@@ -157,15 +159,18 @@ class StepRunner:
             Jsonb(msgspec.to_builtins(step.parts)) if step.parts else None,
             Jsonb(measured),
         )
-        for tries_left in reversed(range(TRIES)):
-            try:
-                self._execute_and_watch(step, on_phase)
-                break
-            except (psycopg.errors.LockNotAvailable, psycopg.errors.DeadlockDetected):
-                if not tries_left:
-                    raise
-                on_phase("A transaction held up the cutover. Trying again")
-                self.clean_up()
+
+        def prepare_to_retry(_: object) -> None:
+            on_phase("A transaction held up the cutover. Trying again")
+            self.clean_up()
+
+        retrying = Retrying(
+            retry=retry_if_exception_type(_LOCK_FAILURES),
+            stop=stop_after_attempt(TRIES),
+            before_sleep=prepare_to_retry,
+            reraise=True,
+        )
+        retrying(self._execute_and_watch, step, on_phase)
         coordinator.rows(
             "UPDATE shard_changes SET done_at = now() WHERE started_at = %s", started_at
         )

@@ -2,12 +2,12 @@
 
 import errno
 import os
-import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
+from tenacity import retry, retry_if_exception, stop_after_delay, wait_fixed
 
 from sharding.local.installation import LocalClusterError
 
@@ -103,15 +103,14 @@ def _move_tree(leader: psutil.Process, group: Path) -> None:
         _move(child.pid, group)
 
 
+@retry(
+    retry=retry_if_exception(lambda error: getattr(error, "errno", None) == errno.EBUSY),
+    stop=stop_after_delay(REMOVE_SECONDS),
+    wait=wait_fixed(0.02),
+    reraise=True,
+)
 def _remove(group: Path, destination: Path) -> None:
-    """Retries, since a process may start meanwhile, and one that is exiting can't be moved."""
-    deadline = time.monotonic() + REMOVE_SECONDS
-    while True:
-        for pid in (group / "cgroup.procs").read_text().split():
-            _move(pid, destination)
-        try:
-            return group.rmdir()
-        except OSError as error:
-            if error.errno != errno.EBUSY or time.monotonic() > deadline:
-                raise
-        time.sleep(0.02)
+    """It may be busy, since a process can start meanwhile, and an exiting one can't be moved."""
+    for pid in (group / "cgroup.procs").read_text().split():
+        _move(pid, destination)
+    group.rmdir()

@@ -116,7 +116,11 @@ def test_a_move_that_is_cut_short_loses_nothing_and_a_second_run_finishes(
                 else:
                     number = {"source": source, "target": target, "coordinator": 0}[victim]
                     outage.enter_context(cluster.killed(cluster.local.servers[number].port))
-            assert process.wait(120)
+            # Once Citus waits for the target to catch up, it notices a dead source only when that
+            # is back. The death of any other node ends the command at once.
+            if victim != "source":
+                process.wait(120)
+        assert process.wait(120)
         assert victim == "command" or "Run the command again" in process.log.read_text()
         second = cluster.json(*move)
 

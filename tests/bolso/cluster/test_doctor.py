@@ -193,7 +193,9 @@ FAULTS = {
 }
 
 
-DRILLS = {"a node is down", "a clock", "sync is off", "a stale shard map", "a background job"}
+DRILL = pytest.mark.drill
+# These are quick, and need no restart. The others are drills.
+IN_THE_SERVICE_TIER = {"a slot", "an orphan", "a key"}
 
 
 def test_a_healthy_cluster_passes(cluster):
@@ -204,7 +206,7 @@ def test_a_healthy_cluster_passes(cluster):
 @pytest.mark.parametrize(
     ("check", "number", "fault"),
     [
-        pytest.param(*case, id=name, marks=[pytest.mark.drill] if name in DRILLS else [])
+        pytest.param(*case, id=name, marks=[] if name in IN_THE_SERVICE_TIER else DRILL)
         for name, case in FAULTS.items()
     ],
 )
@@ -225,7 +227,7 @@ def test_a_fault_is_found_and_is_gone_once_fixed(cluster, check, number, fault):
 def test_the_settings_that_a_move_needs_are_read_from_the_server(cluster):
     """test_server_checks.py has each of them alone."""
     bad = {"wal_level": "replica", "max_replication_slots": 1, "max_wal_senders": 0}
-    bad |= {"max_worker_processes": 3, "max_logical_replication_workers": 0}
+    bad |= {"max_worker_processes": 2, "max_logical_replication_workers": 0}
     with (
         settings(cluster.set_and_restart, **bad),
         connect_to_coordinator(cluster.database.admin_url) as coordinator,
