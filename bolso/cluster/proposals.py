@@ -9,6 +9,7 @@ from app.operations.cluster.ledger import (
 )
 from app.platform.settings import MigrationSettings
 from bolso.cluster.admin import SAMPLE_SECONDS, find_wallet_id, survey_shards
+from schema.roles import restrict_functions_on_workers
 from sharding.cluster import auditing, membership, plans
 from sharding.cluster.changes import StepRunner
 from sharding.cluster.coordinator import ClusterError, Coordinator, parse_node
@@ -53,6 +54,7 @@ def add_node(coordinator: Coordinator, address: str) -> Proposal:
 
     def finish() -> str:
         membership.add_node(coordinator, node)
+        restrict_functions_on_workers(coordinator.connection)
         return f"{node} takes shards. `bolso cluster rebalance` moves some to it."
 
     known = any(state.node == str(node) for state in survey.nodes)

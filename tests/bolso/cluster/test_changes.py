@@ -190,6 +190,18 @@ def test_the_drill_from_two_workers_to_three_and_back(citus_cluster):
     eventually(lambda: cluster.run("doctor").returncode == 0, pause=1)
 
 
+def test_a_new_worker_lets_no_other_login_call_the_restricted_functions(tmp_path_factory):
+    query = """
+        SELECT proname FROM pg_proc JOIN pg_namespace ON pg_namespace.oid = pronamespace
+        WHERE nspname ~ '^(public|bolso_)' AND prosecdef
+            AND has_function_privilege('public', pg_proc.oid, 'EXECUTE') = %s
+    """
+    with own_cluster(tmp_path_factory, workers=1, spare=1) as cluster:
+        cluster.json("add-node", cluster.address(2), "--yes")
+        assert cluster.on(2, query, [False])
+        assert set(cluster.on(2, query, [True])) <= set(cluster.on(0, query, [True]))
+
+
 @pytest.fixture
 def plain_with_a_spare(tmp_path_factory):
     with own_cluster(tmp_path_factory, workers=0, spare=1, shards=None) as cluster:
