@@ -2,7 +2,7 @@
 
 A batch is whatever queued while the last one ran, so an idle system never waits on a timer.
 Each queue has a task that empties it. When a batch fails, its jobs move to side queues of a
-narrower scope, which have their own connections:
+narrower grouping, which have their own connections:
 
     node queue --fails--> shard queues --fails--> key queues --fails--> retry, or one job at a time
 
@@ -71,8 +71,8 @@ class QueueLimits(NamedTuple):
     timeout_seconds: float
 
 
-class Scope(IntEnum):
-    """What the jobs of a queue have in common, from the widest scope to the narrowest."""
+class Grouping(IntEnum):
+    """What the jobs of a queue have in common, from the widest group to the narrowest."""
 
     NODE = 0
     SHARD = 1
@@ -80,7 +80,7 @@ class Scope(IntEnum):
 
 
 class QueueId(NamedTuple):
-    scope: Scope
+    grouping: Grouping
     node: Node | None
     # The shard's id or the key. For a node's queue it is None, or 1 for the second half of a
     # long queue on plain PostgreSQL.
@@ -109,9 +109,9 @@ class Job(Generic[Item, Result]):
             self.future.set_result(outcome)
 
 
-# Finishes the jobs of a batch, except those that lost a race and should run again. A scope
+# Finishes the jobs of a batch, except those that lost a race and should run again. A grouping
 # narrower than NODE means that the jobs are slow, or have failed or lost races before.
-Runner = Callable[[AsyncConnection, list[Job[Item, Result]], Scope], Awaitable[None]]
+Runner = Callable[[AsyncConnection, list[Job[Item, Result]], Grouping], Awaitable[None]]
 
 
 class Batcher(Generic[Item, Result]):
@@ -148,7 +148,7 @@ class Batcher(Generic[Item, Result]):
         job: Job[Item, Result] = Job(
             key, item, deadline, self._loop.create_future(), now, fail_fast
         )
-        queue_id = self._queue_for(job, Scope.SHARD if slow else Scope.NODE)
+        queue_id = self._queue_for(job, Grouping.SHARD if slow else Grouping.NODE)
         if fail_fast and queue_id.node in self._admission.stalled:
             raise StalledError
         # Each node has its own bound, so that a dead one can't crowd out the others.
@@ -184,17 +184,17 @@ class Batcher(Generic[Item, Result]):
         if self._is_ticking:
             self._loop.call_later(TICK_SECONDS, self._tick)
 
-    def _queue_for(self, job: Job[Item, Result], at_least: Scope = Scope.NODE) -> QueueId:
+    def _queue_for(self, job: Job[Item, Result], at_least: Grouping = Grouping.NODE) -> QueueId:
         shard_map = self._router.shard_map
         job.shard_id, node = shard_map.locate(job.key)
         if at_least or self._quarantined:
-            if at_least == Scope.KEY or job.key in self._quarantined:
-                return QueueId(Scope.KEY, node, job.key)
-            if at_least == Scope.SHARD or job.shard_id in self._quarantined:
-                return QueueId(Scope.SHARD, node, job.shard_id)
+            if at_least == Grouping.KEY or job.key in self._quarantined:
+                return QueueId(Grouping.KEY, node, job.key)
+            if at_least == Grouping.SHARD or job.shard_id in self._quarantined:
+                return QueueId(Grouping.SHARD, node, job.shard_id)
         # A single server would idle while its batch is decided, so a long queue runs as two halves.
         is_long = len(self._waiting[node]) > BATCH_SIZE // 2 and len(shard_map.shards) == 1
-        return QueueId(Scope.NODE, node, 1 if is_long and job.key.int & 1 else None)
+        return QueueId(Grouping.NODE, node, 1 if is_long and job.key.int & 1 else None)
 
     def _enqueue(self, queue_id: QueueId, job: Job[Item, Result]) -> None:
         if queue_id not in self._queues:
@@ -215,8 +215,8 @@ class Batcher(Generic[Item, Result]):
     async def _drain(self, queue_id: QueueId) -> None:
         queue = self._queues[queue_id]
         slot: AbstractAsyncContextManager[Any] = (
-            self._side_connections[queue_id.scope, queue_id.node]
-            if queue_id.scope
+            self._side_connections[queue_id.grouping, queue_id.node]
+            if queue_id.grouping
             else nullcontext()
         )
         try:
@@ -248,7 +248,7 @@ class Batcher(Generic[Item, Result]):
                 if jobs := self._drop_expired(jobs):
                     self._router.note_batch(queue_id.node, [job.key for job in jobs])
                     started = self._loop.time()
-                    await self._run(connection, jobs, queue_id.scope)
+                    await self._run(connection, jobs, queue_id.grouping)
                     self._admission.note_batch(queue_id.node, len(jobs), started, self._loop.time())
         except BlockedError as blocked:
             self._move_to_side_queues(queue_id, jobs, blocked.key)
@@ -266,7 +266,7 @@ class Batcher(Generic[Item, Result]):
     def _move_to_side_queues(
         self, queue_id: QueueId, jobs: list[Job[Item, Result]], key: UUID | None
     ) -> None:
-        if key and queue_id.scope == Scope.NODE:
+        if key and queue_id.grouping == Grouping.NODE:
             self._quarantine(self._router.shard_map.locate(key).shard_id)
         else:
             self._quarantine(key or queue_id.subject)
@@ -275,27 +275,29 @@ class Batcher(Generic[Item, Result]):
         jobs = [*jobs, *queue]
         queue.clear()
         for job in jobs:
-            self._enqueue(self._queue_for(job, queue_id.scope), job)
+            self._enqueue(self._queue_for(job, queue_id.grouping), job)
 
     async def _recover(
         self, queue_id: QueueId, jobs: list[Job[Item, Result]], error: Exception
     ) -> bool:
         node_is_down = means_node_is_down(error)
         is_already_logged = isinstance(error, SilentNodeError)
-        if (queue_id.scope == Scope.NODE or node_is_down) and not is_already_logged:
+        if (queue_id.grouping == Grouping.NODE or node_is_down) and not is_already_logged:
             log.warning("batch_failed", node=name_of(queue_id.node), error=_first_line(error))
         if node_is_down:
             # Splitting the batch would not help. The map may have changed, so look up each queue.
             for job in jobs:
-                self._enqueue(self._queue_for(job, queue_id.scope), job)
+                self._enqueue(self._queue_for(job, queue_id.grouping), job)
             return True
 
-        if queue_id.scope:
+        if queue_id.grouping:
             self._quarantine(queue_id.subject)
-        if queue_id.scope < Scope.KEY or is_transient(error):
+        if queue_id.grouping < Grouping.KEY or is_transient(error):
             for job in jobs:
-                self._enqueue(self._queue_for(job, Scope(min(queue_id.scope + 1, Scope.KEY))), job)
-            return queue_id.scope == Scope.KEY
+                self._enqueue(
+                    self._queue_for(job, Grouping(min(queue_id.grouping + 1, Grouping.KEY))), job
+                )
+            return queue_id.grouping == Grouping.KEY
         if len(jobs) == 1:
             jobs[0].finish(error)
         else:

@@ -9,7 +9,7 @@ from uuid import UUID
 from psycopg import AsyncConnection
 
 from app.ledger.functions import SqlFunction
-from sharding.batching import Batcher, Job, QueueLimits, Scope
+from sharding.batching import Batcher, Grouping, Job, QueueLimits
 from sharding.router import Router
 
 Item = TypeVar("Item")
@@ -27,7 +27,7 @@ class DirectoryCall(Generic[Item, Result]):
         return await self._batcher.submit(key, item, fail_fast=fail_fast)
 
     async def _run(
-        self, connection: AsyncConnection, jobs: list[Job[Item, Result]], scope: Scope
+        self, connection: AsyncConnection, jobs: list[Job[Item, Result]], grouping: Grouping
     ) -> None:
         # In key order, so that two batches of claims rarely deadlock.
         jobs = sorted(jobs, key=lambda job: job.key.int)

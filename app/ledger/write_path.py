@@ -21,15 +21,16 @@ from app.platform.answers import Answer
 from app.platform.ids import WALLET
 from app.platform.problems import RefusedError
 from app.platform.telemetry.tracing import spans
-from sharding.batching import Batcher, BlockedError, Job, QueueLimits, Scope, is_transient
+from sharding.batching import Batcher, BlockedError, Grouping, Job, QueueLimits, is_transient
 from sharding.commits import confirmed
 from sharding.router import Router
 
 _await_shard = SqlFunction("await_shard", 0, type(None))
-_lock = SqlFunction("lock_wallet", 0, type(None))
-_load = SqlFunction("load_wallets", 3, Loaded)
+_lock_wallet = SqlFunction("lock_wallet", 0, type(None))
+_load_wallets = SqlFunction("load_wallets", 3, Loaded)
+# The wallets that lost a race, or None if a request's id was not new and nothing was stored.
 _Lost: Any = set[UUID] | None
-_commit: SqlFunction[set[UUID] | None] = SqlFunction("commit_wallets", 5, _Lost)
+_commit_wallets: SqlFunction[set[UUID] | None] = SqlFunction("commit_wallets", 5, _Lost)
 
 # A read may use a program that was checked this long ago.
 RECENT_SECONDS = 1.0
@@ -66,8 +67,10 @@ class WritePath:
         assert self._program
         return self._program
 
-    async def _run(self, connection: AsyncConnection, jobs: list[Write], scope: Scope) -> None:
-        if scope == Scope.SHARD:
+    async def _run(
+        self, connection: AsyncConnection, jobs: list[Write], grouping: Grouping
+    ) -> None:
+        if grouping == Grouping.SHARD:
             try:
                 await _await_shard(connection, jobs[0].key)
             except psycopg.Error as error:
@@ -75,19 +78,21 @@ class WritePath:
                     raise BlockedError(None) from None
                 raise
         try:
-            await self._finish(connection, jobs, scope)
+            await self._write_and_answer(connection, jobs, grouping)
         finally:
-            if scope and any(job.item.is_bulky for job in jobs):
+            if grouping != Grouping.NODE and any(job.item.is_bulky for job in jobs):
                 # libpq never shrinks a connection's buffer, so each would keep its largest commit.
                 await connection.close()
 
-    async def _finish(self, connection: AsyncConnection, jobs: list[Write], scope: Scope) -> None:
+    async def _write_and_answer(
+        self, connection: AsyncConnection, jobs: list[Write], grouping: Grouping
+    ) -> None:
         traced = batch_begins(jobs)
-        if scope == Scope.KEY:
+        if grouping == Grouping.KEY:
             # This wallet keeps losing races. Under its lock it can't, so it always finishes.
             with confirmed(connection):
                 async with connection.transaction():
-                    await _lock(connection, jobs[0].key)
+                    await _lock_wallet(connection, jobs[0].key)
                     outcomes = await self._write(connection, jobs, traced, assume_new=False)
             # Citus does not pass on a worker's warning about the COMMIT that it forwarded.
             await await_standby(connection, [jobs[0].key])
@@ -128,28 +133,30 @@ class WritePath:
                 except Exception as error:
                     outcomes.append((job, error))
 
-        lost: set[UUID] | None = set()
         if batch.unrecorded_requests:
             self._lookup_batches = LOOKUP_BATCHES
             if assume_new:
                 return await self._write(connection, jobs, traced, assume_new=False)
         if len(batch.events) < len(jobs):
             # An answer that writes nothing, such as a replay, has no commit of its own to wait for.
-            told = {j.key for j, o in outcomes if isinstance(o, Answer) and not j.item.only_reads}
-            await await_standby(connection, told - {event.wallet_id for event in batch.events})
-        if batch.events:
-            with spans("commit", traced, events=len(batch.events)):
-                lost = await _commit(connection, jobs[0].key, *batch.rows)
-        if lost is None:
+            answered = {
+                j.key for j, o in outcomes if isinstance(o, Answer) and not j.item.only_reads
+            }
+            await await_standby(connection, answered - {event.wallet_id for event in batch.events})
+        if not batch.events:
+            return outcomes
+        with spans("commit", traced, events=len(batch.events)):
+            lost_races = await _commit_wallets(connection, jobs[0].key, *batch.rows)
+        if lost_races is None:
             # An id was stored already, so the commit stored nothing.
             if not assume_new:
                 raise RuntimeError("A row was stored for a wallet without raising its version.")
             self._lookup_batches = LOOKUP_BATCHES
             return await self._write(connection, jobs, traced, assume_new=False)
-        if not lost:
-            return outcomes
-        LOST_RACES.inc(len(lost))
-        return [outcome for outcome in outcomes if outcome[0].key not in lost]
+        if lost_races:
+            LOST_RACES.inc(len(lost_races))
+            return [outcome for outcome in outcomes if outcome[0].key not in lost_races]
+        return outcomes
 
     async def _load(
         self, connection: AsyncConnection, jobs: list[Write], assume_new: bool
@@ -163,7 +170,7 @@ class WritePath:
         # Each load checks the program, so a change holds from the next request on, everywhere.
         program = self._program
         known = program.version if program else 0
-        loaded = await _load(connection, jobs[0].key, wallet_ids, request_keys, known)
+        loaded = await _load_wallets(connection, jobs[0].key, wallet_ids, request_keys, known)
         if loaded.program:
             program = Program(ProgramVersion.model_validate(loaded.program), self._zone)
             self._program = program

@@ -46,11 +46,12 @@ def migrate() -> None:
         on_wait=say,
     )
     engine = f"Citus {done.citus}" if done.citus else "plain PostgreSQL"
-    print(
-        f"{'Already at' if done.was == done.now else 'Migrated to'} schema {done.now}, on {engine}."
-    )
-    if done.was == done.now and done.installed:
-        print(f"Updated {', '.join(done.installed)}.")
+    if done.was != done.now:
+        print(f"Migrated to schema {done.now}, on {engine}.")
+    elif done.installed:
+        print(f"Updated {', '.join(done.installed)} in schema {done.now}, on {engine}.")
+    else:
+        print(f"Already at schema {done.now}, on {engine}.")
 
 
 @service.command()

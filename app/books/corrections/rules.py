@@ -130,7 +130,8 @@ class Undo(Command, kw_only=True):
     def _strike_out(self, booking: Booking, scope: str, fact: Fact) -> Decision:
         original, wallet = self.original, booking.wallet
         name = (original.details or {}).get("row") or original.external_id or ""
-        if booking.rows.message(scope, name)[0].struck_out:
+        message, _ = booking.rows.message(scope, name)
+        if message.struck_out:
             raise already_reversed()
         strike_out(booking, scope, name, WHOLE, by_admin=True)
         if not any(booking.legs.values()):
@@ -138,7 +139,7 @@ class Undo(Command, kw_only=True):
             has_money = booking.name and booking.purchase.pockets
             raise not_reversible() if has_money else already_reversed()
         # If an adjustment has moved the refund out of suspense, it would be given back twice.
-        is_refund = scope in ("refund", "chargeback") and wallet.kind == Kind.EMPLOYEE
+        is_refund = message.is_refund and wallet.kind == Kind.EMPLOYEE
         if is_refund and booking.legs[SUSPENSE] > wallet.waiting(original.name):
             raise not_reversible()
         return booking.decision(posted(wallet), fact, fact.details)

@@ -5,7 +5,7 @@ from app.ledger.event_types import EventType
 
 
 def _movement(name: str, scope: str, implies_spending: bool = False) -> EventType:
-    """A card message that moves money, and that an admin can reverse."""
+    """A card message that moves money, and that a processor or an admin can reverse."""
     return EventType(
         name,
         implies_spending=implies_spending,
@@ -15,6 +15,7 @@ def _movement(name: str, scope: str, implies_spending: bool = False) -> EventTyp
     )
 
 
+# A reversal that gives no type looks for its message in this order.
 EVENT_TYPES = [
     _movement("purchase", PURCHASE, implies_spending=True),
     _movement("hold", PURCHASE),

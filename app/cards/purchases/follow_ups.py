@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from app.cards.purchases.booking import Booking
+from app.cards.purchases.event_types import EVENT_TYPES
 from app.cards.purchases.messages import CardMessage
 from app.cards.purchases.position import PURCHASE
 from app.cards.purchases.rows import Rows, id_of
@@ -18,7 +19,7 @@ from app.platform.answers import Answer
 from app.platform.ids import transaction_id
 
 # What a reversal can name, in the order that it looks when it gives no type.
-_REVERSIBLE = (PURCHASE, "capture", "refund", "chargeback")
+_REVERSIBLE = tuple(dict.fromkeys(filter(None, (t.message_scope for t in EVENT_TYPES))))
 
 
 class NeedsPaymentsError(Exception):
@@ -33,25 +34,35 @@ class Payments(NamedTuple):
 
 
 class FollowUp(CardMessage, kw_only=True):
-    def note(self, booking: Booking, name: str, stored: StoredMessage) -> None:
+    """A subclass ends its `apply` with `post` to move a purchase's money, or else with `answer`."""
+
+    def store(self, booking: Booking, row_name: str, stored: StoredMessage) -> None:
         """Stores the message in its row, less any reversals that came before it."""
-        booking.rows.change(self.scope, name).message = stored
-        if early := booking.rows.take_early_reversals(self.scope, name):
+        booking.rows.change(self.scope, row_name).message = stored
+        if early := booking.rows.take_early_reversals(self.scope, row_name):
             stored.reduce(early)
 
-    def post(self, booking: Booking, name: str, stored: StoredMessage, **details: Any) -> Decision:
+    def post(
+        self, booking: Booking, row_name: str, stored: StoredMessage, **details: Any
+    ) -> Decision:
         """Adds a message to the purchase that `booking` has open, and books the difference."""
         stored.purchase = booking.name
-        self.note(booking, name, stored)
+        self.store(booking, row_name, stored)
         if not stored.struck_out:
             booking.add(stored)
         booking.draw(booking.purchase.mcc, booking.needed, forced=True)
         booking.book(stored.merchant_id)
-        return self.answer(booking, name, self.fact(self.scope, booking), details)
+        return self.answer(booking, row_name, self.fact(self.scope, booking), details)
 
     def answer(
-        self, booking: Booking, name: str, fact: Fact, details: dict[str, Any], waits: bool = False
+        self,
+        booking: Booking,
+        row_name: str,
+        fact: Fact,
+        details: dict[str, Any],
+        waits: bool = False,
     ) -> Decision:
+        """Answers 201 with the outcome, and records `fact` with the legs that `booking` has."""
         if booking.name:
             fact.merchant_id = fact.merchant_id or booking.purchase.merchant_id
         outcome = booking.outcome(fact.original_external_id or self.message.external_id)
@@ -59,14 +70,14 @@ class FollowUp(CardMessage, kw_only=True):
             transaction_id=booking.wallet.next_transaction_id,
             outcome="waiting" if waits and outcome == "no_effect" else outcome,
         )
-        return self.record(booking, name, Answer.of(201, body), fact, details)
+        return self.record(booking, row_name, Answer.of(201, body), fact, details)
 
 
 class PostCapture(FollowUp, kw_only=True):
     scope = "capture"
     message: Capture
 
-    def apply(self, booking: Booking, name: str) -> Decision:
+    def apply(self, booking: Booking, row_name: str) -> Decision:
         message, rows = self.message, booking.rows
         stored = StoredMessage("capture", message.amount, merchant_id=message.merchant_id)
         if message.original_external_id:
@@ -77,7 +88,7 @@ class PostCapture(FollowUp, kw_only=True):
             booking.open(purchase := rows.name(PURCHASE, message.external_id))
             booking.standing.separate = rows.status(PURCHASE, purchase) is not None
         booking.purchase.mcc = booking.program.mcc_of(message.merchant_id, message.mcc)
-        return self.post(booking, name, stored, final=message.final)
+        return self.post(booking, row_name, stored, final=message.final)
 
 
 class PostRefund(FollowUp, kw_only=True):
@@ -85,16 +96,16 @@ class PostRefund(FollowUp, kw_only=True):
     message: Refund
     payments: Payments | None = None
 
-    def apply(self, booking: Booking, name: str) -> Decision:
+    def apply(self, booking: Booking, row_name: str) -> Decision:
         message = self.message
         stored = StoredMessage("refund", message.amount, merchant_id=message.merchant_id)
         if message.original_external_id:
             booking.open(booking.rows.purchase_named(message.original_external_id, or_capture=True))
-            return self.post(booking, name, stored)
+            return self.post(booking, row_name, stored)
 
         mcc = booking.program.mcc_of(message.merchant_id, message.mcc)
         stored.type, stored.pocket = "lone_refund", booking.program.ways_to_pay(mcc, None)[0][0]
-        self.note(booking, name, stored)
+        self.store(booking, row_name, stored)
         room, details = booking.room_in(stored.pocket, message.merchant_id), {}
         # Only a pocket that has paid this merchant gets money from it.
         if room and message.merchant_id not in booking.wallet.spending.paid_to:
@@ -105,17 +116,18 @@ class PostRefund(FollowUp, kw_only=True):
                     raise NeedsPaymentsError
                 details["paid_before"] = self.payments.pockets
         booking.refund_alone(stored, stored.amount, room)
-        return self.answer(booking, name, self.fact(self.scope, booking), details)
+        return self.answer(booking, row_name, self.fact(self.scope, booking), details)
 
 
 class PostChargeback(FollowUp, kw_only=True):
     scope = "chargeback"
     message: Chargeback
 
-    def apply(self, booking: Booking, name: str) -> Decision:
+    def apply(self, booking: Booking, row_name: str) -> Decision:
         original = self.message.original_external_id
         booking.open(booking.rows.purchase_named(original, or_capture=True))
-        return self.post(booking, name, StoredMessage("refund", self.message.amount))
+        # It moves the money as a refund does, so that is its stored type.
+        return self.post(booking, row_name, StoredMessage("refund", self.message.amount))
 
 
 class PostReversal(FollowUp, kw_only=True):
@@ -126,7 +138,7 @@ class PostReversal(FollowUp, kw_only=True):
     def usual_keys(cls, message: Reversal) -> tuple[tuple[str, str], ...]:
         return tuple((scope, message.original_external_id) for scope in _scopes_of(message))
 
-    def apply(self, booking: Booking, name: str) -> Decision:
+    def apply(self, booking: Booking, row_name: str) -> Decision:
         message, rows = self.message, booking.rows
         amount, scopes = message.amount or WHOLE, _scopes_of(message)
         for scope in scopes:
@@ -137,13 +149,13 @@ class PostReversal(FollowUp, kw_only=True):
                 booking.standing.reverse(amount)
                 booking.book()
                 waits = not status and not booking.standing.lone
-                return self.answer(booking, name, self.fact(self.scope, booking), {}, waits)
+                return self.answer(booking, row_name, self.fact(self.scope, booking), {}, waits)
             if status:
                 stored, sequence = strike_out(booking, scope, named, amount)
                 fact = self.fact(self.scope, booking)
                 fact.merchant_id = stored.merchant_id
                 details = {"reverses": transaction_id(self.wallet_id, sequence)}
-                return self.answer(booking, name, fact, details)
+                return self.answer(booking, row_name, fact, details)
 
         position = rows.change(scopes[0], rows.name(scopes[0], message.original_external_id))
         rows.found_earlier_message |= bool(
@@ -153,20 +165,20 @@ class PostReversal(FollowUp, kw_only=True):
             position.early = min(WHOLE, position.early + amount)
         else:
             position.early_any = min(WHOLE, position.early_any + amount)
-        return self.answer(booking, name, self.fact(self.scope, booking), {}, waits=True)
+        return self.answer(booking, row_name, self.fact(self.scope, booking), {}, waits=True)
 
-    def _names_a_purchase(self, rows: Rows, name: str, status: int | None) -> bool:
+    def _names_a_purchase(self, rows: Rows, row_name: str, status: int | None) -> bool:
         """The id of a first authorization means its whole purchase, even if it was declined."""
-        position = rows.read(PURCHASE, name)
+        position = rows.read(PURCHASE, row_name)
         standing = position.purchase.standing if position.purchase else None
         if not status:
             if not standing or self.message.original_type:
                 return bool(standing and standing.mode)
             # The row may hold only early refunds, which belong to a capture with this id.
-            return rows.purchase_named(id_of(name), or_capture=True) == name
+            return rows.purchase_named(id_of(row_name), or_capture=True) == row_name
         if not position.message and (status != 201 or (standing and standing.first_mode)):
             return True
-        return rows.message(PURCHASE, name)[0].type == "authorization"
+        return rows.message(PURCHASE, row_name)[0].type == "authorization"
 
 
 def _scopes_of(reversal: Reversal) -> tuple[str, ...]:

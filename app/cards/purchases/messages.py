@@ -28,7 +28,7 @@ class CardMessage(Command, kw_only=True):
     scope: ClassVar[str]
     card_ref: UUID
     message: Any
-    # Which processor and card it came from, as `sender_of` writes it.
+    # Short hashes of the token's subject and of the card, which tell two processors' ids apart.
     sender: str
     is_admin: bool
     # The past events that a NeedsEventError asked for, by sequence.
@@ -36,7 +36,10 @@ class CardMessage(Command, kw_only=True):
 
     @classmethod
     def of(cls, message: Message, origin: Origin, is_admin: bool) -> Self:
-        """It starts out addressed to the wallet that an unregistered card gets."""
+        """The card's wallet is not known yet, and `for_wallet` sets it.
+
+        If the card is not registered, the message goes to a stray wallet with the card's own id.
+        """
         card_ref = CARD.derive(message.card_token)
         return cls(
             wallet_id=card_ref,
@@ -55,7 +58,7 @@ class CardMessage(Command, kw_only=True):
     def usual_keys(cls, message: Any) -> tuple[tuple[str, str], ...]:
         """The rows that it usually needs besides its own. Any other row costs a second load."""
         names = {message.external_id, message.original_external_id or message.external_id}
-        return tuple((PURCHASE, name) for name in names)
+        return tuple((PURCHASE, row_name) for row_name in names)
 
     @property
     def amount(self) -> int | None:
@@ -80,8 +83,8 @@ class CardMessage(Command, kw_only=True):
             raise NoLongerStrayError
         return decision
 
-    def apply(self, booking: Booking, name: str) -> Decision:
-        """The rule. `name` is the name of the message's own row in `requests`."""
+    def apply(self, booking: Booking, row_name: str) -> Decision:
+        """The rule. `row_name` names the message's own row in `requests`."""
         raise NotImplementedError
 
     def fact(self, event_type: str, booking: Booking) -> Fact:
@@ -97,13 +100,13 @@ class CardMessage(Command, kw_only=True):
         return fact
 
     def record(
-        self, booking: Booking, name: str, answer: Answer, fact: Fact, details: dict[str, Any]
+        self, booking: Booking, row_name: str, answer: Answer, fact: Fact, details: dict[str, Any]
     ) -> Decision:
         """Makes the decision. It notes which sender has this id, for a decline too."""
-        if not self.is_admin and not booking.rows.find(self.scope, name):
-            booking.rows.change(self.scope, name)
-        if name != self.message.external_id:
-            details["row"] = name
+        if not self.is_admin and not booking.rows.find(self.scope, row_name):
+            booking.rows.change(self.scope, row_name)
+        if row_name != self.message.external_id:
+            details["row"] = row_name
         if fact.original_external_id != self.message.original_external_id:
             details["named"] = self.message.original_external_id
         return booking.decision(answer, fact, details)

@@ -69,33 +69,35 @@ class Authorize(CardMessage, kw_only=True):
         )
         return any(fingerprint(message.model_copy(update=c)) == first.fingerprint for c in changes)
 
-    def apply(self, booking: Booking, name: str) -> Decision:
+    def apply(self, booking: Booking, row_name: str) -> Decision:
         message, rows = self.message, booking.rows
         # `early` is how much of this message was reversed before it came.
         stored, early = StoredMessage("authorization", message.amount, holds=not message.capture), 0
         if (original := message.original_external_id) and original != message.external_id:
             stored.type = "advice" if message.advice else "increment"
             stored.purchase = rows.purchase_named(original)
-            early = rows.take_early_reversals(PURCHASE, name)
-        booking.open(stored.purchase or name)
-        if (position := rows.read(PURCHASE, stored.purchase or name)).early:
+            early = rows.take_early_reversals(PURCHASE, row_name)
+        booking.open(stored.purchase or row_name)
+        if (position := rows.read(PURCHASE, stored.purchase or row_name)).early:
             booking.standing.reverse(position.early)
             position.early = 0
-        rows.change(PURCHASE, name).message = stored
+        rows.change(PURCHASE, row_name).message = stored
         mcc = booking.program.mcc_of(message.merchant_id, message.mcc)
         if message.advice:
-            return self._advise(booking, name, stored, early, mcc)
+            return self._advise(booking, row_name, stored, early, mcc)
         try:
-            return self._request(booking, name, stored, early, mcc)
+            return self._request(booking, row_name, stored, early, mcc)
         except _DeclinedError as declined:
             booking = self._start_over(booking)
             if stored.purchase:
                 # Its id still leads to the purchase.
-                rows.change(PURCHASE, name).message = StoredMessage("increment", 0, stored.purchase)
-            return self._decline(booking, name, declined.reason, declined.details)
+                rows.change(PURCHASE, row_name).message = StoredMessage(
+                    "increment", 0, stored.purchase
+                )
+            return self._decline(booking, row_name, declined.reason, declined.details)
 
     def _advise(
-        self, booking: Booking, name: str, stored: StoredMessage, early: int, mcc: str
+        self, booking: Booking, row_name: str, stored: StoredMessage, early: int, mcc: str
     ) -> Decision:
         if early:
             stored.reduce(early)
@@ -103,10 +105,10 @@ class Authorize(CardMessage, kw_only=True):
             booking.add(stored)
         booking.draw(mcc, booking.needed, forced=True)
         booking.book(self.message.merchant_id)
-        return self._approve(booking, name, mcc, self.message.amount, {"advice": True})
+        return self._approve(booking, row_name, mcc, self.message.amount, {"advice": True})
 
     def _request(
-        self, booking: Booking, name: str, stored: StoredMessage, early: int, mcc: str
+        self, booking: Booking, row_name: str, stored: StoredMessage, early: int, mcc: str
     ) -> Decision:
         message, standing, increment = self.message, booking.standing, stored.type == "increment"
         # An advice came first, so the purchase has happened and can't be declined.
@@ -115,9 +117,9 @@ class Authorize(CardMessage, kw_only=True):
             self._check_card_and_merchant(booking, mcc)
         if not message.amount:
             booking = self._start_over(booking)
-            booking.rows.change(PURCHASE, name).message = stored
+            booking.rows.change(PURCHASE, row_name).message = stored
             fact = self.fact("verification", booking)
-            return self.record(booking, name, self._approval(booking, 0), fact, {})
+            return self.record(booking, row_name, self._approval(booking, 0), fact, {})
 
         before = copy(standing) if message.allow_partial else None
         self._count(booking, stored, message.amount, early)
@@ -132,7 +134,7 @@ class Authorize(CardMessage, kw_only=True):
             booking.draw(mcc, booking.needed, forced=True)
             booking.book(message.merchant_id)
             stored.amount = stored.reopens = 0
-            return self._decline(booking, name, "already_reversed", {})
+            return self._decline(booking, row_name, "already_reversed", {})
 
         approved = message.amount
         if booking.draw(mcc, booking.needed, forced=already_happened) and not already_happened:
@@ -145,10 +147,10 @@ class Authorize(CardMessage, kw_only=True):
             self._check_risk(booking)
 
         if self.verdict == Verdict.APPROVE_UNSCORED:
-            return self._approve(booking, name, mcc, approved, {"fraud": "scorer_failed"})
-        if stored.holds or increment or stored.asked or booking.rows.find(PURCHASE, name):
-            return self._approve(booking, name, mcc, approved, {})
-        return self._approve_as_usual(booking, name)
+            return self._approve(booking, row_name, mcc, approved, {"fraud": "scorer_failed"})
+        if stored.holds or increment or stored.asked or booking.rows.find(PURCHASE, row_name):
+            return self._approve(booking, row_name, mcc, approved, {})
+        return self._approve_as_usual(booking, row_name)
 
     def _count(self, booking: Booking, stored: StoredMessage, amount: int, early: int) -> None:
         stored.amount = amount
@@ -205,21 +207,21 @@ class Authorize(CardMessage, kw_only=True):
             raise _DeclinedError("suspected_fraud", fraud="scorer_failed" if failed else "scorer")
 
     def _approve(
-        self, booking: Booking, name: str, mcc: str, approved: int, details: dict[str, Any]
+        self, booking: Booking, row_name: str, mcc: str, approved: int, details: dict[str, Any]
     ) -> Decision:
         purchase, mode = booking.purchase, booking.standing.mode
         purchase.mcc = mcc
         if mode == "hold" and (booking.drawn or not purchase.expires_at):
             booking.renew_hold(mcc)
         fact = self.fact(mode or ("purchase" if self.message.capture else "hold"), booking)
-        return self.record(booking, name, self._approval(booking, approved), fact, details)
+        return self.record(booking, row_name, self._approval(booking, approved), fact, details)
 
-    def _approve_as_usual(self, booking: Booking, name: str) -> Decision:
+    def _approve_as_usual(self, booking: Booking, row_name: str) -> Decision:
         """The usual case: a whole purchase in one message, which is stored as a compact row."""
         message, fact = self.message, self.fact("purchase", booking)
         answer = self._approval(booking, message.amount)
-        if self.is_admin or name != message.external_id:
-            decision = self.record(booking, name, answer, fact, {})
+        if self.is_admin or row_name != message.external_id:
+            decision = self.record(booking, row_name, answer, fact, {})
         else:
             decision = booking.decision(answer, fact, None)
         if len(booking.drawn) == 1:
@@ -250,8 +252,8 @@ class Authorize(CardMessage, kw_only=True):
         return Answer(201, _json(approval).decode())
 
     def _decline(
-        self, booking: Booking, name: str, reason: str, details: dict[str, Any]
+        self, booking: Booking, row_name: str, reason: str, details: dict[str, Any]
     ) -> Decision:
         fact = self.fact("decline", booking)
         fact.reason = reason
-        return self.record(booking, name, DECLINED[reason], fact, details)
+        return self.record(booking, row_name, DECLINED[reason], fact, details)

@@ -20,6 +20,7 @@ Mode = Literal["purchase", "hold"]
 class StoredMessage(msgspec.Struct, omit_defaults=True, gc=False):
     """One card message, as its row keeps it.
 
+    Its `type` says what it does to a purchase's money, so several kinds of message can share one.
     An advice that names no original has the type `authorization`, and a chargeback has `refund`.
     A `lone_capture` or a `lone_refund` is one that names no purchase.
     """
@@ -44,6 +45,10 @@ class StoredMessage(msgspec.Struct, omit_defaults=True, gc=False):
     pocket: str | None = None
     paid: int = 0
     struck_out: bool = False
+
+    @property
+    def is_refund(self) -> bool:
+        return self.type in ("refund", "lone_refund")
 
     def reduce(self, amount: int) -> int:
         """Returns how much of `amount` it had."""
@@ -154,6 +159,8 @@ class Standing(msgspec.Struct, omit_defaults=True):
                 self.refunded = max(0, self.refunded + more)
                 self.cleared = max(0, self.cleared + min(0, more))
                 self.refunded_before_void = min(self.refunded_before_void, self.refunded)
+            case unknown:
+                raise ValueError(f"A purchase has no sum for a message of the type {unknown!r}.")
 
     def _advise(self, advice: Advice, struck_out: bool) -> None:
         advices = {known.sequence: known for known in self.advices}

@@ -5,6 +5,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from app.cards.purchases.schemas import Reversal
 from app.ledger.commands import DONE, Command, Decision, Request, fingerprint
 from app.ledger.event_types import event_types
 from app.ledger.events import Fact
@@ -45,3 +46,9 @@ def test_the_lower_areas_name_no_event_type(area):
     ]
     assert files
     assert named == []
+
+
+def test_a_reversal_can_name_each_card_message_that_moves_money():
+    for scope in {declared.message_scope for declared in event_types().values()} - {None}:
+        names = {"external_id": "r", "original_external_id": "p", "card_token": "card"}
+        assert Reversal(**names, original_type=scope).original_type == scope
