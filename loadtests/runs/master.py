@@ -59,7 +59,7 @@ class Master:
         given, suite, workers = self._environment.parsed_options, self._suite, self._workers()
         options: dict[str, Any] = {n: getattr(given, n, None) for n in RunOptions.__struct_fields__}
         options |= {"suite": suite.suite, "max_growth_mb": suite.max_growth_mb}
-        options |= {"background": suite.background, "generators": len(workers)}
+        options |= {"background": suite.chore, "generators": len(workers)}
         options["audit"] = not given.no_audit
         with subprocess.Popen(
             [*BOLSO, "load", "monitor", msgspec.json.encode(RunOptions(**options))],

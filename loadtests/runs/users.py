@@ -42,7 +42,7 @@ class Cardholders(User):
     hot_merchant: ClassVar[float] = 0
     hot_wallet: ClassVar[float] = 0
     # What the monitor does meanwhile. The load goes on until that is done.
-    background: ClassVar[Background | None] = None
+    chore: ClassVar[Background | None] = None
     duration: ClassVar[int] = 60
     p99_ms: ClassVar[float] = scenarios.P99_MS
     max_growth_mb: ClassVar[float | None] = None

@@ -5,5 +5,5 @@ from loadtests.runs.users import Cardholders
 
 class Payday(Cardholders):
     suite = "payday"
-    background = "payday"
+    chore = "payday"
     p99_ms = 500

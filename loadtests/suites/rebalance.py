@@ -5,5 +5,5 @@ from loadtests.runs.users import Cardholders
 
 class Rebalance(Cardholders):
     suite = "rebalance"
-    background = "rebalance"
+    chore = "rebalance"
     p99_ms = 500
