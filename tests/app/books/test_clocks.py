@@ -197,9 +197,11 @@ def test_a_month_with_no_partition_is_an_outage(office):
 
 @pytest.mark.both_engines
 @pytest.mark.drill
-def test_an_upgrade_seals_closed_days_and_keeps_the_archive(request, timed_servers, tmp_path):
+def test_an_upgrade_seals_closed_days_and_keeps_the_archive(
+    request, timed_servers, release, tmp_path
+):
     servers = timed_servers
-    upgrade = Upgrade(servers.new_database(), code_of("0.2.0", tmp_path.parent), tmp_path)
+    upgrade = Upgrade(servers.new_database(), code_of(release, tmp_path.parent), tmp_path)
     request.addfinalizer(upgrade.stop)
     old, archive = Office(upgrade.old, servers.clock), ("archive", f"--dir={tmp_path}/a", "--yes")
     worker = old.worker()
