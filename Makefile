@@ -31,7 +31,7 @@ generator: $(GENERATOR)
 
 # The tests that need no database.
 rules: $(INSTALLED)
-	$(BIN)/pytest $(IN_PARALLEL) -m rules $(ARGS)
+	$(BIN)/pytest --numprocesses=auto --dist=worksteal -m rules $(ARGS)
 
 # All but the drills. For one test: make test ARGS=tests/app/test_roles.py::NAME
 test: install check generator
