@@ -13,6 +13,7 @@ import psycopg
 import structlog
 from psycopg import AsyncConnection
 
+from sharding.cancelling import cancel_and_wait
 from sharding.shard_map import Node, name_of
 from sharding.watchdog import cut
 
@@ -62,11 +63,12 @@ class Liveness:
         return self._checks[node]
 
     async def stop(self) -> None:
-        for timer in self._rechecks.values():
-            timer.cancel()
-        for check in self._checks.values():
-            check.cancel()
-        await asyncio.gather(*self._checks.values(), return_exceptions=True)
+        # A check that is ending may set a timer, and a timer starts another check.
+        while self._checks or self._rechecks:
+            while self._rechecks:
+                self._rechecks.popitem()[1].cancel()
+            await cancel_and_wait(self._checks.values())
+            self._checks = {node: task for node, task in self._checks.items() if not task.done()}
 
     @asynccontextmanager
     async def guard(self, nodes: Collection[Node | None]) -> AsyncIterator[Guard]:

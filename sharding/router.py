@@ -14,6 +14,7 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from psycopg.pq import TransactionStatus
 from psycopg_pool import AsyncConnectionPool
 
+from sharding.cancelling import cancel_and_wait
 from sharding.connections import CONNECT_SECONDS, CONNECTION_OPTIONS, url_of_node
 from sharding.liveness import Guard, Liveness, SilentNodeError
 from sharding.metrics import NO_DIRECT_ROUTE, POOL_IN_USE, POOL_LIMIT, POOL_WAIT, SentBatches
@@ -84,10 +85,9 @@ class Router:
             try:
                 yield
             finally:
-                tasks = [refresher, *self._route_updates.values()]
-                for task in tasks:
-                    task.cancel()
-                await asyncio.gather(*tasks, return_exceptions=True)
+                # The refresher stops first, since it starts the route updates.
+                await cancel_and_wait([refresher])
+                await cancel_and_wait(self._route_updates.values())
                 await self.liveness.stop()
                 for pool in (*self._workers.values(), self._coordinator):
                     await self._close(pool)

@@ -34,6 +34,7 @@ from app.ledger.functions import SqlFunction
 from app.ledger.services import Services
 from app.ledger.sweep import IdRange, Sweep
 from sharding.batching import UnavailableError
+from sharding.cancelling import cancel_and_wait
 
 POLL_EVERY_SECONDS = 0.2
 WALLETS_PER_POLL = 2_500
@@ -120,9 +121,7 @@ class Relay:
     async def stop(self) -> None:
         if self._in_flight:
             _, late = await asyncio.wait(self._in_flight, timeout=STOP_SECONDS)
-            for task in late:
-                task.cancel()
-            await asyncio.gather(*late, return_exceptions=True)
+            await cancel_and_wait(late)
         with suppress(psycopg.Error, SQLAlchemyError):
             await subscriptions.leave(self._services.database, self._id)
 

@@ -1,15 +1,18 @@
 import asyncio
-from datetime import timedelta
+from datetime import UTC, timedelta
 from uuid import UUID
 
+import msgspec
 import pytest
 from psycopg.types.json import Json
 
-from app.ledger.batch import Batch
-from app.ledger.commands import DONE, Command, Decision, Origin
+from app.ledger.batch import Batch, Loaded
+from app.ledger.commands import DONE, WORKER, Command, Decision, Origin, Request, fingerprint
 from app.ledger.events import Fact
+from app.ledger.program import Program, ProgramVersion
 from app.ledger.services import open_services
 from app.ledger.wallet import Kind
+from app.platform.answers import Answer
 from app.platform.settings import DatabaseSettings
 from schema import NAMESPACE
 from tests.schema.statements import rolled_back
@@ -91,3 +94,41 @@ def test_a_leaking_release_caches_no_plans_unless_told_to(
         connection.execute(f"SET bolso.cache_plans = '{cache_plans}'")
         connection.execute(f"SELECT {NAMESPACE}.lock_wallet(gen_random_uuid())")
         assert connection.execute("SHOW plan_cache_mode").fetchone() == (mode,)
+
+
+@pytest.mark.both_engines
+def test_a_commit_stores_nothing_for_a_wallet_whose_version_has_changed(ledger):
+    stale, fresh = (UUID(holder.uuid) for holder in ledger.holders[:2])
+    commit = f"SELECT {NAMESPACE}.commit_wallets(%s, %s, %s, %s, %s, %s)"
+    stored = """
+        SELECT version, (SELECT count(*) FROM ledger_events WHERE wallet_id = %(id)s),
+            (SELECT count(*) FROM requests WHERE wallet_id = %(id)s),
+            (SELECT count(*) FROM outbox WHERE wallet_id = %(id)s AND sequence > %(version)s)
+        FROM wallets WHERE wallet_id = %(id)s
+    """
+
+    class Note(Command):
+        def decide(self, wallet, program, now, find):
+            return Decision(Answer(201, "{}"), Fact(type="verification"))
+
+    with rolled_back(ledger.database.admin_url) as connection:
+        load = f"SELECT {NAMESPACE}.load_wallets(%s, %s, '[]', '0')::text"
+        [(loaded,)] = connection.execute(load, [stale, Json([str(stale), str(fresh)])])
+        loaded = msgspec.json.decode(loaded, type=Loaded)
+        versions = {wallet.wallet_id: wallet.version for wallet in loaded.wallets}
+        batch = Batch(loaded, Program(ProgramVersion.model_validate(loaded.program), UTC))
+        for wallet_id in versions:
+            request = Request("test", "once", fingerprint({}))
+            batch.decide(Note(wallet_id=wallet_id, kind=None, origin=WORKER, request=request))
+
+        def state(wallet_id):
+            which = {"id": wallet_id, "version": versions[wallet_id]}
+            return connection.execute(stored, which).fetchone()
+
+        before = {wallet_id: state(wallet_id) for wallet_id in versions}
+        rows = batch.rows
+        next(wallet for wallet in rows[0] if wallet.wallet_id == stale).stored_version += 1
+        arguments = [Json(argument, msgspec.json.encode) for argument in rows]
+        assert connection.execute(commit, [stale, *arguments]).fetchone() == ([str(stale)],)
+        assert state(stale) == before[stale]
+        assert state(fresh) == tuple(count + 1 for count in before[fresh])

@@ -227,3 +227,21 @@ def test_a_full_queue_answers_503_and_moves_no_money(deploy, postgres_servers):
     assert expect(api.get(path), 200)["available"] == 2
     assert [deposit().status_code for deposit in deposits] == [201] * 6
     assert expect(api.get(path), 200)["available"] == 6
+
+
+async def test_the_services_stop_even_if_a_database_error_replaces_the_cancellation(way):
+    database, settings = way
+    is_refreshing = asyncio.Event()
+
+    async def break_when_cancelled():
+        is_refreshing.set()
+        try:
+            await asyncio.Event().wait()
+        except asyncio.CancelledError:
+            del services.router.refresh
+            raise psycopg.OperationalError from None
+
+    async with asyncio.timeout(60), services_of(database, **settings) as services:
+        services.router.refresh = break_when_cancelled
+        await is_refreshing.wait()
+    assert "refresh" not in vars(services.router)

@@ -13,6 +13,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from app.cards.registry.directory import card_directory
 from app.ledger.services import Services
 from app.ledger.sweep import IdRange, Sweep
+from sharding.cancelling import cancel_and_wait
 
 CARDS_PER_STEP = 5_000
 REST_SECONDS = 0.02
@@ -33,8 +34,7 @@ async def preloading_cards(services: Services) -> AsyncIterator[None]:
     try:
         yield
     finally:
-        task.cancel()
-        await asyncio.wait([task])
+        await cancel_and_wait([task])
 
 
 async def _preload(services: Services) -> None:
