@@ -1,6 +1,6 @@
 -- A process can read and write only while the schema has the revision that it was built for.
 --
--- The service's calls go to a namespace that is named for the revision, such as bolso_0004, and
+-- The service's calls go to a namespace that is named for the revision, such as bolso_0005, and
 -- each of its transactions starts with such a call. An upgrade renames the namespace, so every call
 -- of the older release fails. This adds no work to a call and needs no session state, so it also
 -- holds through a pooler.

@@ -27,12 +27,14 @@ CREATE TABLE funding_pages (
     wallet_ids uuid[] NOT NULL,
     pockets text[] NOT NULL,
     amounts bigint[] NOT NULL,
+    -- Until `credited_at` is set, the part of the total that is known to have reached wallets.
+    credited_so_far bigint NOT NULL DEFAULT 0,
     PRIMARY KEY (wallet_id, order_id, first_item)
 );
 CREATE INDEX funding_pages_due ON funding_pages (due_at) WHERE credited_at IS NULL;
 
--- Only `due_at` and `credited_at` may change. A trigger enforces that, because Citus cannot pass
--- a grant on single columns to its workers.
+-- Only a page's progress may change. A trigger enforces that, because Citus cannot pass a grant on
+-- single columns to its workers.
 CREATE TRIGGER no_change BEFORE UPDATE ON funding_pages
 FOR EACH ROW WHEN (
     (

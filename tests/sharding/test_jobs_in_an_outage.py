@@ -66,6 +66,7 @@ def test_a_failed_worker_holds_up_only_its_own_wallets(cluster, apis, failure, r
             assert api.balances(spared)["food"] == 14
             assert rounds_logged() == rounds
         path = f"/v1/employers/{employer}/funding-orders/{order}"
+        eventually(lambda: expect(api.get(path), 200)["credited"] == 7)
         assert expect(api.get(path), 200)["status"] == "pending"
 
     assert api.completed(employer, order)["credited"] == 14

@@ -12,7 +12,7 @@ from tests.support.client import Client
 from tests.support.clusters import SHARDS
 from tests.support.deployment import Deployment
 
-COMMITS = {"0.1.0": "a1bfde9", "0.2.0": "41198c2", "0.3.0": "b97c7ce"}
+COMMITS = {"0.1.0": "a1bfde9", "0.2.0": "41198c2", "0.3.0": "b97c7ce", "0.4.0": "50e78d1"}
 PACKAGES = ["app", "bolso", "loadtests", "schema", "sharding"]
 
 

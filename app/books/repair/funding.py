@@ -177,7 +177,9 @@ async def _credit_again(page: AnyRow, services: Services) -> None:
     """Credits the whole page again. Credits that survived are repeats, and change nothing."""
     key = [pages[name] == getattr(page, name) for name in ("wallet_id", "order_id", "first_item")]
     await services.database.run(
-        update(funding_pages).where(*key).values(credited_at=None, due_at=page.created_at)
+        update(funding_pages)
+        .where(*key)
+        .values(credited_at=None, credited_so_far=0, due_at=page.created_at)
     )
     await credit_due_pages(services)
 

@@ -92,6 +92,10 @@ async def _credit_page(services: Services, page: DuePage) -> None:
         # The page is tried again when its lease ends.
         postponed(services.router).note(name, (credit.wallet_id for credit, _ in failed))
         log.warning("credits_postponed", order=order, count=len(failed), error=repr(failed[0][1]))
+        # An earlier try may have reached more wallets.
+        missing = sum(credit.amount for credit, _ in failed)
+        so_far = func.greatest(pages.credited_so_far, pages.total - missing)
+        await services.database.run_shard(page.wallet_id, unfinished.values(credited_so_far=so_far))
     else:
         await services.database.run_shard(page.wallet_id, unfinished.values(credited_at=func.now()))
 

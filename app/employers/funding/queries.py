@@ -1,7 +1,7 @@
 from typing import Any
 from uuid import UUID
 
-from sqlalchemy import Select, and_, func, select
+from sqlalchemy import Select, and_, case, func, select
 
 from app.employers.funding.schemas import Order
 from app.employers.funding.tables import funding_orders, funding_pages
@@ -13,9 +13,8 @@ SAME_ORDER = and_(pages.wallet_id == orders.wallet_id, pages.order_id == orders.
 
 def orders_of(employer_id: UUID) -> Select[*tuple[Any, ...]]:
     # The subquery names the employer too. Otherwise Citus would ask every node.
-    credited = select(func.sum(pages.total)).where(
-        SAME_ORDER, pages.wallet_id == employer_id, pages.credited_at.is_not(None)
-    )
+    of_page = case((pages.credited_at.is_(None), pages.credited_so_far), else_=pages.total)
+    credited = select(func.sum(of_page)).where(SAME_ORDER, pages.wallet_id == employer_id)
     return select(funding_orders, credited.scalar_subquery().label("credited")).where(
         orders.wallet_id == employer_id
     )

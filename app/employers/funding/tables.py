@@ -10,5 +10,5 @@ funding_orders = table(
 funding_pages = table(
     "funding_pages",
     *map(column, ["wallet_id", "order_id", "first_item", "total", "due_at", "credited_at"]),
-    *map(column, ["wallet_ids", "pockets", "amounts"]),
+    *map(column, ["wallet_ids", "pockets", "amounts", "credited_so_far"]),
 )
