@@ -1,6 +1,7 @@
 """Caches balances in Redis, with versions. No rule reads them, and the ledger can rebuild them."""
 
 import asyncio
+import time
 from collections import defaultdict
 from contextlib import suppress
 from datetime import datetime
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
 import msgspec
+import structlog
 
 from app.events.errors import SinkError, require_extra
 from app.events.settings import CacheSettings
@@ -23,6 +25,7 @@ READ_SECONDS = 0.25
 WRITE_SECONDS = 5.0
 # A node that is silent for this long has failed. A cluster's client then looks for its successor.
 SOCKET_SECONDS = 1.5
+WARN_EVERY_SECONDS = 60
 
 # Redis runs this script atomically, so a late or repeated write can't replace a newer version.
 # It takes one key, since Redis Cluster refuses a command whose keys are in different slots.
@@ -33,6 +36,8 @@ _STORE_IF_NEWER = """
 """
 
 Command = tuple[str | int | bytes, ...]
+
+log = structlog.get_logger()
 
 
 class CacheEntry(msgspec.Struct, gc=False):
@@ -54,6 +59,7 @@ class BalanceCache:
         self._server = Redis.from_url(url, **_client_options())
         self._cluster: RedisCluster | None = None
         self._calls: set[asyncio.Task[Any]] = set()
+        self._next_warning_at = 0.0
         where = self._server.connection_pool.connection_kwargs
         self.target = where.get("path") or f"{where.get('host')}:{where.get('port', 6379)}"
 
@@ -61,6 +67,9 @@ class BalanceCache:
         """Returns None if the wallet is not cached, or if Redis does not answer."""
         key = self._key(wallet_id)
         stored = (await self._call(READ_SECONDS, {key: ("HGET", key, "entry")}))[key]
+        if isinstance(stored, Exception) and time.monotonic() > self._next_warning_at:
+            self._next_warning_at = time.monotonic() + WARN_EVERY_SECONDS
+            log.warning("cache_unavailable", target=self.target, reason=_reason(stored))
         if isinstance(stored, bytes):
             with suppress(msgspec.DecodeError):
                 return msgspec.json.decode(stored, type=CacheEntry)
@@ -79,7 +88,7 @@ class BalanceCache:
         }
         answers = await self._call(seconds, commands)
         return {
-            wallet_id: str(answer) or "no answer from Redis"
+            wallet_id: _reason(answer)
             for wallet_id, key in zip(entries, commands, strict=True)
             if isinstance(answer := answers[key], Exception)
         }
@@ -139,6 +148,10 @@ class BalanceCache:
             by_node[nodes[0].name if nodes else None].append(key)
         await asyncio.gather(*(execute(cluster.pipeline(), keys) for keys in by_node.values()))
         return answers
+
+
+def _reason(error: Exception) -> str:
+    return str(error) or "no answer from Redis"
 
 
 def _client_options() -> dict[str, Any]:

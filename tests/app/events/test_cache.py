@@ -103,3 +103,5 @@ def test_the_cache_works_on_redis_cluster(new_ledger, postgres_servers, redis_se
         eventually(lambda: ledger.waiting() == len(on_second))
         assert {cached(ledger, holder, min_version=4)["version"] for holder in holders} == {4}
         assert ledger.events("parked", "--json") == []
+        logs = "".join(log.read_text() for log in ledger.deployment.folder.glob("process-*.log"))
+        assert logs.count("cache_unavailable") == 1
