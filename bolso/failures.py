@@ -19,6 +19,8 @@ def _describe(error: BaseException) -> str:
     match error:
         case BaseExceptionGroup():
             return _describe(error.exceptions[0])
+        case DBAPIError() | psycopg.Error() if hasattr(error, "__notes__"):
+            return error.__notes__[-1]
         case DBAPIError() if error.orig:
             return _describe(error.orig)
         case psycopg.Error():

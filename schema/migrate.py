@@ -306,9 +306,9 @@ def _check_node_logins(
     [(owner,)] = admin.execute("SELECT current_user")
     if failed := failed_logins(admin, owner):
         raise rights.refusal(
-            f"Not every node can log in to {', '.join(failed)} as {owner}. Start any node that is "
-            "down. As a superuser, make that role on the coordinator, so that Citus copies it, "
-            "and put its password in pg_dist_authinfo on every node."
+            *(f"{failure} as {owner}." for failure in failed),
+            "Start any node that is down. As a superuser, make that role on the coordinator, so "
+            "that Citus copies it, and put its password in pg_dist_authinfo on every node.",
         )
     lack = next(rights.find_lacking(admin, [rights.STORE_PASSWORDS]), None)
     if not lack:

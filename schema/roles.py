@@ -23,8 +23,13 @@ _RESTRICTED_FUNCTIONS = """
 """
 _CAN_LOG_IN = "SELECT FROM pg_roles WHERE rolname = %s AND rolcanlogin"
 _FAILED_LOGINS = """
-    SELECT DISTINCT to_nodename || ':' || to_nodeport FROM citus_check_cluster_node_health()
-    WHERE result IS NOT TRUE ORDER BY 1
+    SELECT DISTINCT
+        -- With no result, the coordinator could not log in there to ask.
+        CASE WHEN result IS NULL THEN 'The coordinator' ELSE source END || ' can''t log in to '
+            || string_agg(DISTINCT CASE WHEN result IS NULL THEN source ELSE target END, ', ')
+    FROM citus_check_cluster_node_health(), concat(from_nodename, ':', from_nodeport) AS source,
+        concat(to_nodename, ':', to_nodeport) AS target
+    WHERE result IS NOT TRUE GROUP BY source, result IS NULL ORDER BY 1
 """
 
 
@@ -98,10 +103,10 @@ def let_nodes_log_in(connection: Connection, roles: Roles, login: str) -> None:
 
 
 def failed_logins(connection: Connection, role: str) -> list[str]:
-    """Returns the nodes that some node can't log in to as the role."""
+    """Says which node can't log in to which as the role."""
     with connection.transaction(force_rollback=True):
         connection.execute(sql.SQL("SET LOCAL ROLE {}").format(sql.Identifier(role)))
-        return [node for (node,) in connection.execute(_FAILED_LOGINS)]
+        return [failure for (failure,) in connection.execute(_FAILED_LOGINS)]
 
 
 def restrict_functions_on_workers(connection: Connection) -> None:

@@ -8,6 +8,7 @@ from psycopg.conninfo import make_conninfo
 from sharding.shard_map import Node
 
 CONNECT_SECONDS = 2
+IS_WORKER = "SELECT true FROM pg_dist_local_group WHERE groupid <> 0"
 WORKER_IN_URL = (
     "BOLSO_DATABASE_URL leads to a Citus worker. It must name only the coordinator's machines. "
     "List the workers in BOLSO_DATABASE_NODES."
@@ -33,8 +34,7 @@ def connect(url: str, **options: Any) -> Connection:
 
 async def is_worker(connection: psycopg.AsyncConnection[Any]) -> bool:
     citus = await connection.execute("SELECT FROM pg_extension WHERE extname = 'citus'")
-    query = "SELECT FROM pg_dist_local_group WHERE groupid <> 0"
-    return bool(citus.rowcount and (await connection.execute(query)).rowcount)
+    return bool(citus.rowcount and (await connection.execute(IS_WORKER)).rowcount)
 
 
 def url_of_node(url: str, node: Node) -> str:

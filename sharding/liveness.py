@@ -86,6 +86,12 @@ class Liveness:
             if waiting.expired():
                 raise SilentNodeError from None
             raise
+        except Exception as error:
+            if guard.was_cut:
+                # The error itself says that the server closed the connection.
+                silent = " and ".join(sorted(map(name_of, self.silent.intersection(nodes))))
+                error.add_note(f"A node stopped answering: {silent or 'it is back now'}.")
+            raise
         finally:
             timer.cancel()
             if watchers and not guard.was_cut:

@@ -125,8 +125,10 @@ def split(coordinator: Coordinator, shard_id: int, to: str | None) -> Proposal:
         if shard.shard_id == shard_id:
             plan = plans.plan_split(survey, shard, _target(coordinator, to))
             return Proposal(f"Split shard {shard_id}.", plan)
-    if (runner := StepRunner(coordinator, LedgerIntegrityCheck())).was_split(shard_id):
-        plan = plans.plan_remaining_moves(survey, runner.pending_parts())
+    runner = StepRunner(coordinator, LedgerIntegrityCheck())
+    if hashes := runner.hashes_of_split(shard_id):
+        target, pending = _target(coordinator, to), runner.pending_parts()
+        plan = plans.plan_rest_of_split(survey, *hashes, target, pending)
         return Proposal(f"Shard {shard_id} has been split already.", plan)
     raise ClusterError(f"There is no shard {shard_id}. `bolso cluster status --shards` lists them.")
 

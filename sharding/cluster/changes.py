@@ -109,9 +109,10 @@ class StepRunner:
         with supervised(coordinator, workers):
             return self._drop_leftovers()
 
-    def was_split(self, shard_id: int) -> bool:
-        query = "SELECT true FROM shard_changes WHERE kind = 'split' AND shard_id = %s"
-        return bool(self._coordinator.value(query, shard_id))
+    def hashes_of_split(self, shard_id: int) -> tuple[int, int] | None:
+        """The lowest and the highest hash that a shard had, if it was split."""
+        query = "SELECT low, high FROM shard_changes WHERE kind = 'split' AND shard_id = %s"
+        return next(((row.low, row.high) for row in self._coordinator.rows(query, shard_id)), None)
 
     def pending_parts(self) -> list[SplitPart]:
         """The parts of earlier splits that may not have reached their final node yet."""

@@ -33,6 +33,11 @@ _METADATA = r"""
                     SELECT shardid FROM pg_dist_placement JOIN pg_dist_local_group USING (groupid))
             ORDER BY 1) AS orphans
 """
+# Citus's check of the whole cluster would wait for minutes for a node that is frozen.
+_FAILED_LOGINS = sql.SQL("""
+    SELECT host, port FROM unnest({}::text[], {}::integer[]) AS targets (host, port)
+    WHERE NOT citus_check_connection_to_node(host, port)
+""")
 _WITHOUT_KEYS = """
     SELECT logicalrelid::text FROM pg_dist_partition JOIN pg_class ON pg_class.oid = logicalrelid
     WHERE colocationid = (
@@ -59,7 +64,7 @@ def examine(coordinator: Coordinator, roles: Sequence[str]) -> list[Finding]:
         if not any(finding.check in ("reachable", "citus_version") for finding in found):
             reachable.append(member)
     findings += _check_metadata(coordinator, reachable)
-    findings += _check_logins(coordinator, roles, {member.node for member in reachable})
+    findings += _check_logins(coordinator, roles, [member.node for member in reachable])
     here = str(members[0].node)
     for (name,) in coordinator.rows(_WITHOUT_KEYS, coordinator.table):
         problem = f"{name} moves with the shards and has no primary key, so no move can be online."
@@ -147,30 +152,30 @@ def _check_metadata(coordinator: Coordinator, members: list[RegisteredNode]) -> 
 
 
 def _check_logins(
-    coordinator: Coordinator, roles: Sequence[str], nodes: set[Node]
+    coordinator: Coordinator, roles: Sequence[str], nodes: list[Node]
 ) -> Iterator[Finding]:
+    query = _FAILED_LOGINS.format([n.host for n in nodes], [n.port for n in nodes]).as_string()
     for role in dict.fromkeys([coordinator.connection.info.user, *roles]):
         # This needs a new session, since Citus would reuse connections that it made earlier.
         with Coordinator.at(coordinator.url, coordinator.table) as session:
             try:
                 with session.connection.transaction():
                     session.rows(sql.SQL("SET LOCAL ROLE {}").format(sql.Identifier(role)))
-                    links = session.rows("SELECT * FROM citus_check_cluster_node_health()")
+                    answers = session.ask(nodes, query)
             except psycopg.errors.InsufficientPrivilege:
                 problem = f"The logins of {role} were not checked."
                 fix = f"GRANT {role} TO {coordinator.connection.info.user};"
                 yield Finding("authentication", "warning", "all", problem, fix)
                 continue
         failed: dict[Node, list[str]] = {}
-        for source_host, source_port, host, port, works in links:
-            source, target = Node(source_host, source_port), Node(host, port)
-            if works is None and source == target and source in nodes:
+        for source, answer in answers.items():
+            if isinstance(answer, ClusterError):
                 # The coordinator could not log in there to ask.
                 failed.setdefault(coordinator.registered_nodes()[0].node, []).append(str(source))
-            elif works is False and {source, target} <= nodes:
-                failed.setdefault(source, []).append(str(target))
+            elif answer:
+                failed.setdefault(source, []).extend(str(Node(**target)) for target in answer)
         for source, targets in failed.items():
-            problem = f"It can't log in to {', '.join(targets)} as {role}."
+            problem = f"It can't log in to {', '.join(dict.fromkeys(targets))} as {role}."
             fix = (
                 f"Put the password of {role} in its pg_dist_authinfo, and check the others' "
                 "pg_hba.conf. For Bolso's own roles, `bolso migrate` does the first."

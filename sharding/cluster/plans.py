@@ -96,16 +96,24 @@ def plan_split(survey: Survey, shard: ShardState, to: str | None) -> Plan:
     return _plan(survey, _split(survey, shard, [(shard.low + shard.high) // 2], 1, to))
 
 
+def plan_rest_of_split(
+    survey: Survey, low: int, high: int, to: str | None, pending: list[SplitPart]
+) -> Plan:
+    """The hashes from `low` to `high` were one shard. With `to`, their upper half goes there."""
+    upper = [s for s in survey.shards if (low + high) // 2 < s.high <= high] if to else []
+    if upper and upper[0].low != (low + high) // 2 + 1:
+        raise ClusterError("That shard was split around a wallet, so it has no upper half.")
+    return _plan_moves(survey, [*pending, *(SplitPart(s.low, s.high, to or "") for s in upper)])
+
+
 def plan_isolation(survey: Survey, key: UUID, to: str | None, pending: list[SplitPart]) -> Plan:
     shard, hashed = shard_of(survey, key), uuid_hash(key)
     if points := [point for point in (hashed - 1, hashed) if shard.low <= point < shard.high]:
         return _plan(survey, _split(survey, shard, points, int(hashed > shard.low), to))
-    return plan_remaining_moves(
-        survey, [*pending, *([SplitPart(hashed, hashed, to)] if to else [])]
-    )
+    return _plan_moves(survey, [*pending, *([SplitPart(hashed, hashed, to)] if to else [])])
 
 
-def plan_remaining_moves(survey: Survey, parts: list[SplitPart]) -> Plan:
+def _plan_moves(survey: Survey, parts: list[SplitPart]) -> Plan:
     """Plans the moves that take a split's parts to their final nodes."""
     open_nodes = {node.node for node in survey.nodes if node.takes_shards}
     homes = {(part.low, part.high): part.home for part in parts if part.home in open_nodes}

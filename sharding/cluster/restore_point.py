@@ -74,8 +74,6 @@ def find_direct_nodes(coordinator: Coordinator) -> list[DirectNode]:
     if coordinator.value("SELECT pg_is_in_recovery()"):
         raise ClusterError("This server is a standby. Only primaries can mark a restore point.")
     members = coordinator.registered_nodes() if coordinator.has_citus() else []
-    if members and coordinator.value("SELECT groupid FROM pg_dist_local_group"):
-        raise ClusterError("BOLSO_ADMIN_DATABASE_URL names a worker, and not the coordinator.")
     info = coordinator.connection.info
     here = next((m.node for m in members if m.is_coordinator), Node(info.host, info.port))
     url = make_conninfo(coordinator.url, host=info.host, port=info.port, hostaddr=info.hostaddr)

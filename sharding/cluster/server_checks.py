@@ -80,6 +80,8 @@ def check_server(node: str, facts: dict[str, Any], sharded: bool) -> Iterator[Fi
             is_of_a_move = name.startswith("citus_shard_")
             severity: Severity = "error" if is_of_a_move else "warning"
             fix = f"If nothing will read it again: SELECT pg_drop_replication_slot('{name}');"
+            if is_of_a_move:
+                fix = f"The next change of the cluster drops it. {fix}"
             problem = f"Nothing reads the slot {name}, and it keeps WAL until the disk is full."
             yield Finding("stuck_slots", severity, node, problem, fix)
     for gid in facts["prepared"]:

@@ -43,4 +43,4 @@ def _is_local(host: str) -> bool:
     try:
         return ip_address(host).is_loopback
     except ValueError:
-        return host in ("", "localhost") or host.startswith(("/", "@"))
+        return host.lower() in ("", "localhost") or host.startswith(("/", "@"))

@@ -7,7 +7,7 @@ from sharding.cluster.plans import (
     SplitPart,
     plan_drain,
     plan_isolation,
-    plan_remaining_moves,
+    plan_rest_of_split,
     plan_split,
 )
 from sharding.cluster.survey import NodeState, ShardState, Skew, Survey, skew_of, with_totals
@@ -92,4 +92,13 @@ def test_a_shard_of_one_hash_is_moved_and_never_split():
 
 def test_after_an_interrupted_split_only_parts_whose_node_still_takes_shards_move():
     parts = [SplitPart(LOWEST, -1, "c"), SplitPart(0, HIGHEST, "gone")]
-    assert steps_of(plan_remaining_moves(TWO_SHARDS, parts)) == [("move", LOWEST, -1, "a", "c")]
+    plan = plan_rest_of_split(TWO_SHARDS, LOWEST, HIGHEST, None, parts)
+    assert steps_of(plan) == [("move", LOWEST, -1, "a", "c")]
+
+
+def test_a_split_that_is_repeated_with_another_node_moves_all_of_the_upper_half():
+    survey = survey_of(("a", 0, 49, 1), ("b", 50, 74, 1), ("c", 75, 99, 1), ("b", 100, 199, 1))
+    assert steps_of(plan_rest_of_split(survey, 0, 99, "c", [])) == [("move", 50, 74, "b", "c")]
+    assert plan_rest_of_split(survey, 0, 99, None, []).steps == []
+    with pytest.raises(ClusterError, match="no upper half"):
+        plan_rest_of_split(survey, 0, 74, "c", [])

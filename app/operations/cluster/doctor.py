@@ -67,8 +67,10 @@ def _check_rights(coordinator: Coordinator) -> Iterator[Finding]:
     needed = [rights.MONITOR, *(rights.MOVE_SHARDS if sharded else ())]
     for lack in rights.find_lacking(coordinator.connection, needed):
         yield Finding("rights", "error", "all", lack.problem, lack.fix)
-    for lack in rights.find_lacking(coordinator.connection, [rights.MARK_NODES] if sharded else []):
-        yield Finding("rights", "warning", "all", f"{lack.problem} `drain` needs it.", lack.fix)
+    for command, right in {"drain": rights.MARK_NODES, "migrate": rights.CREATE_ROLES}.items():
+        for lack in rights.find_lacking(coordinator.connection, [right] if sharded else []):
+            problem = f"{lack.problem} `{command}` needs it."
+            yield Finding("rights", "warning", "all", problem, lack.fix)
     if sharded and (writer := coordinator.value(_KEPT_FROM_REPLICAS)):
         problem = f"{writer} may not read from the workers' replicas, so no report runs there."
         fix = f"As a superuser: GRANT SET ON PARAMETER citus.use_secondary_nodes TO {writer};"

@@ -214,6 +214,7 @@ def test_a_backup_that_is_cut_short_leaves_nothing_that_passes_for_one(cluster, 
             process.kill()
     assert backup.wait(120)
     assert "Traceback" not in backup.log.read_text()
+    assert victim != "ctrl-c" or "It was stopped" in backup.log.read_text()
     eventually(lambda: not any(cluster.on(n, SLOTS) or cluster.on(n, COPYING) for n in range(3)))
     if victim == "command":
         [draft] = tmp_path.iterdir()

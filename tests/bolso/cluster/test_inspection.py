@@ -1,6 +1,7 @@
 """The commands that only look or plan, and the check that follows each step of a change."""
 
 import pytest
+from psycopg.conninfo import make_conninfo
 
 from app.operations.cluster.integrity import LedgerIntegrityCheck
 from app.operations.cluster.ledger import connect_to_coordinator
@@ -70,6 +71,14 @@ def test_what_is_refused_or_only_planned_changes_nothing(cluster):
     assert cluster.json("add-node", cluster.address(3), "--dry-run")["dry_run"]
     assert "is the coordinator" in cluster.json("add-node", first, "--dry-run")["summary"]
     assert (cluster.placement(), cluster.on(0, "TABLE pg_dist_node")) == before
+
+
+def test_the_admins_url_must_lead_to_a_ledgers_coordinator(cluster):
+    urls = cluster.database.node_urls
+    empty = make_conninfo(urls[0], dbname="template1")
+    for url, words in [(urls[1], "leads to a Citus worker"), (empty, "has no ledger")]:
+        result = cluster.deployment.run("cluster", "doctor", admin_database_url=url)
+        assert (result.returncode, words in result.stderr) == (1, True), result.stderr
 
 
 def test_a_node_with_another_ledger_may_not_join(cluster):

@@ -95,6 +95,16 @@ def test_a_move_does_not_wait_for_ever_for_a_frozen_node(cluster, isolated, vict
     assert_clean(cluster)
 
 
+def test_commands_name_a_frozen_node(cluster, api):
+    with cluster.frozen(cluster.local.servers[1].port):
+        assert [finding["node"] for finding in cluster.findings("reachable")] == [
+            cluster.address(1)
+        ]
+        assert f"reachable, on {cluster.address(1)}" in cluster.refusal("rebalance", "--yes")
+        result = cluster.deployment.run("events", "status", timeout_seconds=2)
+    assert f"A node stopped answering: {cluster.address(1)}." in result.stderr
+
+
 def test_a_split_that_is_stopped_while_it_catches_up_crashes_no_node(cluster, api):
     wallet = wallet_of(api, "load-12")
     shard, source, target, _ = next_move(cluster, wallet)

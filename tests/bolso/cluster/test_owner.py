@@ -84,6 +84,21 @@ def test_migrate_gives_a_worker_the_passwords_that_it_lost(citus_cluster):
     assert citus_cluster.findings("authentication") == []
 
 
+def test_migrate_names_the_node_that_lacks_the_owners_password(citus_cluster):
+    rename = "UPDATE pg_dist_authinfo SET rolename = %s WHERE rolename = %s"
+    citus_cluster.on(2, rename, ["other", "bolso_owner"])
+    refused = citus_cluster.deployment.run("migrate").stderr
+    citus_cluster.on(2, rename, ["bolso_owner", "other"])
+    assert re.findall(r"(\S+) can't log in to", refused) == [citus_cluster.address(2)]
+
+
+def test_doctor_names_a_missing_createrole(citus_cluster):
+    citus_cluster.on(0, "ALTER ROLE bolso_owner NOCREATEROLE")
+    [finding] = citus_cluster.findings("rights")
+    citus_cluster.on(0, finding["fix"].partition(": ")[2])
+    assert citus_cluster.findings("rights") == []
+
+
 def test_doctor_names_each_missing_grant_and_its_fixes_work(citus_cluster):
     cluster, local = citus_cluster, "SET citus.enable_ddl_propagation = off;"
     # Only `migrate` needs the other grants.
