@@ -35,3 +35,17 @@ END
 $$;
 REVOKE ALL ON FUNCTION moving_shards FROM public;
 GRANT EXECUTE ON FUNCTION moving_shards TO :"writer";
+
+-- A cutover blocks a shard's writes by calling Citus's function of this name on each worker. Some
+-- releases first turn off the limit on idle transactions, which is what frees the shard if the
+-- coordinator never goes on. Citus passes an integer[], so the call comes here, and the limit that
+-- `bolso cluster` asked for is set again.
+CREATE OR REPLACE FUNCTION public.lock_shard_metadata(lock_mode integer, shard_ids integer[])
+RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM set_config('idle_in_transaction_session_timeout', idle_ms, true)
+    FROM current_setting('bolso.cutover_idle_ms', true) AS idle_ms WHERE idle_ms <> '';
+    PERFORM pg_catalog.lock_shard_metadata(lock_mode, shard_ids::bigint[]);
+END
+$$;

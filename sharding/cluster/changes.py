@@ -223,9 +223,9 @@ class StepRunner:
             coordinator.rows("SET LOCAL citus.propagate_set_commands = 'local'")
             coordinator.rows(f"SET LOCAL lock_timeout = {CUTOVER_LOCK_MS}")
             if not step.blocks_writes:
-                coordinator.rows(
-                    f"SET LOCAL idle_in_transaction_session_timeout = {CUTOVER_IDLE_MS}"
-                )
+                # schema/functions/shards.sql says why the limit has a second name.
+                for name in ("idle_in_transaction_session_timeout", "bolso.cutover_idle_ms"):
+                    coordinator.rows(f"SET LOCAL {name} = {CUTOVER_IDLE_MS}")
             if step.kind == "move":
                 move = "SELECT citus_move_shard_placement(%s, %s::integer, %s::integer, %s)"
                 coordinator.rows(move, step.shard_id, source, target, mode)

@@ -36,7 +36,8 @@ SELECT 'type', typname, (typtype, format_type(typbasetype, typtypmod), typnotnul
 FROM pg_type WHERE typnamespace IN (SELECT oid FROM namespaces) AND typrelid = 0 AND typelem = 0
 UNION ALL
 SELECT 'constraint', concat(nullif(conrelid, 0)::regclass, '.', conname), pg_get_constraintdef(oid)
-FROM pg_constraint WHERE connamespace IN (SELECT oid FROM namespaces)
+-- PostgreSQL 18 lists NOT NULL here too, under a name that has the shard's id.
+FROM pg_constraint WHERE connamespace IN (SELECT oid FROM namespaces) AND contype != 'n'
 UNION ALL
 SELECT 'index', relname, (pg_get_indexdef(oid), indisvalid)::text
 FROM pg_index JOIN relations ON oid = indexrelid

@@ -85,10 +85,10 @@ def test_migrate_gives_a_worker_the_passwords_that_it_lost(citus_cluster):
 
 
 def test_migrate_names_the_node_that_lacks_the_owners_password(citus_cluster):
-    rename = "UPDATE pg_dist_authinfo SET rolename = %s WHERE rolename = %s"
-    citus_cluster.on(2, rename, ["other", "bolso_owner"])
+    change = "UPDATE pg_dist_authinfo SET authinfo = %s WHERE rolename = 'bolso_owner'"
+    citus_cluster.on(2, change, ["password=wrong"])
     refused = citus_cluster.deployment.run("migrate").stderr
-    citus_cluster.on(2, rename, ["bolso_owner", "other"])
+    citus_cluster.on(2, change, ["password=choose-one"])
     assert re.findall(r"(\S+) can't log in to", refused) == [citus_cluster.address(2)]
 
 
