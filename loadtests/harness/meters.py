@@ -18,6 +18,7 @@ import psutil
 import psycopg
 from psycopg import sql
 from pydantic import HttpUrl
+from tenacity import retry, retry_if_exception_message, stop_after_attempt
 
 from app.operations.cluster.ledger import connect_to_coordinator
 from app.platform.settings import DatabaseSettings
@@ -174,6 +175,12 @@ def _meter_node(ask: Ask, name: str, role: Role) -> tuple[Part, Callable[[], Rea
     cores = read_cap(read_file) or read_file("/proc/stat").count("\ncpu")
     local = psutil.LINUX and boot_id == Path(BOOT_ID).read_text()
 
+    # The query fails if a backend ends between the opening of its file and the reading.
+    @retry(
+        retry=retry_if_exception_message(match=r"(?s).*/proc/\d"),
+        stop=stop_after_attempt(5),
+        reraise=True,
+    )
     def read() -> Reading:
         [counters] = ask(_COUNTERS.format(_PROCESSES))
         processes = [(stat, memory) for stat, memory in counters.pop("processes") if stat]
