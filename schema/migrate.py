@@ -124,7 +124,11 @@ def _try_to_migrate(
     config.set_main_option("script_location", str(ROOT).replace("%", "%%"))
     revisions = [script.revision for script in ScriptDirectory.from_config(config).walk_revisions()]
 
-    with psycopg.connect(admin_url, connect_timeout=10, prepare_threshold=None) as admin:
+    # Without a name of its own, a pooler's client keeps that of the backend's last client. If
+    # that was Citus, it would take our statements for its own, and refuse them.
+    with psycopg.connect(
+        admin_url, connect_timeout=10, prepare_threshold=None, fallback_application_name="bolso"
+    ) as admin:
         citus = _check_server(admin)
         rights.require(admin, rights.OWN_DATABASE, rights.OWN_LEDGER)
         stores_passwords = True

@@ -58,6 +58,14 @@ def left_in_sessions(url):
         return {name for session in sessions for (name,) in session.execute(LEFT_IN_SESSION)}
 
 
+@only_citus
+def test_migrate_works_on_a_backend_that_citus_has_just_used(cluster):
+    url = cluster.deployment.environment["BOLSO_ADMIN_DATABASE_URL"]
+    left_in_sessions(make_conninfo(url, application_name="citus_internal gpid=20000000001"))
+    result = cluster.deployment.run("migrate")
+    assert result.returncode == 0, result.stderr
+
+
 def test_the_service_and_commands_work_and_leave_nothing_in_a_session(
     cluster, poolers, api, holders
 ):
