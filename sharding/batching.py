@@ -248,10 +248,11 @@ class Batcher(Generic[Item, Result]):
         # A node is quicker in shard order. The sort is stable, so a key's jobs keep their order.
         jobs.sort(key=attrgetter("shard_id"))
         seconds = max(max(job.deadline for job in jobs) - self._loop.time(), MIN_BATCH_SECONDS)
+        keys = [job.key for job in jobs]
         try:
-            async with self._router.connection(queue_id.node, seconds) as connection:
+            async with self._router.connection(queue_id.node, seconds, keys=keys) as connection:
                 if jobs := self._drop_expired(jobs):
-                    self._router.note_batch(queue_id.node, [job.key for job in jobs])
+                    self._router.note_batch(queue_id.node, keys)
                     started = self._loop.time()
                     await self._run(connection, jobs, queue_id.grouping)
                     self._admission.note_batch(queue_id.node, len(jobs), started, self._loop.time())
@@ -275,7 +276,10 @@ class Batcher(Generic[Item, Result]):
             self._quarantine(self._router.shard_map.locate(key).shard_id)
         else:
             self._quarantine(key or queue_id.subject)
-        # Jobs that queued meanwhile move too. Otherwise the next batch would meet the same lock.
+        self._requeue_with_the_rest(queue_id, jobs)
+
+    def _requeue_with_the_rest(self, queue_id: QueueId, jobs: list[Job[Item, Result]]) -> None:
+        """Jobs that queued meanwhile move too, or the next batch would meet the same obstacle."""
         queue = self._queues[queue_id]
         jobs = [*jobs, *queue]
         queue.clear()
@@ -301,8 +305,11 @@ class Batcher(Generic[Item, Result]):
         if (queue_id.grouping == Grouping.NODE or node_is_down) and not is_already_logged:
             log.warning("batch_failed", node=name_of(queue_id.node), error=first_line(error))
         if node_is_down:
-            # Splitting the batch would not help. The map may have changed, so look up each queue.
-            self._requeue(jobs, queue_id.grouping)
+            # Splitting the batch would not help.
+            if self._router.has_moved(queue_id.node, [job.key for job in jobs]):
+                self._requeue_with_the_rest(queue_id, jobs)
+            else:
+                self._requeue(jobs, queue_id.grouping)
             return True
 
         if queue_id.grouping:

@@ -5,7 +5,7 @@ that answers neither the probe nor any other call is "silent".
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Coroutine
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
@@ -25,6 +25,8 @@ CANCEL_SECONDS = 1.0
 
 # Returns whether the node takes writes, or raises if it gives no answer within the seconds.
 Probe = Callable[[Node | None, float], Awaitable[bool]]
+# Returns once there is a reason to end a call that waits.
+Trouble = Callable[[], Coroutine[None, None, None]]
 
 log = structlog.get_logger()
 
@@ -71,13 +73,17 @@ class Liveness:
             self._checks = {node: task for node, task in self._checks.items() if not task.done()}
 
     @asynccontextmanager
-    async def guard(self, nodes: Collection[Node | None]) -> AsyncIterator[Guard]:
-        """Ends a waiting call with an OperationalError if one of the nodes turns out silent."""
+    async def guard(
+        self, nodes: Collection[Node | None], *troubles: Trouble
+    ) -> AsyncIterator[Guard]:
+        """Ends a waiting call with an OperationalError if one of the nodes turns out silent, or
+        if one of the `troubles` comes.
+        """
         guard, watchers = Guard(), []
         loop, waiting = asyncio.get_running_loop(), asyncio.timeout(None)
         timer = loop.call_later(
             self._probe_after_seconds,
-            lambda: watchers.append(loop.create_task(self._watch(nodes, guard, waiting))),
+            lambda: watchers.append(loop.create_task(self._watch(nodes, troubles, guard, waiting))),
         )
         try:
             async with waiting:
@@ -87,24 +93,36 @@ class Liveness:
                 raise SilentNodeError from None
             raise
         except Exception as error:
-            if guard.was_cut:
+            if guard.was_cut and (silent := sorted(map(name_of, self.silent.intersection(nodes)))):
                 # The error itself says that the server closed the connection.
-                silent = " and ".join(sorted(map(name_of, self.silent.intersection(nodes))))
-                error.add_note(f"A node stopped answering: {silent or 'it is back now'}.")
+                error.add_note(f"A node stopped answering: {' and '.join(silent)}.")
             raise
         finally:
             timer.cancel()
             if watchers and not guard.was_cut:
                 watchers[0].cancel()
 
-    async def _watch(
-        self, nodes: Collection[Node | None], guard: Guard, waiting: asyncio.Timeout
-    ) -> None:
+    async def _until_silent(self, nodes: Collection[Node | None]) -> None:
         while True:
             checks = [self.check(node) for node in nodes]
             await asyncio.gather(asyncio.wait(checks), asyncio.sleep(self._probe_seconds))
             if not self.silent.isdisjoint(nodes):
-                break
+                return
+
+    async def _watch(
+        self,
+        nodes: Collection[Node | None],
+        troubles: Collection[Trouble],
+        guard: Guard,
+        waiting: asyncio.Timeout,
+    ) -> None:
+        waits = [self._until_silent(nodes), *(trouble() for trouble in troubles)]
+        tasks = list(map(asyncio.create_task, waits))
+        try:
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in tasks:
+                task.cancel()
         if not guard.connection:
             return waiting.reschedule(0)
         # Cut before cancelling: a commit cancelled while it waits for a replica reports success.

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -24,7 +24,7 @@ from sharding.connections import (
     is_worker,
     url_of_node,
 )
-from sharding.liveness import Guard, Liveness, SilentNodeError
+from sharding.liveness import Guard, Liveness, SilentNodeError, Trouble
 from sharding.metrics import NO_DIRECT_ROUTE, POOL_IN_USE, POOL_LIMIT, POOL_WAIT, SentBatches
 from sharding.shard_map import Node, ShardMap, name_of
 from sharding.watchdog import has_hung_up, time_limit
@@ -34,6 +34,7 @@ REFRESH_SECONDS = 1.0
 # not warm up a second set of backends for calls through the coordinator.
 REROUTE_SECONDS, REROUTE_FOR_SECONDS = 0.2, 60
 CHECK_SECONDS = 5
+MOVED_POLL_SECONDS = 0.05
 CONNECTIONS_PER_NODE = 16
 
 _PROBE = sql.SQL(
@@ -89,6 +90,7 @@ class Router:
         self._unreachable: set[Node] = set()
         self._route_lost_at = -inf
         self._sent = SentBatches()
+        self._map_wanted = asyncio.Event()
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -110,25 +112,45 @@ class Router:
 
     @asynccontextmanager
     async def connection(
-        self, node: Node | None, seconds: float, wait_seconds: float = inf
+        self,
+        node: Node | None,
+        seconds: float,
+        wait_seconds: float = inf,
+        keys: Collection[UUID] = (),
     ) -> AsyncIterator[AsyncConnection]:
         """Lends a connection to `node`, or to the coordinator if there is no direct route.
 
         It is cut after `seconds`, or within the router's timeout if a node that it needs is silent.
         The wait for it ends after `wait_seconds`.
+
+        A slow call is also cut if one of its `keys` has left the node. Citus may have forwarded it
+        to a node that is frozen, and the work of this healthy one would wait behind it.
         """
+        troubles = [partial(self._until_moved, node, keys)] if keys else []
         async with (
-            self.guard(node) as guard,
+            self.guard(node, *troubles) as guard,
             self._lease(node, seconds, wait_seconds) as guard.connection,
         ):
             yield guard.connection
         self.liveness.note_answer(node)
 
-    def guard(self, node: Node | None = None) -> AbstractAsyncContextManager[Guard]:
+    def has_moved(self, node: Node | None, keys: Collection[UUID]) -> bool:
+        return any(self.shard_map.locate(key).node != node for key in keys)
+
+    async def _until_moved(self, node: Node | None, keys: Collection[UUID]) -> None:
+        self._map_wanted.set()
+        while not self.has_moved(node, keys):
+            checked = self.shard_map
+            while self.shard_map is checked:  # noqa: ASYNC110
+                await asyncio.sleep(MOVED_POLL_SECONDS)
+
+    def guard(
+        self, node: Node | None = None, *troubles: Trouble
+    ) -> AbstractAsyncContextManager[Guard]:
         """Guards a call to one worker. With no node, the call may need any of them."""
         if node in self.liveness.silent:
             raise SilentNodeError
-        return self.liveness.guard((node,) if node else self.shard_map.nodes)
+        return self.liveness.guard((node,) if node else self.shard_map.nodes, *troubles)
 
     @asynccontextmanager
     async def _lease(
@@ -245,7 +267,11 @@ class Router:
 
     async def _refresh_forever(self) -> None:
         while True:
-            await asyncio.sleep(REFRESH_SECONDS)
+            await asyncio.sleep(MOVED_POLL_SECONDS)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(REFRESH_SECONDS - MOVED_POLL_SECONDS):
+                    await self._map_wanted.wait()
+            self._map_wanted.clear()
             try:
                 await self.refresh()
             except psycopg.Error as error:

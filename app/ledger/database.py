@@ -213,29 +213,38 @@ class Database:
 
         Within `one_deadline`, it ends with that. Otherwise it may take much longer on a slow node.
         """
-        node = self._router.shard_map.locate(wallet_id).node
+        router = self._router
         patience, start = self._wait_seconds * DEADLINE_SHARE, deadline_start.get()
         waits_end = (start or time.monotonic()) + patience
 
         async def read(spent: float) -> list[AnyRow]:
-            reader = f"{self._become_reader(tenant, QUERY_SECONDS - spent)}; {_IN_INDEX_ORDER};"
-            if start:
-                wait_seconds = waits_end - time.monotonic()
-                seconds = wait_seconds + self._wait_seconds * LAST_READ_SHARE
-            else:
-                # A retry waits for a node that has just died no longer than a write would.
-                wait_seconds = patience - spent % patience if spent else inf
-                seconds = QUERY_SECONDS + 1 - spent
-            async with self._router.connection(node, seconds, wait_seconds) as connection:
-                return await self._in_one_trip(connection, query, reader)
+            # The shard may have moved since the last try.
+            node = router.shard_map.locate(wallet_id).node
+            async with self._read_slot(node, waits_end - time.monotonic() if start else patience):
+                if start:
+                    wait_seconds = waits_end - time.monotonic()
+                    seconds = wait_seconds + self._wait_seconds * LAST_READ_SHARE
+                else:
+                    # A retry waits for a node that has just died no longer than a write would.
+                    wait_seconds = patience - spent % patience if spent else inf
+                    seconds = QUERY_SECONDS + 1 - spent
+                reader = f"{self._become_reader(tenant, QUERY_SECONDS - spent)}; {_IN_INDEX_ORDER};"
+                async with router.connection(
+                    node, seconds, wait_seconds, [wallet_id]
+                ) as connection:
+                    return await self._in_one_trip(connection, query, reader)
 
+        seconds = waits_end - time.monotonic() if start else QUERY_SECONDS
+        return await retry_read(router, router.shard_map.locate(wallet_id).node, seconds, read)
+
+    @asynccontextmanager
+    async def _read_slot(self, node: Node | None, wait_seconds: float) -> AsyncIterator[None]:
         try:
-            await asyncio.wait_for(self._read_slots[node].acquire(), waits_end - time.monotonic())
+            await asyncio.wait_for(self._read_slots[node].acquire(), wait_seconds)
         except TimeoutError:
             raise UnavailableError("Too many reads are waiting, or no time is left.") from None
         try:
-            seconds = waits_end - time.monotonic() if start else QUERY_SECONDS
-            return await retry_read(self._router, node, seconds, read)
+            yield
         finally:
             self._read_slots[node].release()
 
