@@ -34,7 +34,7 @@ REFRESH_SECONDS = 1.0
 # not warm up a second set of backends for calls through the coordinator.
 REROUTE_SECONDS, REROUTE_FOR_SECONDS = 0.2, 60
 CHECK_SECONDS = 5
-MOVED_POLL_SECONDS = 0.05
+POLL_SECONDS = 0.05
 CONNECTIONS_PER_NODE = 16
 
 _PROBE = sql.SQL(
@@ -142,7 +142,7 @@ class Router:
         while not self.has_moved(node, keys):
             checked = self.shard_map
             while self.shard_map is checked:  # noqa: ASYNC110
-                await asyncio.sleep(MOVED_POLL_SECONDS)
+                await asyncio.sleep(POLL_SECONDS)
 
     def guard(
         self, node: Node | None = None, *troubles: Trouble
@@ -185,7 +185,17 @@ class Router:
                 await self._put_back(pool, connection, route in self.liveness.silent)
 
     async def _probe(self, node: Node | None, seconds: float) -> bool:
-        """Probes by the route that a write would take. Returns whether the node takes writes."""
+        writable = await self._takes_writes(node, seconds)
+        if node in self.liveness.silent and self._is_rerouting():
+            # Calls through the coordinator would warm up other backends, and slow the direct login.
+            with suppress(TimeoutError):
+                async with asyncio.timeout(CONNECT_SECONDS):
+                    while node in self._unreachable:  # noqa: ASYNC110
+                        await asyncio.sleep(POLL_SECONDS)
+        return writable
+
+    async def _takes_writes(self, node: Node | None, seconds: float) -> bool:
+        """Asks by the route that a write would take."""
         # The server times out just before we do, so that no statement is left waiting there.
         script = _PROBE.format(round(seconds * 900), self._obstacle_query)
         # It touches a shard, since the coordinator would answer a bare SELECT for a dead worker.
@@ -267,9 +277,9 @@ class Router:
 
     async def _refresh_forever(self) -> None:
         while True:
-            await asyncio.sleep(MOVED_POLL_SECONDS)
+            await asyncio.sleep(POLL_SECONDS)
             with suppress(TimeoutError):
-                async with asyncio.timeout(REFRESH_SECONDS - MOVED_POLL_SECONDS):
+                async with asyncio.timeout(REFRESH_SECONDS - POLL_SECONDS):
                     await self._map_wanted.wait()
             self._map_wanted.clear()
             try:
@@ -282,8 +292,12 @@ class Router:
     async def _reroute_forever(self) -> None:
         while True:
             await asyncio.sleep(REROUTE_SECONDS)
-            if self._unreachable and time.monotonic() < self._route_lost_at + REROUTE_FOR_SECONDS:
+            if self._is_rerouting():
                 self._update_routes()
+
+    def _is_rerouting(self) -> bool:
+        is_recent = time.monotonic() < self._route_lost_at + REROUTE_FOR_SECONDS
+        return is_recent and bool(self._unreachable)
 
     def _update_routes(self) -> None:
         wanted = self.shard_map.workers if self._direct else set()

@@ -18,8 +18,8 @@ async def port_written_to(services, wallet_id):
     ports, connection = [], services.router.connection
 
     @asynccontextmanager
-    async def watched(node, seconds):
-        async with connection(node, seconds) as opened:
+    async def watched(node, *args, **options):
+        async with connection(node, *args, **options) as opened:
             if node:
                 ports.append(opened.info.port)
             yield opened
@@ -113,3 +113,26 @@ async def test_a_move_under_load_fails_no_write_with_a_fresh_map_or_a_stale_one(
         await soon(lambda: fresh.router.shard_map.locate(wallets[0]).node.port == target)
         await until_written_to(fresh, wallets[0], target)
         await until_written_to(stale, wallets[0], shard.node.port)
+
+
+@pytest.mark.drill
+@pytest.mark.parametrize("login_seconds", [1, 600], ids=["slow", "never"])
+async def test_a_worker_that_is_back_waits_a_while_for_its_direct_route(
+    cluster, monkeypatch, login_seconds
+):
+    find = router.Router._find_worker_url
+
+    async def slowly(self, node):
+        url = await find(self, node)
+        await asyncio.sleep(login_seconds)
+        return url
+
+    async with services_of(cluster.database) as services:
+        routes, [node, *_] = services.router, services.router.shard_map.workers
+        monkeypatch.setattr(router.Router, "_find_worker_url", slowly)
+        monkeypatch.setattr(router, "CONNECT_SECONDS", 5)
+        with cluster.killed(node.port):
+            await routes.liveness.check(node)
+            await soon(lambda: node in routes.liveness.silent and node not in routes._workers)
+        await soon(lambda: node not in routes.liveness.silent)
+        assert (node in routes._workers) == (login_seconds == 1)
