@@ -61,7 +61,7 @@ _BECOME_READER = sql.SQL(
     " DO $$ BEGIN SET LOCAL bolso.tenant = {}; END $$"
 )
 # The planner expects a typical wallet, and would sort a long history to find one page.
-_IN_INDEX_ORDER = "DO $$ BEGIN SET LOCAL enable_sort = off; END $$"
+_IN_INDEX_ORDER = "DO $$ BEGIN SET LOCAL enable_sort = off; END $$;"
 
 # Without this, a connection could go on reading a moved shard's old copy.
 # The call also fails on a newer schema, which stops an outdated process.
@@ -207,10 +207,11 @@ class Database:
             return await work(connection)
 
     async def read_shard(
-        self, tenant: Tenant, wallet_id: UUID, query: Select[*tuple[Any, ...]]
+        self, tenant: Tenant | None, wallet_id: UUID, query: Select[*tuple[Any, ...]]
     ) -> list[AnyRow]:
         """Like `read`, for one wallet's rows, in one round trip to the node that has them.
 
+        With no tenant it reads as the writer, for a table that the reader may not see.
         Within `one_deadline`, it ends with that. Otherwise it may take much longer on a slow node.
         """
         router = self._router
@@ -228,11 +229,11 @@ class Database:
                     # A retry waits for a node that has just died no longer than a write would.
                     wait_seconds = patience - spent % patience if spent else inf
                     seconds = QUERY_SECONDS + 1 - spent
-                reader = f"{self._become_reader(tenant, QUERY_SECONDS - spent)}; {_IN_INDEX_ORDER};"
+                reader = f"{self._become_reader(tenant, QUERY_SECONDS - spent)};" if tenant else ""
                 async with router.connection(
                     node, seconds, wait_seconds, [wallet_id]
                 ) as connection:
-                    return await self._in_one_trip(connection, query, reader)
+                    return await self._in_one_trip(connection, query, reader + _IN_INDEX_ORDER)
 
         seconds = waits_end - time.monotonic() if start else QUERY_SECONDS
         return await retry_read(router, router.shard_map.locate(wallet_id).node, seconds, read)

@@ -102,5 +102,5 @@ async def with_metadata(call: Call, wallet_id: UUID, transactions: list[Transact
             rows.scope == METADATA,
             rows.external_id == any_(cast(list(wanted), ARRAY(Text))),
         )
-        for sequence, metadata in await call.services.database.run_shard(wallet_id, query):
+        for sequence, metadata in await call.services.database.read_shard(None, wallet_id, query):
             wanted[sequence].metadata = metadata

@@ -35,12 +35,14 @@ def read_with_cuts(api, path, table, cuts):
 def test_each_kind_of_read_is_tried_again_but_not_for_ever(idle_api):
     api = idle_api
     holder = api.give(api.holder(), meal=5)
+    sale = expect(api.buy(holder.card, 1, metadata={"till": 4}), 201)["transaction_id"]
     balances = f"/v1/wallets/{holder.wallet}/balances"
     for path, table in {
         balances: "wallets",
         f"/v1/employers/{holder.employer}/wallets": "employee_directory",
         "/v1/reports/trial-balance": "ledger_events",
         "/v1/settlements": "requests",
+        f"/v1/transactions/{sale}": "requests",
         "/v1/program": "programs",
     }.items():
         usual = expect(api.get(path), 200)
