@@ -2,12 +2,16 @@
 
 import re
 from typing import Annotated
+from uuid import UUID
 
 from pydantic import AfterValidator, Field
 
+from app.platform.fields import IdField
 from app.platform.ids import IdFormat
 
 CARD = IdFormat("crd_", "card")
+
+CardId = Annotated[UUID, IdField(CARD)]
 
 _looks_like_a_card_number = re.compile(r"[0-9]{13,19}").fullmatch
 

@@ -122,7 +122,7 @@ def wrap(events: list[Event], source: str) -> list[CloudEvent]:
 
 
 def public_details(details: dict[str, Any] | None) -> dict[str, Any] | None:
-    """Removes a purchase's positions, because they hold a part of the card token's hash."""
+    """Removes the positions of purchases and cards, because they hold the card token's hash."""
     if not details or "positions" not in details:
         return details
     return {key: value for key, value in details.items() if key != "positions"} or None

@@ -8,6 +8,7 @@ from uuid import UUID
 import msgspec
 from sqlalchemy import select
 
+from app.cards.registry.schemas import NewCard
 from app.cards.registry.service import register_card
 from app.employers.accounts.schemas import NewDeposit, NewEmployer
 from app.employers.accounts.service import deposit, open_employer
@@ -91,7 +92,9 @@ class Company:
         wallet_id = self.wallet_id(number)
         await _retried(lambda: open_wallet(self._services, self._origin, wallet, wallet_id))
         await _retried(
-            lambda: register_card(self._services, self._origin, self._caller, wallet_id, card)
+            lambda: register_card(
+                self._services, self._origin, self._caller, wallet_id, NewCard(card_token=card)
+            )
         )
 
 

@@ -73,10 +73,12 @@ OPERATIONS = [
     ),
     (f"GET {WALLET}", 200, "employer cardholder auditor", None),
     (f"POST {WALLET}/cards", 201, "employer", {"card_token": "{new}"}),
+    (f"GET {WALLET}/cards", 200, "employer cardholder auditor", None),
     ("GET /v1/cards/{card_token}", 200, "employer cardholder auditor", None),
     ("PATCH /v1/cards/{card_token}", 200, "employer cardholder", {"status": "blocked"}),
     (f"GET {WALLET}/balances", 200, "cardholder auditor", None),
     (f"GET {WALLET}/balances/cached", 200, "cardholder auditor", None),
+    (f"GET {WALLET}/spendable?mcc=5812", 200, "cardholder auditor", None),
     (f"GET {WALLET}/statement", 200, "cardholder auditor", None),
     (f"GET {WALLET}/events", 200, "cardholder auditor", None),
     ("GET /v1/transactions/{transaction_id}", 200, "cardholder auditor", None),
@@ -139,7 +141,7 @@ def send(api, operation, body, names, token):
 def test_the_table_has_every_operation(api):
     paths = api.get("/openapi.json").json()["paths"]
     served = [f"{m.upper()} {p}" for p in paths if p.startswith("/v1") for m in paths[p]]
-    assert sorted(served) == sorted(operation for operation, *_ in OPERATIONS)
+    assert sorted(served) == sorted(operation.partition("?")[0] for operation, *_ in OPERATIONS)
 
 
 @pytest.mark.parametrize(

@@ -148,8 +148,8 @@ class MemoryWallet:
         fields = {"card_ref": CARD.derive(card), "status": CardStatus(status)}
         return self.run(ChangeCard, caller=by or caller("admin"), **fields)
 
-    def register(self, card, inactive=False):
-        return self.run(RegisterCard, card_ref=CARD.derive(card), inactive=inactive)
+    def register(self, card, inactive=False, **label):
+        return self.run(RegisterCard, card_ref=CARD.derive(card), inactive=inactive, label=label)
 
     def further_card(self, holder, number):
         self.register(number)

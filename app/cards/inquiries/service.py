@@ -14,5 +14,12 @@ async def inquire(services: Services, origin: Origin, inquiry: Inquiry) -> Answe
     entry = await card_directory(services).find(card_ref)
     if not entry or not entry.wallet_id:
         return DECLINED["unknown_card"]
-    command = Inquire(wallet_id=entry.wallet_id, origin=origin, card_ref=card_ref, inquiry=inquiry)
+    command = Inquire(
+        wallet_id=entry.wallet_id,
+        origin=origin,
+        card_ref=card_ref,
+        mcc=inquiry.mcc,
+        merchant_id=inquiry.merchant_id,
+        rail=inquiry.rail,
+    )
     return await services.ledger.submit(command)

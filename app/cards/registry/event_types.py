@@ -15,4 +15,5 @@ def _set_card(wallet: Wallet, event: Event) -> None:
 EVENT_TYPES = [
     EventType("card_registered", apply=_set_card),
     EventType("card_status_changed", apply=_set_card),
+    EventType("card_labelled"),
 ]

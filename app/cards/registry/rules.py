@@ -1,15 +1,15 @@
 from contextlib import suppress
 from datetime import datetime
-from typing import ClassVar
+from typing import Any, ClassVar
 from uuid import UUID
 
 import msgspec
 
 from app.cards.registry.schemas import Card, ShownStatus
-from app.ledger.commands import DONE, Command, Decision
+from app.ledger.commands import DONE, Command, Decision, NewPosition
 from app.ledger.events import Fact
 from app.ledger.program import Program
-from app.ledger.requests import FindRow
+from app.ledger.requests import FindRow, position_in
 from app.ledger.wallet import CardState, CardStatus, Kind, Restriction, Wallet
 from app.platform.answers import Answer
 from app.platform.identity.callers import Caller, Role
@@ -17,6 +17,8 @@ from app.platform.problems import RefusedError, forbidden, not_found
 
 # Every purchase reads all of its wallet's cards, cancelled ones too.
 MAX_CARDS = 200
+# The scope of the rows that keep cards' labels. In the wallet's row, each purchase would read them.
+LABEL = "card_label"
 # All that an employer is told about a card that is not its own.
 UNUSABLE = "can't be used"
 IS_THE_CPF = "has the cardholder's CPF, which its hash in the events would give away"
@@ -75,8 +77,8 @@ def _status_of(card: CardState) -> ShownStatus:
     return ShownStatus(card)
 
 
-def _shown(status: int, wallet: Wallet, card: CardState) -> Answer:
-    return Answer.of(status, Card(wallet_id=wallet.wallet_id, status=_status_of(card)))
+def as_card(wallet_id: UUID, card_ref: UUID, card: CardState, label: dict[str, Any]) -> Card:
+    return Card(wallet_id=wallet_id, status=_status_of(card), id=card_ref, **label)
 
 
 class WalletCards(msgspec.Struct):
@@ -102,6 +104,16 @@ class CardCommand(Command, kw_only=True):
     kind: Kind = Kind.EMPLOYEE
     card_ref: UUID
 
+    def keys_to_look_up(self, assume_new: bool) -> list[tuple[str, str]]:
+        return [(LABEL, str(self.card_ref))]
+
+    def _stored_label(self, find: FindRow) -> dict[str, str]:
+        stored = position_in(find(LABEL, str(self.card_ref)))
+        return msgspec.json.decode(stored, type=dict[str, str]) if stored else {}
+
+    def _shown(self, status: int, card: CardState, label: dict[str, str]) -> Answer:
+        return Answer.of(status, as_card(self.wallet_id, self.card_ref, card, label))
+
     def _set(self, event_type: str, card: CardState) -> Fact:
         details = msgspec.to_builtins(card) if isinstance(card, Restriction) else {}
         details["card_status"] = _status_of(card).value
@@ -109,13 +121,24 @@ class CardCommand(Command, kw_only=True):
 
 
 class RegisterCard(CardCommand, kw_only=True):
+    """For a card that the wallet has already, it changes only the label."""
+
     inactive: bool
+    label: dict[str, str] | None = None
 
     def decide(self, wallet: Wallet, program: Program, now: datetime, find: FindRow) -> Decision:
-        if self.card_ref in wallet.cards:
-            return Decision(_shown(201, wallet, wallet.cards[self.card_ref]))
-        card = Restriction(inactive=True) if self.inactive else CardStatus.ACTIVE
-        return Decision(_shown(201, wallet, card), self._set("card_registered", card))
+        known, stored = wallet.cards.get(self.card_ref), self._stored_label(find)
+        card = known or (Restriction(inactive=True) if self.inactive else CardStatus.ACTIVE)
+        label = stored | (self.label or {})
+        answer = self._shown(201, card, label)
+        fact = None if known else self._set("card_registered", card)
+        if label == stored:
+            return Decision(answer, fact)
+        fact, name = fact or Fact(type="card_labelled", card_ref=self.card_ref), str(self.card_ref)
+        fact.details = (fact.details or {}) | {"positions": [[LABEL, name, label, None]]}
+        return Decision(
+            answer, fact, positions=[NewPosition(LABEL, name, msgspec.json.encode(label), None)]
+        )
 
 
 class CloseStray(CardCommand, kw_only=True):
@@ -145,7 +168,7 @@ class ShowCard(OwnCardCommand):
     only_reads: ClassVar[bool] = True
 
     def decide(self, wallet: Wallet, program: Program, now: datetime, find: FindRow) -> Decision:
-        return Decision(_shown(200, wallet, self._card(wallet)))
+        return Decision(self._shown(200, self._card(wallet), self._stored_label(find)))
 
 
 class ChangeCard(OwnCardCommand, kw_only=True):
@@ -157,10 +180,10 @@ class ChangeCard(OwnCardCommand, kw_only=True):
         *first_roles, last = self.caller.must_own("card", wallet.wallet_id, wallet.employer_id)
         for role in first_roles:
             with suppress(RefusedError):
-                return self._change(wallet, old, role)
-        return self._change(wallet, old, last)
+                return self._change(old, role, find)
+        return self._change(old, last, find)
 
-    def _change(self, wallet: Wallet, old: CardState, role: Role) -> Decision:
+    def _change(self, old: CardState, role: Role, find: FindRow) -> Decision:
         new = changed(old, self.status, role)
         fact = None if new == old else self._set("card_status_changed", new)
-        return Decision(_shown(200, wallet, new), fact)
+        return Decision(self._shown(200, new, self._stored_label(find)), fact)

@@ -18,6 +18,7 @@ from app.cards.registry.rules import (
     card_unusable,
     too_many_cards,
 )
+from app.cards.registry.schemas import NewCard
 from app.ledger.commands import Origin
 from app.ledger.services import Services
 from app.ledger.wallet import CardStatus
@@ -27,18 +28,18 @@ from app.platform.problems import RefusedError, bad_field, not_found
 
 
 async def register_card(
-    services: Services, origin: Origin, caller: Caller, wallet_id: UUID, card_token: str
+    services: Services, origin: Origin, caller: Caller, wallet_id: UUID, card: NewCard
 ) -> Answer:
     """Makes all its checks first, since a claim in the directory can't be undone."""
-    card_ref, inactive = CARD.derive(card_token), False
+    card_ref, inactive = CARD.derive(card.card_token), False
     own = await list_cards(services, ListCards(wallet_id=wallet_id, origin=origin, caller=caller))
     if card_ref not in own.cards:
         if len(own.cards) >= MAX_CARDS:
             raise too_many_cards()
-        if await has_holders_cpf(services, own.employer_id, wallet_id, card_token):
+        if await has_holders_cpf(services, own.employer_id, wallet_id, card.card_token):
             raise bad_field("card_token", IS_THE_CPF)
         inactive = await starts_inactive(services, caller, own.employer_id, wallet_id)
-    return await add_card(services, origin, caller, wallet_id, card_ref, inactive)
+    return await add_card(services, origin, caller, wallet_id, card_ref, inactive, card.label)
 
 
 async def list_cards(services: Services, command: ListCards) -> WalletCards:
@@ -59,6 +60,7 @@ async def add_card(
     wallet_id: UUID,
     card_ref: UUID,
     inactive: bool,
+    label: dict[str, str] | None = None,
 ) -> Answer:
     """Each step can be repeated, so a repeat finishes what a crash left half done."""
     submit = services.ledger.submit
@@ -73,13 +75,18 @@ async def add_card(
     if entry.stray:
         await submit(CloseStray(wallet_id=card_ref, origin=origin, card_ref=card_ref))
     return await submit(
-        RegisterCard(wallet_id=wallet_id, origin=origin, card_ref=card_ref, inactive=inactive)
+        RegisterCard(
+            wallet_id=wallet_id,
+            origin=origin,
+            card_ref=card_ref,
+            inactive=inactive,
+            label=label,
+        )
     )
 
 
 async def show_card(services: Services, origin: Origin, caller: Caller, card_token: str) -> Answer:
-    card_ref = CARD.derive(card_token)
-    wallet_id = await _wallet_of(services, card_ref)
+    card_ref, wallet_id = await _find_card(services, card_token)
     return await services.ledger.submit(
         ShowCard(wallet_id=wallet_id, origin=origin, card_ref=card_ref, caller=caller)
     )
@@ -88,8 +95,7 @@ async def show_card(services: Services, origin: Origin, caller: Caller, card_tok
 async def change_card(
     services: Services, origin: Origin, caller: Caller, card_token: str, status: CardStatus
 ) -> Answer:
-    card_ref = CARD.derive(card_token)
-    wallet_id = await _wallet_of(services, card_ref)
+    card_ref, wallet_id = await _find_card(services, card_token)
     return await services.ledger.submit(
         ChangeCard(
             wallet_id=wallet_id, origin=origin, card_ref=card_ref, caller=caller, status=status
@@ -97,8 +103,10 @@ async def change_card(
     )
 
 
-async def _wallet_of(services: Services, card_ref: UUID) -> UUID:
-    entry = await card_directory(services).find(card_ref)
-    if not entry or not entry.wallet_id:
-        raise not_found("card")
-    return entry.wallet_id
+async def _find_card(services: Services, id_or_token: str) -> tuple[UUID, UUID]:
+    """An id comes first, so that nobody can hide a card by registering its id as a token."""
+    for card_ref in filter(None, (CARD.parse(id_or_token), CARD.derive(id_or_token))):
+        entry = await card_directory(services).find(card_ref)
+        if entry and entry.wallet_id:
+            return card_ref, entry.wallet_id
+    raise not_found("card")

@@ -3,9 +3,11 @@
 from typing import Annotated, Any, Literal
 from uuid import UUID
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Query, Response
 from sqlalchemy import Select, func
 
+from app.cards.inquiries.rules import Inquire
+from app.cards.inquiries.schemas import Spendable
 from app.cards.purchases.schemas import Reference
 from app.cards.statements.queries import (
     as_line,
@@ -17,12 +19,23 @@ from app.cards.statements.queries import (
 from app.cards.statements.schemas import Balances, MovementType, StatementLine, Transaction
 from app.ledger import accounts
 from app.ledger.calls import AsCardholderOrAuditor, Call
+from app.ledger.program import Rail
 from app.ledger.queries import archived_part, events_of, no_such_event
 from app.ledger.tables import AnyRow, events
 from app.ledger.wallet import Kind
-from app.platform.fields import ExternalId, History, Instant, Pocket, TransactionId, WalletId
+from app.platform.fields import (
+    ExternalId,
+    History,
+    Instant,
+    Mcc,
+    MerchantId,
+    Pocket,
+    TransactionId,
+    WalletId,
+)
 from app.platform.http.openapi import ARCHIVED
 from app.platform.http.paging import Paging, SequenceKey
+from app.platform.http.responses import respond
 from app.platform.ids import parse_transaction_id
 from app.platform.problems import archived, not_found
 from sharding.deadline import one_deadline
@@ -58,7 +71,24 @@ async def get_balances(
                 raise archived()
             version, balances = gone.version, gone.balances
     pockets = pocket_balances(balances, program.pockets)
-    return Balances(wallet_id=wallet_id, version=version, pockets=pockets)
+    names = {pocket: program.pocket_names.get(pocket, pocket) for pocket in pockets}
+    return Balances(wallet_id=wallet_id, version=version, pockets=pockets, pocket_names=names)
+
+
+@router.get("/wallets/{wallet_id}/spendable", response_model=Spendable)
+async def get_spendable(
+    wallet_id: WalletId,
+    call: AsCardholderOrAuditor,
+    mcc: Mcc,
+    rail: Rail | None = None,
+    merchant_id: MerchantId | None = None,
+) -> Response:
+    """For the cardholder, and auditors. What an active card could spend there now."""
+    call.caller.must_own("wallet", wallet_id)
+    command = Inquire(
+        wallet_id=wallet_id, origin=call.origin, mcc=mcc, merchant_id=merchant_id, rail=rail
+    )
+    return respond(await call.services.ledger.submit(command))
 
 
 @router.get("/wallets/{wallet_id}/statement", responses=ARCHIVED)

@@ -2,9 +2,8 @@ import pytest
 
 from app.cards.ids import CARD
 from app.cards.inquiries.rules import Inquire
-from app.cards.inquiries.schemas import Inquiry
 from tests.app.cards.purchases.script import parse_books, play
-from tests.support.client import every_row, expect
+from tests.support.client import every_row, expect, faulty_fields
 from tests.support.memory import Memory, program_with
 
 
@@ -25,8 +24,7 @@ from tests.support.memory import Memory, program_with
 def test_it_tells_the_largest_purchase_that_would_be_approved(program, asked, available, pockets):
     wallet = Memory(program_with(**program), meal=100, food=30, free=50)
     play(wallet, wallet.holder, "buy 10")
-    inquiry = Inquiry(**{"card_token": "card", "mcc": "5812"} | asked)
-    answer = expect(wallet.run(Inquire, card_ref=CARD.derive("card"), inquiry=inquiry), 200)
+    answer = expect(wallet.run(Inquire, **{"mcc": "5812"} | asked), 200)
 
     listed = [{"pocket": name, "amount": amount} for name, amount in parse_books(pockets).items()]
     assert answer == {"available": available, "pockets": listed}
@@ -50,3 +48,15 @@ def test_it_stores_nothing_and_declines_a_card_that_cannot_be_used(api):
     assert not api.database.rows(
         "SELECT FROM card_directory WHERE card_ref = %s", [CARD.derive("nobody's")]
     )
+
+
+def test_a_cardholder_learns_what_an_inquiry_would_tell(api):
+    holder = api.give(api.holder(), meal=70, food=5, free=20)
+    token = api.deployment.token("cardholder", wallet_id=holder.wallet)
+    path = f"/v1/wallets/{holder.wallet}/spendable"
+    for place, available in [({"mcc": "5812"}, 90), ({"mcc": "5812", "rail": "credit"}, 20)]:
+        answer = expect(api.get(path, token, **place), 200)
+        assert answer["available"] == available
+        assert answer == api.post("/v1/balance-inquiries", card_token=holder.card, **place).json()
+    assert faulty_fields(api.get(path, token)) == ["mcc"]
+    expect(api.get(f"/v1/wallets/wal_{holder.employer[4:]}/spendable", mcc="5812"), 404)

@@ -52,7 +52,6 @@ class Behind(Memory):
     def _command(self, message):
         origin, card_ref = Origin(f"adapter:{self.name}", "test"), CARD.derive("card")
         if isinstance(message, Inquiry):
-            return Inquire(
-                wallet_id=self.wallet_id, origin=origin, card_ref=card_ref, inquiry=message
-            )
+            place = message.model_dump(exclude={"card_token"})
+            return Inquire(wallet_id=self.wallet_id, origin=origin, card_ref=card_ref, **place)
         return command_for(message, origin).for_wallet(self.wallet_id)

@@ -1,5 +1,6 @@
 from functools import partial
 from urllib.parse import quote
+from uuid import uuid4
 
 import pytest
 
@@ -35,6 +36,41 @@ def tokens_of(api, holder):
         api.deployment.token("employer", employer_id=holder.employer),
         api.deployment.token("cardholder", wallet_id=holder.wallet),
     )
+
+
+@pytest.mark.both_engines
+def test_an_app_lists_the_cards_and_blocks_one_by_its_id(api):
+    holder, card = api.give(api.holder(), meal=10), new_id()
+    path, (_, cardholder) = f"/v1/wallets/{holder.wallet}/cards", tokens_of(api, holder)
+    added = expect(api.post(path, card_token=card, last_four="0042", kind="virtual"), 201)
+    assert (added["last_four"], added["kind"]) == ("0042", "virtual")
+    blocked = expect(api.set_card(added["id"], "blocked", cardholder), 200)
+    assert blocked == added | {"status": "blocked"}
+    assert [api.buy(one, 1).status_code for one in (card, holder.card)] == [422, 201]
+
+    plain = api.get(f"/v1/cards/{holder.card}").json()
+    assert (plain["last_four"], plain["kind"]) == (None, None)
+    listed = list(every_row(api, path, cardholder, limit=1))
+    assert listed == sorted([blocked, plain], key=lambda one: one["id"])
+    # The id is the token's hash, which no event shows.
+    assert added["id"][4:] not in api.get(f"/v1/wallets/{holder.wallet}/events").text
+
+
+def test_a_token_may_look_like_an_id_but_cannot_hide_the_card_with_that_id(api):
+    holder, lookalike = api.holder(), f"crd_{uuid4()}"
+    card_id = api.get(f"/v1/cards/{holder.card}").json()["id"]
+    for token in (lookalike, card_id):
+        expect(register(api, holder, token), 201)
+        expect(api.set_card(token, "blocked"), 200)
+    assert [status_of(api, card) for card in (lookalike, holder.card)] == ["blocked"] * 2
+
+
+def test_a_faulty_label_registers_nothing(api):
+    holder, card = api.holder(), new_id()
+    for fault in ({"last_four": "4111111111111111"}, {"last_four": 42}, {"kind": "gold"}):
+        answer = api.post(f"/v1/wallets/{holder.wallet}/cards", card_token=card, **fault)
+        assert faulty_fields(answer) == list(fault)
+    expect(api.get(f"/v1/cards/{card}"), 404)
 
 
 def test_an_employer_cannot_lift_an_admins_block(api):
@@ -143,10 +179,7 @@ def test_any_visible_character_may_be_in_a_token(api, shape):
     holder, card = api.holder(), shape.format(new_id())
     expect(register(api, holder, card), 201)
     expect(api.set_card(quote(card, safe=""), "blocked"), 200)
-    assert api.get(f"/v1/cards/{quote(card)}").json() == {
-        "wallet_id": holder.wallet,
-        "status": "blocked",
-    }
+    assert status_of(api, quote(card)) == "blocked"
 
 
 @pytest.mark.parametrize("digits", [12, 20])

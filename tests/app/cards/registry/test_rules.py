@@ -109,3 +109,21 @@ def test_another_tenants_card_is_not_found_just_as_an_unknown_one(role):
     assert expect(memory.run(ListCards, caller=caller(role)), 200)["cards"] == [
         str(CARD.derive("card"))
     ]
+
+
+def test_registering_again_changes_only_the_parts_of_the_label_that_are_sent():
+    memory = Memory()
+    memory.set_card("card", "blocked")
+    for sent, shown, events in [
+        ({"last_four": "1111"}, ("1111", None), 1),
+        ({"kind": "physical"}, ("1111", "physical"), 1),
+        ({"last_four": "2222"}, ("2222", "physical"), 1),
+        ({"last_four": "2222"}, ("2222", "physical"), 0),
+        ({}, ("2222", "physical"), 0),
+    ]:
+        before = len(memory.events)
+        card = expect(memory.register("card", **sent), 201)
+        assert (card["status"], card["last_four"], card["kind"]) == ("blocked", *shown)
+        assert len(memory.events) == before + events
+    assert expect(memory.register("second", kind="virtual"), 201)["last_four"] is None
+    assert memory.damage() == []

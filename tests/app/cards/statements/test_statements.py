@@ -44,6 +44,8 @@ def test_balances_show_every_pocket(api, path):
         **dict.fromkeys(["meal", "food", "mobility", "health"], empty),
         "free": empty | {"available": 400},
     }
+    named = api.get("/v1/program").json()["pockets"]
+    assert balances["pocket_names"] == {one["pocket"]: one["name"] for one in named}
 
 
 @pytest.mark.both_engines
