@@ -29,6 +29,9 @@ class Kind(StrEnum):
         return "employer" if self == Kind.EMPLOYER else "wallet"
 
 
+BOOKS_WALLET = UUID("a75c433a-b2ae-8daf-8b03-2d38bf64e02f")
+
+
 class CardStatus(StrEnum):
     ACTIVE = "active"
     BLOCKED = "blocked"

@@ -14,8 +14,8 @@ from uuid import UUID
 
 from app.cards.ids import CARD
 from app.ledger.pseudonyms import Pseudonyms
+from app.ledger.wallet import BOOKS_WALLET
 from app.local.company import CNPJ, made_up_cpf
-from app.merchants.settlement.rules import BOOKS_WALLET
 from loadtests.faults.client import NoAnswerError, RetryingClient
 from loadtests.faults.history import Operation
 from loadtests.faults.model import ROUTES

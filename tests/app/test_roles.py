@@ -53,6 +53,9 @@ OPERATIONS = [
     ),
     (f"GET {EMPLOYER}", 200, "employer auditor", None),
     (f"POST {EMPLOYER}/deposits", 201, "", {"external_id": "{new}", "amount": 1}),
+    (f"POST {EMPLOYER}/withdrawals", 201, "", {"external_id": "{new}", "amount": 1}),
+    (f"GET {EMPLOYER}/statement", 200, "employer auditor", None),
+    ("GET /v1/reports/liability/{employer_id}", 200, "auditor", None),
     (f"GET {EMPLOYER}/wallets", 200, "employer auditor", None),
     (
         f"POST {EMPLOYER}/funding-orders",

@@ -18,7 +18,7 @@ from app.cards.purchases.position import PURCHASE
 from app.cards.purchases.rows import NeedsEventError
 from app.cards.registry.rules import ChangeCard, RegisterCard
 from app.employers.accounts.rules import Deposit, OpenEmployer
-from app.employers.accounts.schemas import NewEmployer
+from app.employers.accounts.schemas import NewDeposit, NewEmployer
 from app.employers.employees.rules import OpenWallet
 from app.ledger.accounts import PREFUNDED, pocket_of
 from app.ledger.batch import Batch, Loaded
@@ -213,7 +213,7 @@ class MemoryEmployer(MemoryWallet):
             self.deposit(prefunded)
 
     def deposit(self, amount):
-        expect(self.run(Deposit, amount=amount), 201)
+        expect(self.run(Deposit, money=NewDeposit(external_id="-", amount=amount)), 201)
 
     @property
     def available(self):

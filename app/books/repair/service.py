@@ -6,6 +6,7 @@ from app.books.repair.copies import check_copies
 from app.books.repair.directories import check_directories
 from app.books.repair.discrepancies import Discrepancy
 from app.books.repair.funding import check_funding
+from app.books.repair.references import check_references
 from app.books.repair.settlements import check_settlements
 from app.ledger.database import Database
 from app.ledger.services import Services
@@ -13,7 +14,7 @@ from app.merchants.settlement.payables import forget_recent_payables
 from app.platform.problems import RefusedError
 
 # Their fixes are applied in this order.
-CHECKS = check_copies, check_directories, check_funding, check_settlements
+CHECKS = check_copies, check_directories, check_funding, check_settlements, check_references
 
 
 async def find_discrepancies(database: Database) -> list[Discrepancy]:

@@ -17,10 +17,10 @@ from app.ledger.commands import PositionKey, Request, fingerprint
 from app.ledger.database import Database
 from app.ledger.days.totals import LONG_SECONDS, last_closed, totals_until
 from app.ledger.services import Services
+from app.ledger.wallet import BOOKS_WALLET
 from app.merchants.settlement.ids import MERCHANT, SETTLEMENT
 from app.merchants.settlement.queries import RUNS, as_run, earnings
 from app.merchants.settlement.rules import (
-    BOOKS_WALLET,
     PAID,
     RUN,
     Paid,

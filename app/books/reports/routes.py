@@ -1,4 +1,4 @@
-"""Reports on the whole ledger, for auditors."""
+"""Reports for auditors."""
 
 import datetime
 from typing import Annotated, Any, Literal
@@ -8,10 +8,12 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, Field
 from sqlalchemy import func, select
 
+from app.books.reports.liability import Liability, liability_of
 from app.ledger.calls import AsAuditor
 from app.ledger.days.tables import closed_days
 from app.ledger.days.totals import Total, last_closed, stored_totals, totals_until, totals_within
-from app.platform.fields import Centavos, Day, Instant
+from app.ledger.wallet import Kind
+from app.platform.fields import Centavos, Day, EmployerId, Instant
 from app.platform.http.openapi import ARCHIVED, CSV
 from app.platform.http.responses import attachment
 from app.platform.problems import archived
@@ -95,6 +97,13 @@ async def get_daily_report(
         return attachment(f"daily-{date}{'' if closed else '-open'}.csv", as_csv([header, *totals]))
     head = {"date": date, "closed": bool(closed), "digest": closed[0].digest if closed else None}
     return _summed(head, "totals", [total._asdict() for total in totals])
+
+
+@router.get("/liability/{employer_id}")
+async def get_liability(employer_id: EmployerId, call: AsAuditor) -> Liability:
+    """For auditors. An employer may not read it, since its changes show what employees spend."""
+    await call.read_wallet(employer_id, Kind.EMPLOYER)
+    return await liability_of(call, employer_id)
 
 
 def _summed(head: dict[str, object], name: str, rows: list[dict[str, Any]]) -> Response:

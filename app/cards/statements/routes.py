@@ -21,6 +21,7 @@ from app.ledger import accounts
 from app.ledger.calls import AsCardholderOrAuditor, Call
 from app.ledger.program import Rail
 from app.ledger.queries import archived_part, events_of, no_such_event
+from app.ledger.statements import StatementPaging
 from app.ledger.tables import AnyRow, events
 from app.ledger.wallet import Kind
 from app.platform.fields import (
@@ -95,34 +96,19 @@ async def get_spendable(
 async def get_statement(
     wallet_id: WalletId,
     call: AsCardholderOrAuditor,
-    paging: Paging,
+    paging: StatementPaging,
     pocket: Annotated[Pocket | None, Query(description="Count only this pocket's part.")] = None,
     movement: Annotated[MovementType | None, Query(alias="type", examples=["purchase"])] = None,
-    start: Annotated[Instant | None, Query(alias="from", description="Inclusive.")] = None,
-    end: Annotated[Instant | None, Query(alias="to", description="Exclusive.")] = None,
 ) -> History[StatementLine]:
     """For the cardholder, and auditors. What moved money, newest first."""
-    query = events_of(wallet_id).where(func.cardinality(events.leg_accounts) > 0)
-    if before := paging.after(SequenceKey):
-        query = query.where(events.sequence < before)
+    query = paging.query(wallet_id).where(func.cardinality(events.leg_accounts) > 0)
     if pocket:
         own = [accounts.available(pocket), accounts.held(pocket), accounts.owed(pocket)]
         query = query.where(events.leg_accounts.overlap(own))
     if movement:
         query = query.where(events.type == movement.value)
-    if start:
-        query = query.where(events.created_at >= start)
-    if end:
-        query = query.where(events.created_at < end)
-    query = query.order_by(events.sequence.desc()).limit(paging.limit + 1)
     rows = await _read_events(call, wallet_id, query)
-    page = paging.page(rows, lambda row: as_line(row, pocket), lambda row: row.sequence)
-    gone = None if page.next_cursor else await archived_part(call.services.database, wallet_id)
-    if not gone or (start and start > gone.updated_at):
-        return History(**dict(page))
-    if end and end <= gone.before:
-        raise archived()
-    return History(**dict(page), archived_before=gone.before)
+    return await paging.page(call.services.database, wallet_id, rows, lambda r: as_line(r, pocket))
 
 
 @router.get("/wallets/{wallet_id}/events")

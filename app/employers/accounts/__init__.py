@@ -1,1 +1,1 @@
-"""Creates employers, and records the money that they deposit."""
+"""Employers, and the money that they pay in and get back."""

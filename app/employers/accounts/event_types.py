@@ -1,3 +1,8 @@
 from app.ledger.event_types import EventType
 
-EVENT_TYPES = [EventType("employer_opened"), EventType("deposit", reversible=True)]
+EVENT_TYPES = [
+    EventType("employer_opened"),
+    EventType("deposit", reversible=True),
+    EventType("withdrawal", reversible=True),
+    EventType("reference_claimed"),
+]

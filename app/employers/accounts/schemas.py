@@ -1,7 +1,25 @@
+from typing import Annotated
+
 from pydantic import BaseModel, Field
 
 from app.employers.fields import Cnpj
-from app.platform.fields import Amount, Body, Centavos, EmployerId, ExternalId, Name
+from app.employers.funding.ids import OrderId
+from app.platform.fields import (
+    Amount,
+    Body,
+    Centavos,
+    Day,
+    EmployerId,
+    ExternalId,
+    Name,
+    Timestamp,
+    TransactionId,
+    text_field,
+)
+
+BankReference = Annotated[
+    str, text_field(128, "The bank's id for the transfer. It pays only one deposit.", "E0000001")
+]
 
 
 class NewEmployer(Body):
@@ -23,3 +41,25 @@ class Employer(BaseModel):
 class NewDeposit(Body):
     external_id: ExternalId
     amount: Amount
+    bank_reference: BankReference | None = None
+    received_on: Day | None = Field(None, description="The day on the bank's statement.")
+
+
+class NewWithdrawal(Body):
+    external_id: ExternalId
+    amount: Amount
+
+
+class EmployerStatementLine(BaseModel):
+    transaction_id: TransactionId
+    type: str = Field(examples=["deposit"])
+    created_at: Timestamp
+    amount: int = Field(description="The change in `available`.", examples=[100_000])
+    available: Centavos = Field(description="Prefunded centavos after this line.")
+    external_id: str | None = Field(
+        description="Of the deposit, order or withdrawal. A reversal has that of its original.",
+        examples=["req-0001"],
+    )
+    order_id: OrderId | None
+    bank_reference: BankReference | None
+    received_on: Day | None

@@ -9,8 +9,9 @@ from app.ledger.database import Database
 from app.ledger.days.tables import day_totals
 from app.ledger.days.totals import LONG_SECONDS, Query, last_closed, legs_within, totals_until
 from app.ledger.tables import AnyRow, requests
+from app.ledger.wallet import BOOKS_WALLET
 from app.merchants.settlement.ids import MERCHANT
-from app.merchants.settlement.rules import BOOKS_WALLET, RUN, SettlementRun
+from app.merchants.settlement.rules import RUN, SettlementRun
 from app.merchants.settlement.schemas import Payout
 from app.merchants.settlement.tables import payouts
 from app.platform.ids import transaction_id

@@ -17,12 +17,10 @@ from app.ledger.positions import with_position
 from app.ledger.program import Program
 from app.ledger.requests import FindRow
 from app.ledger.wallet import Kind, Wallet
-from app.merchants.settlement.ids import SETTLEMENT
 from app.merchants.settlement.schemas import Settlement
 from app.platform.answers import Answer
 from app.platform.problems import bad_field
 
-BOOKS_WALLET = SETTLEMENT.derive()
 RUN = "settlement_run"
 PAID = PositionKey("paid", "all")
 # A caller's "now" may be this far ahead of the database's.

@@ -17,10 +17,10 @@ from app.ledger.pacing import submit_paced
 from app.ledger.services import Services
 from app.ledger.stamps import CLOCK_BOUND
 from app.ledger.tables import requests
+from app.ledger.wallet import BOOKS_WALLET
 from app.merchants.settlement import queries
 from app.merchants.settlement.ids import MERCHANT, SETTLEMENT
 from app.merchants.settlement.rules import (
-    BOOKS_WALLET,
     RUN,
     FinishSettlement,
     RequestSettlement,

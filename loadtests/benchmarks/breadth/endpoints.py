@@ -139,6 +139,13 @@ ENDPOINTS = [
     _row("POST /v1/employers", lambda _: with_new_id(name="Empresa", cnpj=CNPJ)),
     _row(f"GET {EMPLOYER}"),
     _row(f"POST {EMPLOYER}/deposits", lambda _: with_new_id(amount=1)),
+    _row(
+        f"POST {EMPLOYER}/deposits, with a reference",
+        lambda _: with_new_id(amount=1, bank_reference=fresh_id()),
+    ),
+    _row(f"POST {EMPLOYER}/withdrawals", Inputs.withdrawal),
+    _row(f"GET {EMPLOYER}/statement", query="limit=10"),
+    _row("GET /v1/reports/liability/{employer_id}"),
     _row(f"GET {EMPLOYER}/wallets"),
     _row(f"GET {EMPLOYER}/wallets, by CPF", query="cpf={cpf}"),
     _row(f"GET {ORDERS}", query="limit=10"),

@@ -186,7 +186,7 @@ def _order(cohort: Cohort, opens: bool) -> Iterator[Command]:
         contents.add_page([NamedCredit(key, POCKET, CREDIT, "wallet_id", key) for key in page])
     money = NewDeposit(external_id=cohort.order, amount=contents.total)
     request = Request("deposit", cohort.order, fingerprint(money))
-    yield Deposit(request=request, amount=contents.total, **about)
+    yield Deposit(request=request, money=money, **about)
     request = Request("funding_order", cohort.order, contents.fingerprint)
     yield PlaceOrder(request=request, external_id=cohort.order, contents=contents, **about)
 

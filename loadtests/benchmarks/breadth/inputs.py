@@ -90,6 +90,11 @@ class Inputs:
         change = {"hold_seconds": random.randint(600_000, 700_000), "version": None}
         return self._call("GET", "/v1/program") | change
 
+    def withdrawal(self) -> dict[str, object]:
+        """Deposits the money first."""
+        self._call("POST", f"/v1/employers/{self.employer_id}/deposits", with_new_id(amount=1))
+        return with_new_id(amount=1)
+
     def colleagues(self, count: int) -> Sequence[int]:
         """Picks employees of the employer, and deposits enough to credit them."""
         staff = self._ledger.population.staff_of(self._cohort.employer)

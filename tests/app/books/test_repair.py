@@ -11,8 +11,8 @@ import pytest
 from psycopg import sql
 
 from app.cards.ids import CARD
+from app.ledger.wallet import BOOKS_WALLET
 from app.merchants.settlement.ids import MERCHANT
-from app.merchants.settlement.rules import BOOKS_WALLET
 from tests.support.client import Holder, expect, new_id
 from tests.support.deployment import eventually
 
@@ -269,3 +269,19 @@ def test_a_node_that_lost_a_change_of_the_program_is_named(deploy, citus_servers
     done = deployment.run("repair", "--yes")
     assert done.returncode == 1
     assert "The coordinator has program version 2" in done.stdout
+
+
+def test_a_deposit_whose_claim_on_its_reference_was_lost(office):
+    def deposit(employer, reference):
+        body = {"external_id": new_id(), "amount": 5, "bank_reference": reference}
+        return office.post(f"/v1/employers/{employer}/deposits", **body)
+
+    first, second, lose = office.employer(), office.employer(), checkpoint(office, BOOKS_WALLET)
+    expect(deposit(first, "kept"), 201)
+    twice = expect(deposit(first, "twice"), 201)["transaction_id"]
+    lose()
+    expect(deposit(second, "twice"), 201)
+    office.fails("repair", "--yes")
+    expect(deposit(second, "kept"), 409)
+    expect(office.post(f"/v1/transactions/{twice}/reversal", external_id="r", reason="Twice"), 201)
+    assert office.bolso("verify", "--deep")["damage"] == []

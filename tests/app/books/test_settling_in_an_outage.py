@@ -4,8 +4,8 @@ from datetime import datetime, time
 
 import pytest
 
+from app.ledger.wallet import BOOKS_WALLET
 from app.merchants.settlement.ids import MERCHANT
-from app.merchants.settlement.rules import BOOKS_WALLET
 from tests.sharding.own_cluster import Cluster
 from tests.support.client import Client, expect, new_id
 from tests.support.clock import ZONE

@@ -59,7 +59,9 @@ def test_only_an_employer_is_found_as_one(api):
     holder = api.holder()
     for stranger in (f"emp_{uuid4()}", f"emp_{holder.uuid}", holder.wallet, "nonsense"):
         path = f"/v1/employers/{stranger}"
-        for read in ("", "/wallets", "/funding-orders"):
+        for read in ("", "/wallets", "/funding-orders", "/statement"):
             expect(api.get(path + read), 404)
-        expect(api.post(f"{path}/deposits", external_id=new_id(), amount=1), 404)
+        expect(api.get(f"/v1/reports/liability/{stranger}"), 404)
+        for write in ("deposits", "withdrawals"):
+            expect(api.post(f"{path}/{write}", external_id=new_id(), amount=1), 404)
         expect(api.order(stranger, [{"cpf": holder.cpf, "pocket": "meal", "amount": 1}]), 404)
