@@ -6,7 +6,7 @@
 -- Row-level security limits the reader to its tenant's rows. The policies are in tables/.
 GRANT SELECT ON
 wallets, ledger_events, funding_orders, funding_pages, employee_directory, balance_snapshots,
-archived_months, closed_days, day_totals, closed_totals, payouts, verifications
+archived_months, closed_days, day_totals, closed_totals, payouts, verifications, employer_directory
 TO :"reader", :"writer";
 GRANT SELECT ON ledger_entries, account_balances TO :"reader", :"writer";
 

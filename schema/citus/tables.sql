@@ -44,6 +44,7 @@ FROM (
         ('card_directory', 'card_ref'),
         ('employee_directory', 'employer_id'),
         ('card_copies', 'wallet_id'),
+        ('employer_directory', 'wallet_id'),
         ('capture_directory', 'capture_ref')
 ) AS wanted (name, key)
 WHERE wanted.name::regclass NOT IN (SELECT pg_dist_partition.logicalrelid FROM pg_dist_partition);

@@ -144,7 +144,7 @@ BEGIN
             UPDATE wallets
             SET version = w.version, updated_at = w.updated_at, balances = w.balances,
                 cards = w.cards, last_hash = w.last_hash, spending = w.spending,
-                suspense = w.suspense
+                suspense = w.suspense, name = w.name
             WHERE wallet_id = w.wallet_id AND version = w.stored_version;
         END IF;
         IF NOT FOUND THEN
@@ -254,14 +254,23 @@ END
 $$;
 REVOKE ALL ON FUNCTION store_requests FROM public;
 
--- Stores the rows that only some commands have: funding orders, their pages, and trace ids.
+-- Stores the rows that only some commands have: employers, funding orders, their pages, trace ids.
 CREATE OR REPLACE FUNCTION store_attachments(attachments json, lost uuid[]) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
+    e employer_directory;
     o funding_orders;
     p funding_pages;
     traced outbox;
 BEGIN
+    FOR e IN
+        SELECT * FROM json_populate_recordset(
+            NULL::employer_directory, attachments -> 'employer_directory')
+    LOOP
+        CONTINUE WHEN e.wallet_id = ANY (lost);
+        INSERT INTO employer_directory VALUES (e.wallet_id, e.external_id, e.cnpj);
+    END LOOP;
+
     FOR o IN
         SELECT * FROM json_populate_recordset(NULL::funding_orders, attachments -> 'funding_orders')
     LOOP

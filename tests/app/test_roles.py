@@ -51,6 +51,8 @@ OPERATIONS = [
         "",
         {"external_id": "{new}", "name": "A", "cnpj": "11222333000181"},
     ),
+    ("GET /v1/employers", 200, "auditor", None),
+    (f"PATCH {EMPLOYER}", 200, "", {"name": "{new}"}),
     (f"GET {EMPLOYER}", 200, "employer auditor", None),
     (f"POST {EMPLOYER}/deposits", 201, "", {"external_id": "{new}", "amount": 1}),
     (f"POST {EMPLOYER}/withdrawals", 201, "", {"external_id": "{new}", "amount": 1}),

@@ -25,6 +25,7 @@ READABLE = {
     "account_balances": "wallet_id",
     "funding_orders": "wallet_id",
     "funding_pages": "wallet_id",
+    "employer_directory": "wallet_id",
     "employee_directory": "employer_id",
 }
 

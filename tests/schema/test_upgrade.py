@@ -8,6 +8,7 @@ import pytest
 from psycopg.conninfo import make_conninfo
 from psycopg.types.json import Json
 
+from app.platform.ids import EMPLOYER
 from schema import NAMESPACE
 from sharding.local.cluster import LocalCluster
 from sharding.local.ports import free_port
@@ -74,6 +75,9 @@ def test_a_released_ledger_opens_whole(upgrade):
     new_answers, new_lists, new_balances = served(api)
     assert (new_answers, new_balances) == (answers, balances)
     assert list(map(as_released, new_lists, lists)) == lists
+    [employer] = every_row(api, "/v1/employers", q="11.222.333/0001-81")
+    assert (employer["id"], employer["name"]) == (holder.employer, "Exemplo Ltda")
+    assert EMPLOYER.format(EMPLOYER.derive(employer["external_id"])) == holder.employer
     expect(api.send("captures", holder.card, amount=60, original_external_id="open"), 201)
     assert api.balances(holder) == {"meal": 1_000 - 9 - 60, "food": 500}
     upgrade.verify()

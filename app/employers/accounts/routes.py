@@ -1,24 +1,34 @@
-from fastapi import APIRouter, Response
+from typing import Annotated
+from uuid import UUID
+
+from fastapi import APIRouter, Query, Response
 
 from app.employers.accounts import service
-from app.employers.accounts.queries import as_statement_line
+from app.employers.accounts.queries import (
+    as_employer,
+    as_statement_line,
+    employers_matching,
+    read_employer,
+)
 from app.employers.accounts.references import reference_taken
-from app.employers.accounts.rules import too_little_prefunded
+from app.employers.accounts.rules import RenameEmployer, too_little_prefunded
 from app.employers.accounts.schemas import (
     Employer,
+    EmployerChange,
     EmployerCreated,
     EmployerStatementLine,
     NewDeposit,
     NewEmployer,
     NewWithdrawal,
 )
-from app.ledger.accounts import PREFUNDED, balance_of
-from app.ledger.calls import AsAdmin, AsEmployerOrAuditor
+from app.ledger.accounts import PREFUNDED
+from app.ledger.calls import AsAdmin, AsAuditor, AsEmployerOrAuditor
 from app.ledger.statements import StatementPaging
 from app.ledger.tables import events
 from app.ledger.wallet import Kind
-from app.platform.fields import EmployerId, History, Posted
+from app.platform.fields import NO_CONTROLS, EmployerId, History, Page, Posted
 from app.platform.http.openapi import ARCHIVED, idempotent
+from app.platform.http.paging import Paging
 from app.platform.http.responses import respond
 
 router = APIRouter(prefix="/v1/employers", tags=["Employers"])
@@ -30,11 +40,38 @@ async def create_employer(body: NewEmployer, call: AsAdmin) -> Response:
     return respond(await service.open_employer(call.services, call.origin, body))
 
 
+@router.get("")
+async def list_employers(
+    call: AsAuditor,
+    paging: Paging,
+    q: Annotated[
+        str | None,
+        Query(
+            max_length=200,
+            pattern=NO_CONTROLS,
+            description="A part of the name, in any case and without accents if you like. "
+            "Or the whole CNPJ or external id.",
+            examples=["Exemplo"],
+        ),
+    ] = None,
+) -> Page[Employer]:
+    """For auditors. In the order of their ids."""
+    rows = await call.read(employers_matching(q, paging.after(UUID)).limit(paging.limit + 1))
+    return paging.page(rows, as_employer, lambda row: row.wallet_id)
+
+
 @router.get("/{employer_id}")
 async def get_employer(employer_id: EmployerId, call: AsEmployerOrAuditor) -> Employer:
     """For the employer itself, and auditors."""
-    row = await call.read_wallet(employer_id, Kind.EMPLOYER)
-    return Employer(id=employer_id, name=row.name, available=balance_of(row.balances, PREFUNDED))
+    return await read_employer(call, employer_id)
+
+
+@router.patch("/{employer_id}")
+async def change_employer(employer_id: EmployerId, body: EmployerChange, call: AsAdmin) -> Employer:
+    """Admin only. Renames the employer."""
+    command = RenameEmployer(wallet_id=employer_id, origin=call.origin, name=body.name)
+    await call.services.ledger.submit(command)
+    return await read_employer(call, employer_id)
 
 
 @router.post(

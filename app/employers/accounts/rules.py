@@ -3,7 +3,7 @@ from datetime import datetime
 from app.employers.accounts.references import DEPOSIT, Paid, normal_form
 from app.employers.accounts.schemas import EmployerCreated, NewDeposit, NewEmployer
 from app.ledger.accounts import BANK, PREFUNDED, move
-from app.ledger.commands import Command, Decision, PositionKey, posted
+from app.ledger.commands import DONE, Command, Decision, PositionKey, posted
 from app.ledger.events import Fact
 from app.ledger.positions import with_position
 from app.ledger.program import Program
@@ -25,10 +25,21 @@ class OpenEmployer(Command, kw_only=True):
 
     def decide(self, wallet: Wallet, program: Program, now: datetime, find: FindRow) -> Decision:
         details = {"name": self.employer.name, "cnpj": self.employer.cnpj}
+        listed = self.employer.model_dump(exclude={"name"}) | {"wallet_id": wallet.wallet_id}
         return Decision(
             Answer.of(201, EmployerCreated(id=wallet.wallet_id)),
             Fact(type="employer_opened", details=details),
+            attachments={"employer_directory": [listed]},
         )
+
+
+class RenameEmployer(Command, kw_only=True):
+    kind: Kind = Kind.EMPLOYER
+    name: str
+
+    def decide(self, wallet: Wallet, program: Program, now: datetime, find: FindRow) -> Decision:
+        fact = Fact(type="employer_renamed", details={"name": self.name})
+        return Decision(DONE, None if self.name == wallet.name else fact)
 
 
 class Deposit(Command, kw_only=True):

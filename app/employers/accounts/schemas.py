@@ -36,6 +36,15 @@ class Employer(BaseModel):
     id: EmployerId
     name: Name
     available: Centavos = Field(description="Prefunded centavos that no order has reserved.")
+    external_id: str = Field(description="The id it was created with.", examples=["req-0001"])
+    cnpj: str | None = Field(
+        description="With no punctuation. Null if its first month was archived before 0.5.0.",
+        examples=["11222333000181"],
+    )
+
+
+class EmployerChange(Body):
+    name: Name
 
 
 class NewDeposit(Body):

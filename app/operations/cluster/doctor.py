@@ -16,7 +16,7 @@ MONTHS_AHEAD = 2
 _COLOCATED = (
     *("ledger_events", "requests", "outbox", "funding_orders", "funding_pages"),
     *("balance_snapshots", "card_directory", "card_copies", "employee_directory"),
-    "capture_directory",
+    *("capture_directory", "employer_directory"),
 )
 _NOT_COLOCATED = """
     WITH home AS (

@@ -13,6 +13,7 @@ CUT_OFF_SECONDS = 10
 _TABLES = (
     *("wallets", "ledger_events", "requests", "funding_orders", "funding_pages"),
     *("card_directory", "card_copies", "employee_directory", "capture_directory"),
+    "employer_directory",
 )
 _COUNTS = ", ".join(f"(SELECT count(*) FROM {{{name}}}) AS {name}" for name in _TABLES)
 # This is one statement, so that it sees one snapshot of the shard.

@@ -137,7 +137,10 @@ ENDPOINTS = [
     _row(f"POST {WALLET}/cards", lambda _: {"card_token": fresh_id()}),
     _row("POST /v1/wallets", _employee),
     _row("POST /v1/employers", lambda _: with_new_id(name="Empresa", cnpj=CNPJ)),
+    _row("GET /v1/employers", query="limit=10"),
+    _row("GET /v1/employers, by name", query="q={external_id}"),
     _row(f"GET {EMPLOYER}"),
+    _row(f"PATCH {EMPLOYER}", lambda _: {"name": fresh_id()}),
     _row(f"POST {EMPLOYER}/deposits", lambda _: with_new_id(amount=1)),
     _row(
         f"POST {EMPLOYER}/deposits, with a reference",

@@ -21,6 +21,7 @@ pytestmark = [pytest.mark.drill, pytest.mark.both_engines]
 KEYS = {
     **dict.fromkeys(("wallets", "ledger_events", "requests", "outbox"), "wallet_id"),
     **dict.fromkeys(("funding_orders", "funding_pages", "balance_snapshots"), "wallet_id"),
+    "employer_directory": "wallet_id",
     "employee_directory": "employer_id",
     "card_directory": "card_ref",
 }
