@@ -112,7 +112,7 @@ class CardCommand(Command, kw_only=True):
         return msgspec.json.decode(stored, type=dict[str, str]) if stored else {}
 
     def _shown(self, status: int, card: CardState, label: dict[str, str]) -> Answer:
-        return Answer.of(status, as_card(self.wallet_id, self.card_ref, card, label))
+        return Answer(status, as_card(self.wallet_id, self.card_ref, card, label).model_dump_json())
 
     def _set(self, event_type: str, card: CardState) -> Fact:
         details = msgspec.to_builtins(card) if isinstance(card, Restriction) else {}
