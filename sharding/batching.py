@@ -29,7 +29,7 @@ from psycopg import AsyncConnection
 from sharding.admission import Admission
 from sharding.deadline import deadline_start
 from sharding.liveness import SilentNodeError
-from sharding.router import Router, means_node_is_down
+from sharding.router import Lane, Router, means_node_is_down
 from sharding.shard_map import Node, name_of
 
 Item = TypeVar("Item")
@@ -117,8 +117,16 @@ Runner = Callable[[AsyncConnection, list[Job[Item, Result]], Grouping], Awaitabl
 
 
 class Batcher(Generic[Item, Result]):
-    def __init__(self, router: Router, run: Runner[Item, Result], limits: QueueLimits) -> None:
+    def __init__(
+        self,
+        router: Router,
+        run: Runner[Item, Result],
+        limits: QueueLimits,
+        lane: Lane = Lane.SHARED,
+    ) -> None:
+        """The `lane` is that of the node queues. Side queues use the shared one."""
         self._router = router
+        self._lane = lane
         self._run = run
         self._seconds = limits.timeout_seconds * DEADLINE_SHARE
         self._queue_size = limits.queue_size
@@ -249,8 +257,11 @@ class Batcher(Generic[Item, Result]):
         jobs.sort(key=attrgetter("shard_id"))
         seconds = max(max(job.deadline for job in jobs) - self._loop.time(), MIN_BATCH_SECONDS)
         keys = [job.key for job in jobs]
+        lane = Lane.SHARED if queue_id.grouping else self._lane
         try:
-            async with self._router.connection(queue_id.node, seconds, keys=keys) as connection:
+            async with self._router.connection(
+                queue_id.node, seconds, keys=keys, lane=lane
+            ) as connection:
                 if jobs := self._drop_expired(jobs):
                     self._router.note_batch(queue_id.node, keys)
                     started = self._loop.time()

@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncIterator, Collection
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import replace
+from enum import Enum
 from functools import partial
 from math import inf
 from uuid import UUID
@@ -47,6 +48,12 @@ _READ_A_SHARD = sql.SQL(", count(*) FROM {} WHERE {} = {}")
 log = structlog.get_logger()
 
 
+class Lane(Enum):
+    SHARED = 0
+    # For the batches that carry most of the work. They need plans for all of the node's shards.
+    MAIN = 1
+
+
 class WorkerConnection(AsyncConnection):
     """It leads straight to a worker."""
 
@@ -83,9 +90,9 @@ class Router:
         self._direct = direct
         self._coordinator = self._new_pool(url, None)
         self._workers: dict[Node, AsyncConnectionPool] = {}
-        # One connection is kept out of each pool and used first. A pool rotates its connections,
-        # and one backend with hot caches is quicker than several that take turns.
-        self._hot_connections: dict[AsyncConnectionPool, AsyncConnection] = {}
+        # A pool rotates its connections, and one backend with hot caches is quicker than several
+        # that take turns. So each lane keeps one connection out of each pool, and uses it first.
+        self._hot_connections: dict[tuple[AsyncConnectionPool, Lane], AsyncConnection] = {}
         self._route_updates: dict[Node, asyncio.Task[None]] = {}
         self._unreachable: set[Node] = set()
         self._route_lost_at = -inf
@@ -117,6 +124,7 @@ class Router:
         seconds: float,
         wait_seconds: float = inf,
         keys: Collection[UUID] = (),
+        lane: Lane = Lane.SHARED,
     ) -> AsyncIterator[AsyncConnection]:
         """Lends a connection to `node`, or to the coordinator if there is no direct route.
 
@@ -129,7 +137,7 @@ class Router:
         troubles = [partial(self._until_moved, node, keys)] if keys else []
         async with (
             self.guard(node, *troubles) as guard,
-            self._lease(node, seconds, wait_seconds) as guard.connection,
+            self._lease(node, seconds, wait_seconds, lane) as guard.connection,
         ):
             yield guard.connection
         self.liveness.note_answer(node)
@@ -154,14 +162,17 @@ class Router:
 
     @asynccontextmanager
     async def _lease(
-        self, node: Node | None, seconds: float, wait_seconds: float = inf
+        self, node: Node | None, seconds: float, wait_seconds: float = inf, lane: Lane = Lane.SHARED
     ) -> AsyncIterator[AsyncConnection]:
         loop = asyncio.get_running_loop()
         deadline = loop.time() + seconds
         route = node if node in self._workers else None
         pool = self._workers[route] if route else self._coordinator
-        connection = self._hot_connections.pop(pool, None) or await self._take(
-            pool, min(seconds, wait_seconds)
+        hot = self._hot_connections
+        connection = (
+            hot.pop((pool, lane), None)
+            or hot.pop((pool, Lane.SHARED), None)
+            or await self._take(pool, min(seconds, wait_seconds))
         )
         while has_hung_up(connection):
             await connection.close()
@@ -179,8 +190,8 @@ class Router:
             raise
         finally:
             idle = connection.pgconn.transaction_status == TransactionStatus.IDLE
-            if idle and pool not in self._hot_connections and not pool.closed:
-                self._hot_connections[pool] = connection
+            if idle and (pool, lane) not in hot and not pool.closed:
+                hot[pool, lane] = connection
             else:
                 await self._put_back(pool, connection, route in self.liveness.silent)
 
@@ -241,14 +252,17 @@ class Router:
         if broken and is_silent and not pool.closed:
             # The pool's other connections would hang too, even if a new server has the address.
             await pool.drain()
-            if hot := self._hot_connections.pop(pool, None):
+            for hot in self._pop_hot_connections(pool):
                 await pool.putconn(hot)
 
     async def _close(self, pool: AsyncConnectionPool) -> None:
         POOL_LIMIT.labels(pool.name).set(0)
         await pool.close()
-        if hot := self._hot_connections.pop(pool, None):
+        for hot in self._pop_hot_connections(pool):
             await hot.close()
+
+    def _pop_hot_connections(self, pool: AsyncConnectionPool) -> list[AsyncConnection]:
+        return [hot for lane in Lane if (hot := self._hot_connections.pop((pool, lane), None))]
 
     async def refresh(self) -> None:
         shard_map = await self._read_map()

@@ -31,7 +31,7 @@ from sharding.batching import (
     spans_shards,
 )
 from sharding.commits import confirmed
-from sharding.router import Router
+from sharding.router import Lane, Router
 
 _await_shard = SqlFunction("await_shard", 0, type(None))
 _lock_wallet = SqlFunction("lock_wallet", 0, type(None))
@@ -56,7 +56,7 @@ class WritePath:
         self._program: Program | None = None
         self._program_seen_at = 0.0
         self._lookup_batches = 0
-        self._batcher = Batcher(router, self._run, limits)
+        self._batcher = Batcher(router, self._run, limits, Lane.MAIN)
         self.is_overloaded = self._batcher.is_overloaded
 
     def submit(self, command: Command, extra_seconds: float = 0) -> Coroutine[Any, Any, Answer]:
