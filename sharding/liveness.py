@@ -40,6 +40,8 @@ class SilentNodeError(psycopg.OperationalError):
 class Guard:
     # While this is None, the guarded call is still waiting for a connection.
     connection: AsyncConnection | None = None
+    # The worker that the connection leads straight to, if any.
+    direct_to: Node | None = None
     was_cut: bool = False
 
 
@@ -128,6 +130,9 @@ class Liveness:
         # Cut before cancelling: a commit cancelled while it waits for a replica reports success.
         cut(guard.connection)
         guard.was_cut = True
+        if guard.direct_to and guard.direct_to in self.silent:
+            # The node would start a process for each cancel when it is back, ahead of any login.
+            return
         # Without the cancel, each such call would leave a coordinator backend waiting.
         with suppress(psycopg.Error):
             await guard.connection.cancel_safe(timeout=CANCEL_SECONDS)

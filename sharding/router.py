@@ -139,6 +139,7 @@ class Router:
             self.guard(node, *troubles) as guard,
             self._lease(node, seconds, wait_seconds, lane) as guard.connection,
         ):
+            guard.direct_to = node if isinstance(guard.connection, WorkerConnection) else None
             yield guard.connection
         self.liveness.note_answer(node)
 

@@ -47,6 +47,9 @@ BEGIN
         -- A GRANT that is rolled back clears this backend's caches of the tables, and no other
         -- backend's.
         BEGIN
+            -- Backends take turns here. A caller's short timeout would only make it split its
+            -- batch, and start more backends that must come here too.
+            PERFORM set_config('lock_timeout', '1s', true);
             PERFORM set_config('citus.enable_ddl_propagation', 'off', true);
             EXECUTE format('GRANT SELECT ON %s TO CURRENT_USER', tables);
             RAISE SQLSTATE 'BL001';
