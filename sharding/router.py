@@ -392,6 +392,8 @@ class Router:
             max_size=CONNECTIONS_PER_NODE,
             max_idle=30,
             reconnect_timeout=1,
+            # A frozen worker queues each login that we gave up, and must get through them all.
+            num_workers=1 if node else 3,
             open=False,
         )
 

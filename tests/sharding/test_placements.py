@@ -1,5 +1,6 @@
 """Citus can lose the news that a shard moved. Here a change is made with no news at all."""
 
+from concurrent.futures import ThreadPoolExecutor
 from uuid import uuid4
 
 import psycopg
@@ -7,6 +8,7 @@ import pytest
 
 from schema import NAMESPACE
 from tests.support.clusters import rows
+from tests.support.deployment import eventually
 
 NEWS = "SET citus.enable_ddl_propagation = off; GRANT SELECT ON wallets TO CURRENT_USER"
 
@@ -53,3 +55,19 @@ def test_a_write_during_which_news_came_is_refused(citus_servers, deploy):
             connection.execute("SELECT confirm_placements()")
         connection.execute("SELECT refresh_placements()")
         connection.execute("SELECT confirm_placements()")
+
+
+def test_a_new_backend_waits_for_anothers_check_beyond_its_callers_timeout(citus_servers, deploy):
+    url = deploy(citus_servers).database.admin_url
+    with psycopg.connect(url) as other, psycopg.connect(url, autocommit=True) as new:
+        other.execute("SET LOCAL citus.enable_ddl_propagation = off")
+        other.execute("GRANT SELECT ON wallets TO CURRENT_USER")
+        new.execute("SET lock_timeout = '1ms'")
+        with ThreadPoolExecutor(1) as thread:
+            check = thread.submit(new.execute, "SELECT refresh_placements()")
+            waits = "SELECT pg_sleep(0.02) WHERE pg_blocking_pids(%s) <> '{}'"
+            backend = [new.info.backend_pid]
+            eventually(lambda: check.done() or other.execute(waits, backend).rowcount, pause=0.01)
+            other.rollback()
+            check.result()
+        assert new.execute("SHOW lock_timeout").fetchone() == ("1ms",)

@@ -15,19 +15,23 @@ pytestmark = pytest.mark.anyio
 
 
 async def port_written_to(services, wallet_id):
-    ports, connection = [], services.router.connection
+    return (await backend_written_on(services, wallet_id))[0]
+
+
+async def backend_written_on(services, wallet_id):
+    backends, connection = [], services.router.connection
 
     @asynccontextmanager
     async def watched(node, *args, **options):
         async with connection(node, *args, **options) as opened:
             if node:
-                ports.append(opened.info.port)
+                backends.append((opened.info.port, opened.info.backend_pid))
             yield opened
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(services.router, "connection", watched)
         await add(services, wallet_id)
-    return ports[-1]
+    return backends[-1]
 
 
 async def until_written_to(services, wallet_id, port):
@@ -53,6 +57,16 @@ async def test_a_write_goes_to_its_worker_unless_told_otherwise(cluster, route):
         for port in workers:
             [wallet] = new_keys(services, 1, node=("127.0.0.1", port))
             await until_written_to(services, wallet, port if route == "direct" else coordinator)
+
+
+async def test_writes_keep_their_backend_while_other_calls_come_and_go(cluster):
+    async with services_of(cluster.database) as services:
+        node = min(services.router.shard_map.workers)
+        [wallet] = new_keys(services, 1, node=node)
+        first = await backend_written_on(services, wallet)
+        async with services.router.connection(node, 60):
+            assert await backend_written_on(services, wallet) == first
+        assert await backend_written_on(services, wallet) == first
 
 
 @pytest.mark.parametrize("silent", [False, True], ids=["refused", "silent"])
