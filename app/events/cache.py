@@ -45,7 +45,7 @@ class CacheEntry(msgspec.Struct, gc=False):
     as_of: datetime
     balances: dict[str, int]
     # The program's pockets are stored too, so that a read needs no database at all.
-    pockets: list[str]
+    pocket_names: dict[str, str]
 
 
 class BalanceCache:

@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, DateTime, Text, any_, cast, func, select
 from sqlalchemy.dialects.postgresql import ARRAY
 
 from app.cards.purchases.messages import METADATA
-from app.cards.statements.schemas import Leg, PocketBalance, StatementLine, Transaction
+from app.cards.statements.schemas import Balances, Leg, PocketBalance, StatementLine, Transaction
 from app.events.envelope import public_details
 from app.ledger import accounts
 from app.ledger.calls import Call
@@ -47,6 +47,14 @@ def pocket_balances(
         )
         for pocket in pockets
     }
+
+
+def as_balances(
+    wallet_id: UUID, version: int, balances: Mapping[str, int], names: Mapping[str, str]
+) -> Balances:
+    pockets = pocket_balances(balances, names)
+    shown = {pocket: names.get(pocket, pocket) for pocket in pockets}
+    return Balances(wallet_id=wallet_id, version=version, pockets=pockets, pocket_names=shown)
 
 
 def as_line(row: AnyRow, pocket: str | None) -> StatementLine:

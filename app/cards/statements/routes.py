@@ -10,10 +10,10 @@ from app.cards.inquiries.rules import Inquire
 from app.cards.inquiries.schemas import Spendable
 from app.cards.purchases.schemas import Reference
 from app.cards.statements.queries import (
+    as_balances,
     as_line,
     as_transaction,
     happened_by,
-    pocket_balances,
     with_metadata,
 )
 from app.cards.statements.schemas import Balances, MovementType, StatementLine, Transaction
@@ -71,9 +71,7 @@ async def get_balances(
             if at < gone.updated_at:
                 raise archived()
             version, balances = gone.version, gone.balances
-    pockets = pocket_balances(balances, program.pockets)
-    names = {pocket: program.pocket_names.get(pocket, pocket) for pocket in pockets}
-    return Balances(wallet_id=wallet_id, version=version, pockets=pockets, pocket_names=names)
+    return as_balances(wallet_id, version, balances, program.pocket_names)
 
 
 @router.get("/wallets/{wallet_id}/spendable", response_model=Spendable)

@@ -13,17 +13,14 @@ class PocketBalance(BaseModel):
     owed: Centavos = Field(examples=[0])
 
 
-class WalletBalances(BaseModel):
+class Balances(BaseModel):
     wallet_id: WalletId
     version: int = Field(description="The sequence of the last event counted.", examples=[42])
     pockets: dict[Pocket, PocketBalance] = Field(
         examples=[{"meal": {"available": 76410, "held": 0, "owed": 0}}]
     )
-
-
-class Balances(WalletBalances):
     pocket_names: dict[Pocket, str] = Field(
-        description="As today's program names them.", examples=[{"meal": "Refeição"}]
+        description="As the program names them.", examples=[{"meal": "Refeição"}]
     )
 
 

@@ -5,7 +5,7 @@ from uuid import UUID
 from fastapi import APIRouter, Query, Response
 from sqlalchemy import select
 
-from app.cards.statements.queries import pocket_balances
+from app.cards.statements.queries import as_balances
 from app.employers.employees import service
 from app.employers.employees.directory import cpf_taken
 from app.employers.employees.schemas import (
@@ -75,7 +75,7 @@ async def get_cached_balances(
         return as_cached_balances(wallet_id, entry, "cache", now)
     wallet = await call.read_wallet(wallet_id, Kind.EMPLOYEE)
     program = await call.services.ledger.recent_program(wallet_id)
-    entry = CacheEntry(wallet.version, now, wallet.balances, list(program.pockets))
+    entry = CacheEntry(wallet.version, now, wallet.balances, program.pocket_names)
     if cache:
         await cache.offer(wallet_id, entry)
     return as_cached_balances(wallet_id, entry, "ledger", now)
@@ -85,9 +85,7 @@ def as_cached_balances(
     wallet_id: UUID, entry: CacheEntry, source: Literal["cache", "ledger"], now: datetime
 ) -> CachedBalances:
     return CachedBalances(
-        wallet_id=wallet_id,
-        version=entry.version,
-        pockets=pocket_balances(entry.balances, entry.pockets),
+        **dict(as_balances(wallet_id, entry.version, entry.balances, entry.pocket_names)),
         source=source,
         as_of=entry.as_of,
         age_seconds=round(max(0, (now - entry.as_of).total_seconds()), 3),

@@ -2,7 +2,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from app.cards.statements.schemas import WalletBalances
+from app.cards.statements.schemas import Balances
 from app.employers.fields import Cpf
 from app.ledger.tables import AnyRow
 from app.platform.fields import Body, EmployerId, ExternalId, Name, Timestamp, WalletId
@@ -44,7 +44,7 @@ class Wallet(BaseModel):
     cpf: str = Field(description="Digits only.", examples=["52998224725"])
 
 
-class CachedBalances(WalletBalances):
+class CachedBalances(Balances):
     source: Literal["cache", "ledger"] = Field(examples=["cache"])
     as_of: Timestamp = Field(description="When these were last known to be the balances.")
     age_seconds: float = Field(description="Since `as_of`.", examples=[0.4])

@@ -21,9 +21,9 @@ class CacheSink:
 
     async def deliver(self, groups: list[EventGroup]) -> None:
         newest = [group.events[-1] for group in groups]
-        pockets = list((await self._ledger.recent_program(newest[0].wallet_id)).pockets)
+        names = (await self._ledger.recent_program(newest[0].wallet_id)).pocket_names
         entries = {
-            event.wallet_id: CacheEntry(event.sequence, event.created_at, event.balances, pockets)
+            event.wallet_id: CacheEntry(event.sequence, event.created_at, event.balances, names)
             for event in newest
             # Only an employee's balances are served.
             if event.employer_id not in (None, event.wallet_id)
