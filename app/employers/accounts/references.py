@@ -11,7 +11,7 @@ from uuid import UUID
 import msgspec
 
 from app.cards.purchases.rows import UNDONE
-from app.ledger.commands import DONE, Command, Decision, PositionKey
+from app.ledger.commands import DONE, Command, Decision
 from app.ledger.events import Fact
 from app.ledger.positions import with_position
 from app.ledger.program import Program
@@ -57,27 +57,23 @@ def reference_taken(employer: str, deposit: str, is_booked: bool = True) -> Refu
 
 
 class ClaimReference(Command, kw_only=True):
+    """Its `position_key` names the reference, in its normal form."""
+
     wallet_id: UUID = BOOKS_WALLET
     kind: Kind = Kind.BOOKS
     opens: bool = True
-    # In its normal form.
-    reference: str
     claim: Claim
     # A claim that was found to be void.
     replaces: Claim | None = None
 
-    def keys_to_look_up(self, assume_new: bool) -> list[tuple[str, str]]:
-        return [(REFERENCE, self.reference)]
-
     def decide(self, wallet: Wallet, program: Program, now: datetime, find: FindRow) -> Decision:
-        row = find(REFERENCE, self.reference)
-        current = row and msgspec.json.decode(row.position, type=Claim)
+        stored = self.stored_position(find)
+        current = msgspec.json.decode(stored, type=Claim) if stored else None
         if current == self.claim:
             return Decision(DONE)
         if current and current != self.replaces:
             raise ClaimedError(current)
-        key = PositionKey(REFERENCE, self.reference)
-        return with_position(DONE, Fact(type="reference_claimed"), key, self.claim)
+        return with_position(DONE, Fact(type="reference_claimed"), self.position_key, self.claim)
 
 
 class RequireVoid(Command, kw_only=True):

@@ -2,6 +2,7 @@ from uuid import UUID
 
 from app.employers.accounts.references import (
     DEPOSIT,
+    REFERENCE,
     Claim,
     ClaimedError,
     ClaimReference,
@@ -10,7 +11,7 @@ from app.employers.accounts.references import (
 )
 from app.employers.accounts.rules import Deposit, DryRunDeposit, OpenEmployer, Withdraw
 from app.employers.accounts.schemas import NewDeposit, NewEmployer, NewWithdrawal
-from app.ledger.commands import Origin, Request, fingerprint
+from app.ledger.commands import Origin, PositionKey, Request, fingerprint
 from app.ledger.services import Services
 from app.platform.answers import Answer
 from app.platform.ids import EMPLOYER
@@ -33,10 +34,8 @@ async def deposit(
     services: Services, origin: Origin, employer_id: UUID, money: NewDeposit
 ) -> Answer:
     """Each step can be repeated, so a repeat finishes what a crash left half done."""
-    submit, request = (
-        services.ledger.submit,
-        Request(DEPOSIT, money.external_id, fingerprint(money)),
-    )
+    submit = services.ledger.submit
+    request = Request(DEPOSIT, money.external_id, fingerprint(money))
     if money.bank_reference:
         # A deposit that is refused, or is a repeat, must claim nothing.
         first = await submit(
@@ -50,11 +49,11 @@ async def deposit(
 
 
 async def claim_reference(services: Services, origin: Origin, reference: str, claim: Claim) -> None:
-    submit, void = services.ledger.submit, None
+    submit, key, void = services.ledger.submit, PositionKey(REFERENCE, reference), None
     while True:
         try:
             await submit(
-                ClaimReference(origin=origin, reference=reference, claim=claim, replaces=void)
+                ClaimReference(origin=origin, position_key=key, claim=claim, replaces=void)
             )
         except ClaimedError as claimed:
             void = claimed.claim
