@@ -24,7 +24,9 @@ from tests.support.memory import Memory, program_with
 def test_it_tells_the_largest_purchase_that_would_be_approved(program, asked, available, pockets):
     wallet = Memory(program_with(**program), meal=100, food=30, free=50)
     play(wallet, wallet.holder, "buy 10")
-    answer = expect(wallet.run(Inquire, **{"mcc": "5812"} | asked), 200)
+    place = {"mcc": "5812"} | asked
+    answer = expect(wallet.run(Inquire, card_ref=CARD.derive("card"), **place), 200)
+    assert expect(wallet.run(Inquire, **place), 200) == answer
 
     listed = [{"pocket": name, "amount": amount} for name, amount in parse_books(pockets).items()]
     assert answer == {"available": available, "pockets": listed}

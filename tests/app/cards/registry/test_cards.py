@@ -179,7 +179,13 @@ def test_any_visible_character_may_be_in_a_token(api, shape):
     holder, card = api.holder(), shape.format(new_id())
     expect(register(api, holder, card), 201)
     expect(api.set_card(quote(card, safe=""), "blocked"), 200)
-    assert status_of(api, quote(card)) == "blocked"
+    assert api.get(f"/v1/cards/{quote(card)}").json() == {
+        "wallet_id": holder.wallet,
+        "status": "blocked",
+        "id": CARD.format(CARD.derive(card)),
+        "last_four": None,
+        "kind": None,
+    }
 
 
 @pytest.mark.parametrize("digits", [12, 20])
