@@ -29,7 +29,8 @@ from psycopg import AsyncConnection
 from sharding.admission import Admission
 from sharding.deadline import deadline_start
 from sharding.liveness import SilentNodeError
-from sharding.router import Lane, Router, means_node_is_down
+from sharding.pools import Lane
+from sharding.router import Router, means_node_is_down
 from sharding.shard_map import Node, name_of
 
 Item = TypeVar("Item")

@@ -1,11 +1,10 @@
-"""Keeps the shard map fresh, and a pool of connections to each node that can be reached."""
+"""Routes a call to its node: keeps the shard map fresh, and a route to each worker."""
 
 import asyncio
 import time
 from collections.abc import AsyncIterator, Collection
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import replace
-from enum import Enum
 from functools import partial
 from math import inf
 from uuid import UUID
@@ -14,8 +13,6 @@ import psycopg
 import structlog
 from psycopg import AsyncConnection, sql
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
-from psycopg.pq import TransactionStatus
-from psycopg_pool import AsyncConnectionPool
 
 from sharding.cancelling import cancel_and_wait
 from sharding.connections import (
@@ -26,9 +23,10 @@ from sharding.connections import (
     url_of_node,
 )
 from sharding.liveness import Guard, Liveness, SilentNodeError, Trouble
-from sharding.metrics import NO_DIRECT_ROUTE, POOL_IN_USE, POOL_LIMIT, POOL_WAIT, SentBatches
-from sharding.shard_map import Node, ShardMap, name_of
-from sharding.watchdog import has_hung_up, time_limit
+from sharding.metrics import NO_DIRECT_ROUTE, SentBatches
+from sharding.pools import Lane, NodePool, WorkerConnection
+from sharding.shard_map import Node, ShardMap
+from sharding.watchdog import time_limit
 
 REFRESH_SECONDS = 1.0
 # For a while after a direct route is lost, it is tried this often. A worker that is back then need
@@ -36,7 +34,6 @@ REFRESH_SECONDS = 1.0
 REROUTE_SECONDS, REROUTE_FOR_SECONDS = 0.2, 60
 CHECK_SECONDS = 5
 POLL_SECONDS = 0.05
-CONNECTIONS_PER_NODE = 16
 
 _PROBE = sql.SQL(
     "SET LOCAL lock_timeout = '100ms'; SET LOCAL statement_timeout = {}; {};"
@@ -46,16 +43,6 @@ _NO_OBSTACLE = sql.SQL("SELECT NULL")
 _READ_A_SHARD = sql.SQL(", count(*) FROM {} WHERE {} = {}")
 
 log = structlog.get_logger()
-
-
-class Lane(Enum):
-    SHARED = 0
-    # For the batches that carry most of the work. They need plans for all of the node's shards.
-    MAIN = 1
-
-
-class WorkerConnection(AsyncConnection):
-    """It leads straight to a worker."""
 
 
 class Router:
@@ -88,11 +75,8 @@ class Router:
         self._identity_query = identity
         self._knows_coordinator = False
         self._direct = direct
-        self._coordinator = self._new_pool(url, None)
-        self._workers: dict[Node, AsyncConnectionPool] = {}
-        # A pool rotates its connections, and one backend with hot caches is quicker than several
-        # that take turns. So each lane keeps one connection out of each pool, and uses it first.
-        self._hot_connections: dict[tuple[AsyncConnectionPool, Lane], AsyncConnection] = {}
+        self._coordinator = NodePool(url, None, self.liveness.silent, self.require_coordinator)
+        self._workers: dict[Node, NodePool] = {}
         self._route_updates: dict[Node, asyncio.Task[None]] = {}
         self._unreachable: set[Node] = set()
         self._route_lost_at = -inf
@@ -115,7 +99,7 @@ class Router:
                 await cancel_and_wait(self._route_updates.values())
                 await self.liveness.stop()
                 for pool in (*self._workers.values(), self._coordinator):
-                    await self._close(pool)
+                    await pool.retire()
 
     @asynccontextmanager
     async def connection(
@@ -161,40 +145,11 @@ class Router:
             raise SilentNodeError
         return self.liveness.guard((node,) if node else self.shard_map.nodes, *troubles)
 
-    @asynccontextmanager
-    async def _lease(
+    def _lease(
         self, node: Node | None, seconds: float, wait_seconds: float = inf, lane: Lane = Lane.SHARED
-    ) -> AsyncIterator[AsyncConnection]:
-        loop = asyncio.get_running_loop()
-        deadline = loop.time() + seconds
-        route = node if node in self._workers else None
-        pool = self._workers[route] if route else self._coordinator
-        hot = self._hot_connections
-        connection = (
-            hot.pop((pool, lane), None)
-            or hot.pop((pool, Lane.SHARED), None)
-            or await self._take(pool, min(seconds, wait_seconds))
-        )
-        while has_hung_up(connection):
-            await connection.close()
-            await pool.putconn(connection)
-            connection = await self._take(pool, min(deadline - loop.time(), wait_seconds))
-        try:
-            with (
-                time_limit(connection, deadline - loop.time()),
-                POOL_IN_USE.labels(pool.name).track_inprogress(),
-            ):
-                yield connection
-        except psycopg.errors.ReadOnlySqlTransaction:
-            # This is a former primary. A new connection may lead to its successor.
-            await connection.close()
-            raise
-        finally:
-            idle = connection.pgconn.transaction_status == TransactionStatus.IDLE
-            if idle and (pool, lane) not in hot and not pool.closed:
-                hot[pool, lane] = connection
-            else:
-                await self._put_back(pool, connection, route in self.liveness.silent)
+    ) -> AbstractAsyncContextManager[AsyncConnection]:
+        pool = self._workers.get(node, self._coordinator) if node else self._coordinator
+        return pool.lease(seconds, wait_seconds, lane)
 
     async def _probe(self, node: Node | None, seconds: float) -> bool:
         writable = await self._takes_writes(node, seconds)
@@ -236,34 +191,6 @@ class Router:
             NO_DIRECT_ROUTE.inc()
         else:
             self._sent.add(node, keys)
-
-    @staticmethod
-    async def _take(pool: AsyncConnectionPool, seconds: float) -> AsyncConnection:
-        began = time.perf_counter()
-        try:
-            return await pool.getconn(seconds)
-        finally:
-            POOL_WAIT.labels(pool.name).inc(time.perf_counter() - began)
-
-    async def _put_back(
-        self, pool: AsyncConnectionPool, connection: AsyncConnection, is_silent: bool
-    ) -> None:
-        broken = connection.broken
-        await pool.putconn(connection)
-        if broken and is_silent and not pool.closed:
-            # The pool's other connections would hang too, even if a new server has the address.
-            await pool.drain()
-            for hot in self._pop_hot_connections(pool):
-                await pool.putconn(hot)
-
-    async def _close(self, pool: AsyncConnectionPool) -> None:
-        POOL_LIMIT.labels(pool.name).set(0)
-        await pool.close()
-        for hot in self._pop_hot_connections(pool):
-            await hot.close()
-
-    def _pop_hot_connections(self, pool: AsyncConnectionPool) -> list[AsyncConnection]:
-        return [hot for lane in Lane if (hot := self._hot_connections.pop((pool, lane), None))]
 
     async def refresh(self) -> None:
         shard_map = await self._read_map()
@@ -317,9 +244,7 @@ class Router:
     def _update_routes(self) -> None:
         wanted = self.shard_map.workers if self._direct else set()
         for node in (wanted | self._workers.keys()) - self._route_updates.keys():
-            work = (
-                self._update_route(node) if node in wanted else self._close(self._workers.pop(node))
-            )
+            work = self._update_route(node) if node in wanted else self._workers.pop(node).retire()
             self._route_updates[node] = asyncio.create_task(work)
             self._route_updates[node].add_done_callback(partial(self._route_updates.pop, node))
 
@@ -331,7 +256,7 @@ class Router:
                     await self._require_same_cluster(str(pool.conninfo))
             else:
                 url = await self._find_worker_url(node)
-                pool = self._new_pool(url, node)
+                pool = NodePool(url, node, self.liveness.silent)
                 await pool.open()
                 self._workers[node] = pool
             if node in self._unreachable:
@@ -343,7 +268,7 @@ class Router:
                 log.warning("routing_through_coordinator", node=str(node), error=str(error))
             if node in self._workers:
                 self._route_lost_at = time.monotonic()
-                await self._close(self._workers.pop(node))
+                await self._workers.pop(node).retire()
 
     async def _find_worker_url(self, node: Node) -> str:
         """Prefers the worker's pooler, unless it can't be reached from here."""
@@ -378,24 +303,6 @@ class Router:
         except BaseException:
             await connection.close()
             raise
-
-    def _new_pool(self, url: str, node: Node | None) -> AsyncConnectionPool:
-        POOL_LIMIT.labels(name_of(node)).set(CONNECTIONS_PER_NODE)
-        # Few and long-lived, because Citus caches plans for each connection and shard.
-        return AsyncConnectionPool(
-            url,
-            connection_class=WorkerConnection if node else AsyncConnection,
-            name=name_of(node),
-            kwargs=CONNECTION_OPTIONS,
-            configure=None if node else self.require_coordinator,
-            min_size=1,
-            max_size=CONNECTIONS_PER_NODE,
-            max_idle=30,
-            reconnect_timeout=1,
-            # A frozen worker queues each login that we gave up, and must get through them all.
-            num_workers=1 if node else 3,
-            open=False,
-        )
 
 
 def means_node_is_down(error: Exception) -> bool:

@@ -10,7 +10,7 @@ from psycopg.types.json import Json
 from app.ledger.outages import outages_as_unavailable
 from schema import NAMESPACE
 from sharding.commits import confirmed
-from sharding.router import WorkerConnection
+from sharding.pools import WorkerConnection
 
 Returned = TypeVar("Returned")
 

@@ -31,7 +31,8 @@ from sharding.batching import (
     spans_shards,
 )
 from sharding.commits import confirmed
-from sharding.router import Lane, Router
+from sharding.pools import Lane
+from sharding.router import Router
 
 _await_shard = SqlFunction("await_shard", 0, type(None))
 _lock_wallet = SqlFunction("lock_wallet", 0, type(None))

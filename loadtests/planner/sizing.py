@@ -8,7 +8,7 @@ from app.ledger.database import CONNECTIONS as QUERY_CONNECTIONS
 from app.platform.settings import DatabaseSettings
 from loadtests.planner.model import CostPoint, Model
 from loadtests.runs.report import StorageCost
-from sharding.router import CONNECTIONS_PER_NODE
+from sharding.pools import CONNECTIONS_PER_NODE
 
 DAY_SECONDS = 86_400
 MONTH_DAYS = 365.25 / 12

@@ -21,7 +21,7 @@ from sharding.batching import (
     QueueLimits,
     UnavailableError,
 )
-from sharding.router import CONNECTIONS_PER_NODE
+from sharding.pools import CONNECTIONS_PER_NODE
 from tests.sharding.writes import Add, add, balance, locked, new_keys, services_of, sessions, soon
 from tests.support.client import Client, expect, new_id
 from tests.support.clusters import rows

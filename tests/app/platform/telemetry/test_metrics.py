@@ -12,7 +12,7 @@ from prometheus_client import Histogram
 from app.platform.telemetry.histograms import SECONDS, observe_all
 from app.platform.telemetry.traffic import MAX_PROCESSORS
 from sharding.local.ports import free_port
-from sharding.router import CONNECTIONS_PER_NODE
+from sharding.pools import CONNECTIONS_PER_NODE
 from tests.support.client import Client, at_once, expect
 from tests.support.deployment import eventually
 from tests.support.metrics import Scrape
